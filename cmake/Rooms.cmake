@@ -1,0 +1,16 @@
+# pinyard_room(NAME SOURCE...) compiles one folder of src/, as the target pinyard_room_NAME, once
+# for both the shared and the static library.
+function(pinyard_room name)
+  set(room pinyard_room_${name})
+  add_library(${room} OBJECT ${ARGN})
+  target_include_directories(${room} PRIVATE "${PROJECT_SOURCE_DIR}/include"
+                                             "${PROJECT_SOURCE_DIR}/src")
+  target_compile_definitions(${room} PRIVATE PINYARD_VERSION="${PROJECT_VERSION}")
+  target_compile_options(${room} PRIVATE -fno-semantic-interposition)
+  set_target_properties(${room} PROPERTIES
+    POSITION_INDEPENDENT_CODE ON
+    CXX_VISIBILITY_PRESET hidden
+    VISIBILITY_INLINES_HIDDEN ON)
+  target_sources(pinyard PRIVATE $<TARGET_OBJECTS:${room}>)
+  target_sources(pinyard_static PRIVATE $<TARGET_OBJECTS:${room}>)
+endfunction()

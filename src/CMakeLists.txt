@@ -1,0 +1,20 @@
+add_library(pinyard SHARED)
+add_library(pinyard_static STATIC)
+add_library(pinyard::pinyard ALIAS pinyard)
+add_library(pinyard::static ALIAS pinyard_static)
+
+set_target_properties(pinyard PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+set_target_properties(pinyard_static PROPERTIES OUTPUT_NAME pinyard EXPORT_NAME static)
+# Patched libc code and the library's threads point into it, so it is never unloaded.
+target_link_options(pinyard PRIVATE LINKER:-z,nodelete LINKER:-z,now)
+
+foreach(library IN ITEMS pinyard pinyard_static)
+  target_compile_features(${library} PUBLIC cxx_std_20)
+  target_include_directories(${library} PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+    $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  target_link_libraries(${library} PRIVATE -pthread ${CMAKE_DL_LIBS})
+endforeach()
+
+pinyard_add_existing(TRUE base os component watch ranges cache pool share
+  backends/mapped backends/cma backends/relay backends/xpmem backends/cuda api)

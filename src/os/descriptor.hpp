@@ -1,0 +1,45 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <pinyard/result.hpp>
+
+namespace pinyard::os {
+
+// Owns a file descriptor. All of ours are closed on exec.
+class Descriptor {
+ public:
+  Descriptor() noexcept = default;
+  explicit Descriptor(int fd) noexcept : fd_{fd} {}
+  Descriptor(Descriptor&& other) noexcept : fd_{other.release()} {}
+  Descriptor& operator=(Descriptor other) noexcept {
+    std::swap(fd_, other.fd_);
+    return *this;
+  }
+  ~Descriptor() { reset(); }
+
+  int get() const noexcept { return fd_; }
+  explicit operator bool() const noexcept { return fd_ >= 0; }
+  int release() noexcept { return std::exchange(fd_, -1); }
+  void reset() noexcept;
+
+ private:
+  int fd_ = -1;
+};
+
+Result<Descriptor> open_file(std::string_view path, int flags, mode_t mode = 0);
+Result<Descriptor> duplicate(int fd) noexcept;
+// The same file under a new open file description, which has locks of its own.
+Result<Descriptor> reopen(int fd, int flags);
+// Zeroes that take memory only as they are touched, sealed so that nobody can change their size.
+Result<Descriptor> sealed_memfd(const char* name, std::size_t size, unsigned flags = 0) noexcept;
+
+Result<std::size_t> file_size(int fd) noexcept;
+// A whole file, such as one in /proc; invalid if it is longer than `limit`.
+Result<std::string> read_file(std::string_view path, std::size_t limit);
+
+}  // namespace pinyard::os

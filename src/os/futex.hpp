@@ -1,0 +1,29 @@
+// Sleeping on a word. These calls allocate nothing and leave errno alone.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <climits>
+#include <cstdint>
+
+namespace pinyard::os {
+
+enum class FutexScope { process, shared };
+
+// Returns when woken, when the word differs from `expected`, after `wait`, or for no reason.
+void futex_wait(const std::atomic<std::uint32_t>& word, std::uint32_t expected, FutexScope scope,
+                std::chrono::nanoseconds wait = std::chrono::nanoseconds::max()) noexcept;
+
+void futex_wake(const std::atomic<std::uint32_t>& word, FutexScope scope,
+                int waiters = INT_MAX) noexcept;
+
+// One turn of a spin loop.
+inline void cpu_relax() noexcept {
+#if defined(__x86_64__)
+  __builtin_ia32_pause();
+#elif defined(__aarch64__)
+  asm volatile("yield");
+#endif
+}
+
+}  // namespace pinyard::os

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <sys/mman.h>
+
+#include <cstddef>
+#include <utility>
+
+#include "base/range.hpp"
+
+namespace pinyard::os {
+
+std::size_t page_size() noexcept;
+
+struct MapRequest {
+  std::size_t size = 0;
+  int fd = -1;  // -1: private zeroes; otherwise the file, shared
+  std::size_t offset = 0;
+  std::size_t alignment = 0;  // of the address; 0: a page
+  int protection = PROT_READ | PROT_WRITE;
+  int flags = 0;  // added to mmap's
+};
+
+// Owns a range of the address space.
+class Mapping {
+ public:
+  static Result<Mapping> create(const MapRequest& request) noexcept;
+
+  Mapping() noexcept = default;
+  Mapping(Mapping&& other) noexcept : range_{other.release()} {}
+  Mapping& operator=(Mapping other) noexcept {
+    std::swap(range_, other.range_);
+    return *this;
+  }
+  ~Mapping() { reset(); }
+
+  explicit operator bool() const noexcept { return !range_.empty(); }
+  std::byte* data() const noexcept { return static_cast<std::byte*>(range_.pointer()); }
+  std::size_t size() const noexcept { return range_.size(); }  // whole pages
+  Range range() const noexcept { return range_; }
+
+  Range release() noexcept { return std::exchange(range_, {}); }
+  void reset() noexcept;
+
+ private:
+  explicit Mapping(Range range) noexcept : range_{range} {}
+
+  Range range_;
+};
+
+}  // namespace pinyard::os

@@ -1,0 +1,60 @@
+find_package(GTest REQUIRED CONFIG)
+find_package(rapidcheck REQUIRED CONFIG)
+include(GoogleTest)
+
+# Tests compile several times faster without optimisation; the library under them keeps its own.
+add_compile_options(-O0)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support STATIC ${support_sources})
+set_source_files_properties(support/pattern.cpp PROPERTIES COMPILE_OPTIONS -O2)
+target_include_directories(test_support PUBLIC . "${PROJECT_SOURCE_DIR}/src")
+target_link_libraries(test_support PUBLIC pinyard_static GTest::gtest)
+
+set(PINYARD_GUEST_RUN "${CMAKE_CURRENT_SOURCE_DIR}/guest-run")
+
+# pinyard_add_test(NAME SOURCES ... [LIBRARIES ...] [LABELS ...] [TIMEOUT SECONDS]
+#                  [OPTIMIZED] [GUEST])
+# Builds the GoogleTest program NAME. Each case runs in a process of its own, and carries its
+# folder's name as a label. A GUEST program runs whole, in one boot of the guest.
+function(pinyard_add_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "OPTIMIZED;GUEST" "TIMEOUT" "SOURCES;LIBRARIES;LABELS")
+  if(arg_GUEST AND PINYARD_SANITIZE)
+    return()  # too slow under emulation
+  endif()
+  if(NOT arg_TIMEOUT)
+    set(arg_TIMEOUT 150)
+  endif()
+  get_filename_component(area "${CMAKE_CURRENT_SOURCE_DIR}" NAME)
+  set(labels ${area} ${arg_LABELS})
+
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE test_support GTest::gtest_main ${arg_LIBRARIES})
+  if(arg_OPTIMIZED)
+    target_compile_options(${name} PRIVATE -O2)
+  endif()
+
+  if(arg_GUEST)
+    add_test(NAME ${name} COMMAND "${PINYARD_GUEST_RUN}" $<TARGET_FILE:${name}>)
+    math(EXPR with_first_download "${arg_TIMEOUT} + 150")
+    set_tests_properties(${name} PROPERTIES LABELS "${labels};guest" RESOURCE_LOCK guest
+      TIMEOUT ${with_first_download} ENVIRONMENT "GUEST_TIMEOUT=${arg_TIMEOUT}")
+    return()
+  endif()
+
+  # Discovery flattens a list, so the labels are set afterwards.
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES
+    PROPERTIES TIMEOUT ${arg_TIMEOUT}
+    ENVIRONMENT "RC_PARAMS=seed=1")
+  set(script "${CMAKE_CURRENT_BINARY_DIR}/${name}_labels.cmake")
+  file(CONFIGURE OUTPUT "${script}" @ONLY CONTENT [[
+if(@name@_TESTS)
+  set_tests_properties(${@name@_TESTS} PROPERTIES LABELS "@labels@")
+endif()
+]])
+  set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${script}")
+endfunction()
+
+file(GLOB areas CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */CMakeLists.txt)
+list(TRANSFORM areas REPLACE "/CMakeLists.txt" "")
+pinyard_add_existing(TRUE ${areas})
