@@ -1,0 +1,263 @@
+// Allocate: pools of private, shared, huge-page, window and GPU memory, and channels that move
+// their blocks between processes. A shared pool survives the death of any of its members.
+//
+// Pool, Block, Sender and Receiver are owners: move-only, empty when default-constructed, and inert
+// in a forked child, where calls answer Errc::forked. Each keeps its pool mapped, and may end on
+// any thread. Calls on an empty one answer Errc::invalid.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+#include <utility>
+
+#include <pinyard/buffer.hpp>
+#include <pinyard/detail/pool_fast_path.hpp>
+#include <pinyard/result.hpp>
+
+namespace pinyard::inline v1 {
+
+namespace detail {
+class SenderState;
+class ReceiverState;
+}  // namespace detail
+
+enum class Heap {
+  automatic,  // slab for host memory of 4 MiB and more, otherwise range
+  slab,       // size classes up to 1 MiB, without a lock; larger blocks as range
+  range,      // best fit, with coalescing
+  bump,       // each block after the last; space returns once all above it is free
+};
+
+// Each option is met, or the call fails.
+struct PoolOptions {
+  std::size_t size = 0;  // room for blocks; the bookkeeping comes on top
+  Memory memory = Memory::host;
+  int device = 0;
+  bool shared = false;         // other processes may attach; a host pool with a path always is
+  std::string_view path = {};  // empty: anonymous, gone with its last member
+  std::size_t page_size = 0;   // 0: huge pages where they can be had
+  int node = -1;
+  Heap heap = Heap::automatic;
+};
+
+// Moves one block between members of a pool, over the caller's own transport.
+struct Ticket {
+  std::uint64_t opaque[2];  // NOLINT(modernize-avoid-c-arrays): plain bytes, as in C
+};
+
+// A piece of a pool, freed by reset() or the destructor. One thread at a time.
+class Block {
+ public:
+  Block() noexcept = default;
+  Block(Block&& other) noexcept : grant_(other.grant_) { other.grant_.pool = nullptr; }
+  Block& operator=(Block&& other) noexcept;
+  Block(const Block&) = delete;
+  Block& operator=(const Block&) = delete;
+  [[gnu::always_inline]] ~Block() { reset(); }
+
+  explicit operator bool() const noexcept { return grant_.pool != nullptr; }
+  void reset() noexcept;
+
+  // The size asked for, in every member. Empty for an empty Block.
+  [[nodiscard]] Buffer buffer() const noexcept;
+
+  // May move the block, keeping its contents and alignment. Unchanged on failure.
+  PINYARD_EXPORT Result<void> resize(std::size_t size) noexcept;
+
+  // Empties the Block. The memory outlives this process, until a member takes the ticket.
+  PINYARD_EXPORT Result<Ticket> give() noexcept;
+
+  // Empties the Block without freeing it, for free(pointer) interfaces; Pool::adopt() undoes it.
+  // The memory stays valid while this member keeps the pool.
+  PINYARD_EXPORT Buffer release() noexcept;
+
+ private:
+  friend class Pool;
+  friend struct detail::PoolAccess;
+  explicit Block(const detail::Grant& grant) noexcept : grant_(grant) {}
+
+  detail::Grant grant_;
+};
+
+// A sending end of a channel. Any number of threads may send at once.
+class PINYARD_EXPORT Sender {
+ public:
+  Sender() noexcept = default;
+  Sender(Sender&& other) noexcept : state_(std::exchange(other.state_, nullptr)) {}
+  Sender& operator=(Sender&& other) noexcept;
+  Sender(const Sender&) = delete;
+  Sender& operator=(const Sender&) = delete;
+  ~Sender() { reset(); }
+
+  explicit operator bool() const noexcept { return state_ != nullptr; }
+  void reset() noexcept;
+
+  // Empties the Block on success; the caller keeps it on failure (timed_out: the channel is full).
+  // A block that was sent waits for a receiver, even if this process dies.
+  Result<void> send(Block& block, std::chrono::nanoseconds wait) noexcept;
+
+  // Whether a live member has the receiving end open now. Costs a system call.
+  [[nodiscard]] bool has_receiver() const noexcept;
+
+ private:
+  friend class Pool;
+  detail::SenderState* state_ = nullptr;
+};
+
+// The receiving end of a channel. One thread at a time.
+class PINYARD_EXPORT Receiver {
+ public:
+  Receiver() noexcept = default;
+  Receiver(Receiver&& other) noexcept : state_(std::exchange(other.state_, nullptr)) {}
+  Receiver& operator=(Receiver&& other) noexcept;
+  Receiver(const Receiver&) = delete;
+  Receiver& operator=(const Receiver&) = delete;
+  ~Receiver() { reset(); }
+
+  explicit operator bool() const noexcept { return state_ != nullptr; }
+  void reset() noexcept;
+
+  // The oldest block. timed_out: none came. gone: drained, and every sender there has been has
+  // closed or died.
+  Result<Block> receive(std::chrono::nanoseconds wait) noexcept;
+
+  // A file descriptor for poll() or epoll, readable while receive() has a block or `gone` to
+  // report. The Receiver owns it: do not read or close it. The first call starts a thread.
+  Result<int> descriptor() noexcept;
+
+ private:
+  friend class Pool;
+  detail::ReceiverState* state_ = nullptr;
+};
+
+struct ReclaimOptions {
+  bool tickets = false;  // also void the tickets that dead members gave and nobody took
+};
+
+struct PoolStats {
+  std::uint64_t capacity;    // bytes of room for blocks
+  std::uint64_t used;        // bytes in live blocks, as asked for
+  std::uint64_t in_transit;  // the bytes of `used` that were sent or given and have not arrived
+  std::uint64_t members;     // live ones
+};
+
+// One membership of a pool. Any number of threads may use it at once.
+class Pool {
+ public:
+  Pool() noexcept = default;
+  Pool(Pool&& other) noexcept : front_(std::exchange(other.front_, nullptr)) {}
+  PINYARD_EXPORT Pool& operator=(Pool&& other) noexcept;
+  Pool(const Pool&) = delete;
+  Pool& operator=(const Pool&) = delete;
+  ~Pool() { reset(); }
+
+  explicit operator bool() const noexcept { return front_ != nullptr; }
+  PINYARD_EXPORT void reset() noexcept;
+
+  // Never replaces a file that is at options.path.
+  PINYARD_EXPORT static Result<Pool> create(const PoolOptions& options) noexcept;
+
+  // As create(), from text such as "size=1G,shared,page_size=2M".
+  PINYARD_EXPORT static Result<Pool> from_hints(std::string_view hints) noexcept;
+
+  // Hands out pieces of the caller's range, which must outlive the pool and its blocks. Keeps no
+  // bookkeeping inside it, and never touches it except to move a block in resize().
+  PINYARD_EXPORT static Result<Pool> over(Buffer range, Heap heap = Heap::automatic) noexcept;
+
+  // Joins the pool that gave this descriptor. gone: no member of an anonymous pool is in reach.
+  PINYARD_EXPORT static Result<Pool> attach(Wire descriptor) noexcept;
+
+  // Joins the pool in a file. corrupt: not a sound pool. unsupported: a newer format. A file that
+  // is refused is left as it was.
+  PINYARD_EXPORT static Result<Pool> open(std::string_view path) noexcept;
+
+  // Whoever has these bytes can join. They live as long as the Pool. Empty unless it is shared.
+  [[nodiscard]] PINYARD_EXPORT Wire descriptor() const noexcept;
+
+  // The range that holds every block. Register it once, and every block is a hit.
+  [[nodiscard]] PINYARD_EXPORT Buffer extent() const noexcept;
+
+  // The alignment is a power of two; blocks are aligned to 64 bytes at least. The contents are
+  // unspecified. exhausted: no room, even after reclaiming.
+  Result<Block> allocate(std::size_t size, std::size_t alignment = 0) noexcept;
+
+  // stale: taken or voided already.
+  PINYARD_EXPORT Result<Block> take(Ticket ticket) noexcept;
+
+  // Takes back a block that this member released. invalid: any other address.
+  PINYARD_EXPORT Result<Block> adopt(std::uintptr_t address) noexcept;
+
+  // A channel is made by its first use; its name has 1 to 63 bytes. It has any number of senders,
+  // and one live receiver at a time (busy).
+  PINYARD_EXPORT Result<Sender> sender(std::string_view channel) noexcept;
+  PINYARD_EXPORT Result<Receiver> receiver(std::string_view channel) noexcept;
+
+  // Frees what dead members held, and returns those bytes.
+  PINYARD_EXPORT Result<std::size_t> reclaim(ReclaimOptions options = {}) noexcept;
+
+  // Gives free pages back to the system, and returns those bytes. Spares registered pages.
+  PINYARD_EXPORT Result<std::size_t> trim() noexcept;
+
+  // corrupt: the bookkeeping contradicts itself. Both calls take time for each block.
+  PINYARD_EXPORT Result<void> check() const noexcept;
+  [[nodiscard]] PINYARD_EXPORT PoolStats stats() const noexcept;
+
+ private:
+  friend struct detail::PoolAccess;
+  detail::PoolFront* front_ = nullptr;
+};
+
+[[gnu::always_inline]] inline Result<Block> Pool::allocate(std::size_t size,
+                                                           std::size_t alignment) noexcept {
+  detail::PoolFront* const pool = front_;
+  detail::PoolCache& cache = *detail::current_pool_cache;
+  const bool ordinary = size - 1 < detail::largest_class_size && alignment <= detail::block_grain &&
+                        (alignment & (alignment - 1)) == 0;
+  if (ordinary && pool != nullptr && cache.pool.load(std::memory_order_relaxed) == pool)
+      [[likely]] {
+    const unsigned size_class = detail::size_class_of(size);
+    const std::uint64_t state = cache.held | std::uint64_t{size} << detail::state_size_shift;
+    detail::BlockSlot slot{};
+    if (detail::pop_block(cache, size_class, state, slot)) [[likely]] {
+      return Block{{pool, slot, size, cache.tenure | size_class}};
+    }
+  }
+  Result<detail::Grant> grant = detail::allocate_slowly(pool, size, alignment);
+  if (!grant) {
+    return grant.error();
+  }
+  return Block{*grant};
+}
+
+[[gnu::always_inline]] inline void Block::reset() noexcept {
+  detail::PoolFront* const pool = std::exchange(grant_.pool, nullptr);
+  if (pool == nullptr) {
+    return;
+  }
+  // A size class is all that is left only if the block came from this very cache.
+  detail::PoolCache& cache = *detail::current_pool_cache;
+  const std::uint64_t size_class = grant_.origin ^ cache.tenure;
+  if (size_class >= detail::class_count || !detail::push_block(cache, size_class, grant_.slot))
+      [[unlikely]] {
+    detail::free_slowly(pool, grant_.slot, grant_.origin);
+  }
+}
+
+[[gnu::always_inline]] inline Block& Block::operator=(Block&& other) noexcept {
+  const detail::Grant grant = other.grant_;
+  other.grant_.pool = nullptr;
+  reset();
+  grant_ = grant;
+  return *this;
+}
+
+inline Buffer Block::buffer() const noexcept {
+  if (grant_.pool == nullptr) {
+    return {Memory::host, 0, 0};
+  }
+  return {grant_.pool->memory, grant_.slot.address, grant_.size, grant_.pool->device};
+}
+
+}  // namespace pinyard::inline v1
