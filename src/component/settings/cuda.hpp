@@ -1,0 +1,9 @@
+#pragma once
+
+#include "component/setting.hpp"
+
+namespace pinyard::settings {
+
+inline constexpr List of_cuda = {};
+
+}  // namespace pinyard::settings

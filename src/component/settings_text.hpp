@@ -1,0 +1,25 @@
+// The `key = value` syntax, as people type and save it.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <pinyard/result.hpp>
+
+namespace pinyard::settings {
+
+inline constexpr std::size_t max_settings_size = 65536;
+
+struct Assignment {
+  std::string key;  // with its [section], if any
+  std::string value;
+  std::size_t line = 0;
+};
+
+// A line holds any number of assignments, apart by commas or semicolons. A message begins with
+// "SOURCE, line N".
+Result<std::vector<Assignment>> parse_assignments(std::string_view text, std::string_view source);
+
+}  // namespace pinyard::settings
