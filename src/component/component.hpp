@@ -46,7 +46,7 @@ class Component {
   virtual Result<void> query() { return {}; }
 
  protected:
-  Component(Kind kind, const Description& description) noexcept
+  constexpr Component(Kind kind, const Description& description) noexcept
       : kind_{kind}, description_{description} {}
 
   // The first Use opens and the last one closes, never both at once. A forked child has no Use of
