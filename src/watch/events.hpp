@@ -1,0 +1,104 @@
+// The event path: everything a hook, a signal handler or the userfaultfd reader may touch.
+// Reporting never allocates, takes no lock and waits for nobody.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include <pinyard/detail/gate.hpp>
+
+#include "base/range.hpp"
+#include "watch/loss_queue.hpp"
+#include "watch/range_set.hpp"
+
+namespace pinyard::watch {
+
+// The bits of the gate word. Each of them shuts the gate.
+namespace shut {
+inline constexpr std::uint64_t losses_queued = 1U << 1;
+inline constexpr std::uint64_t delivering = 1U << 2;
+inline constexpr std::uint64_t no_hooks = 1U << 3;       // so each hit must ask the kernel
+inline constexpr std::uint64_t hooks_suspect = 1U << 4;  // somebody has rewritten libc's code
+inline constexpr std::uint64_t one_flight = 1U << 8;     // the rest of the word counts flights
+}  // namespace shut
+
+// Wakes the janitor. After some work it naps rather than sleeps, so that a stream of losses costs
+// its producers no system call.
+class Doorbell {
+ public:
+  void ring() noexcept;  // ends a sleep
+  void urge() noexcept;  // ends a nap too
+
+  // Announce a rest, look for work once more, and only then wait.
+  void announce(bool nap) noexcept { state_.store(nap ? napping : sleeping); }
+  void wait(bool nap) noexcept;
+
+ private:
+  enum : std::uint32_t { awake, napping, sleeping };
+  std::atomic<std::uint32_t> state_{awake};
+};
+
+class Events {
+  struct alignas(cache_line) FlightSlot {
+    std::atomic<std::uint64_t> turn{0};  // odd while it is in use
+    std::atomic<std::uintptr_t> begin{0};
+    std::atomic<std::uintptr_t> end{0};
+  };
+
+ public:
+  // Marks a range whose loss may already have happened but is not reported yet. It lasts from
+  // before a system call until after the report, and only lookups of that range wait for it.
+  class Flight {
+   public:
+    Flight(Events& events, Range range) noexcept;  // an empty range marks nothing
+    explicit Flight(Events& events) noexcept;      // the reader's: all addresses, never refused
+    Flight(const Flight&) = delete;
+    Flight& operator=(const Flight&) = delete;
+    ~Flight();
+
+    // False if every slot was taken; the range was then reported in advance instead.
+    explicit operator bool() const noexcept { return slot_ != nullptr; }
+
+   private:
+    bool take_off(FlightSlot& slot, Range range) noexcept;
+
+    Events& events_;
+    FlightSlot* slot_ = nullptr;
+  };
+
+  explicit Events(detail::Gate::Word& gate) noexcept : gate_(gate) {}
+
+  void report(Loss loss) noexcept;
+  void suspect_hooks() noexcept;
+
+  // Waits for the flights over `range` that began before this call, for a second at most.
+  [[nodiscard]] bool await_flights(Range range) const noexcept;
+
+  // One thread at a time. A loss that arrives meanwhile shuts the gate again.
+  template <class Visitor>
+  void deliver(Visitor visit) noexcept {
+    gate_.fetch_or(shut::delivering);
+    gate_.fetch_and(~shut::losses_queued);
+    queue_.drain(visit);
+    gate_.fetch_and(~shut::delivering);  // pairs with Gate::is_open()
+  }
+
+  [[nodiscard]] std::uint64_t gate() const noexcept { return gate_.load(); }
+  void set(std::uint64_t bits, bool on) noexcept {
+    on ? gate_.fetch_or(bits) : gate_.fetch_and(~bits);
+  }
+
+  // Private anonymous memory whose loss a watcher will report.
+  RangeSet& watched() noexcept { return watched_; }
+  Doorbell& doorbell() noexcept { return doorbell_; }
+
+ private:
+  detail::Gate::Word& gate_;
+  Doorbell doorbell_;
+  std::array<FlightSlot, 64> flights_;  // the first is the reader's
+  LossQueue queue_;
+  RangeSet watched_;
+};
+
+}  // namespace pinyard::watch

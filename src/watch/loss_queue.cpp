@@ -1,0 +1,89 @@
+#include "watch/loss_queue.hpp"
+
+#include <algorithm>
+
+namespace pinyard::watch {
+namespace {
+
+constexpr std::uintptr_t slot_unwritten = 0;
+constexpr std::uintptr_t slot_taken = 2;
+constexpr std::uintptr_t still_mapped_flag = 1;
+
+// 32 bits of 64 KiB granules span a 48-bit address space; the last granule stands for the rest.
+constexpr int granule_bits = 16;
+constexpr std::uint64_t last_granule = UINT32_MAX;
+
+std::uintptr_t slot_state(Loss loss) noexcept {
+  return (loss.pages.end & ~still_mapped_flag) | (loss.still_mapped ? still_mapped_flag : 0);
+}
+
+}  // namespace
+
+std::size_t LossQueue::push(Loss loss) noexcept {
+  for (;;) {
+    const std::uint64_t head = head_.load();  // first, so that it cannot pass the tail we see
+    std::uint64_t tail = tail_.load();
+    if (repeats_last(loss, tail)) return tail - head;
+    if (tail - head >= capacity) {
+      if (head != head_.load()) continue;
+      overflow(loss.pages);
+      return capacity;
+    }
+    if (!tail_.compare_exchange_weak(tail, tail + 1)) continue;
+
+    Slot& slot = slots_[tail % capacity];
+    slot.begin.store(loss.pages.begin, std::memory_order_relaxed);
+    slot.state.store(slot_state(loss), std::memory_order_release);  // pairs with take()
+    return tail + 1 - head;
+  }
+}
+
+// A loop of malloc and free repeats one loss. A slot that is not yet taken will be delivered after
+// this call, so it can stand for both.
+bool LossQueue::repeats_last(Loss loss, std::uint64_t tail) const noexcept {
+  const Slot& last = slots_[(tail - 1) % capacity];
+  return last.state.load() == slot_state(loss) && last.begin.load() == loss.pages.begin &&
+         tail_.load() == tail;
+}
+
+void LossQueue::overflow(Range pages) noexcept {
+  const std::uint64_t first = std::min<std::uint64_t>(pages.begin >> granule_bits, last_granule);
+  const std::uint64_t end =
+      std::min<std::uint64_t>(((pages.end - 1) >> granule_bits) + 1, last_granule);
+  std::uint64_t seen = overflow_.load();
+  std::uint64_t widened = 0;
+  do {
+    const std::uint64_t lowest = seen == 0 ? first : std::min(first, seen >> 32);
+    widened = lowest << 32 | std::max(end, seen & last_granule);
+  } while (!overflow_.compare_exchange_weak(seen, widened));
+}
+
+std::optional<Loss> LossQueue::take(std::uint64_t position) noexcept {
+  Slot& slot = slots_[position % capacity];
+  const std::uintptr_t state = slot.state.load();
+  if (state == slot_unwritten || state == slot_taken) return std::nullopt;
+  slot.state.store(slot_taken);
+  return Loss{{slot.begin.load(std::memory_order_relaxed), state & ~still_mapped_flag},
+              (state & still_mapped_flag) != 0};
+}
+
+std::optional<Loss> LossQueue::take_overflow() noexcept {
+  if (overflow_.load() == 0) return std::nullopt;
+  const std::uint64_t packed = overflow_.exchange(0);
+  const std::uint64_t end = packed & last_granule;
+  return Loss{{(packed >> 32) << granule_bits,
+               end == last_granule ? UINTPTR_MAX << granule_bits : end << granule_bits}};
+}
+
+// The head stops at a slot whose producer is still busy; that producer shuts the gate afterwards.
+void LossQueue::recycle(std::uint64_t tail) noexcept {
+  std::uint64_t head = head_.load(std::memory_order_relaxed);
+  for (; head != tail; ++head) {
+    std::atomic<std::uintptr_t>& state = slots_[head % capacity].state;
+    if (state.load(std::memory_order_relaxed) != slot_taken) break;
+    state.store(slot_unwritten, std::memory_order_relaxed);
+  }
+  head_.store(head, std::memory_order_release);  // pairs with the first load in push()
+}
+
+}  // namespace pinyard::watch

@@ -1,0 +1,58 @@
+#include "watch/state.hpp"
+
+#include <pthread.h>
+
+#include <cstdlib>
+#include <new>
+
+namespace pinyard::watch {
+namespace {
+
+constinit std::atomic<State*> state_at_fork{nullptr};
+
+void note_state_before_fork() noexcept { state_at_fork.store(State::existing()); }
+
+void abandon_state_in_child() noexcept {
+  State* inherited = state_at_fork.exchange(nullptr);
+  if (inherited == nullptr) return;
+  inherited->gates.wipe();  // emulators accept MADV_WIPEONFORK and ignore it
+}
+
+void stand_down_at_exit() noexcept {
+  if (State* state = State::existing()) state->janitor.stand_down();
+}
+
+void install_process_handlers() noexcept {
+  pthread_atfork(note_state_before_fork, nullptr, abandon_state_in_child);
+  std::atexit(stand_down_at_exit);
+}
+
+}  // namespace
+
+GatePage::GatePage() {
+  auto page = os::Mapping::create({.size = os::page_size()});
+  if (!page) throw std::bad_alloc();
+  page_ = std::move(*page);
+  madvise(page_.data(), page_.size(), MADV_WIPEONFORK);
+  words_ = new (page_.data()) detail::Gate::Word[2]{detail::Gate::open, ~std::uint64_t{0}};
+}
+
+constinit os::PerProcess<State> State::instance_;
+
+State::State() {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, install_process_handlers);
+}
+
+State& State::obtain() { return *instance_; }
+
+bool State::due() const noexcept {
+  return (events.gate() & shut::losses_queued) != 0 || delivery.tidy_requested();
+}
+
+void State::run() noexcept {
+  delivery.deliver();
+  delivery.tidy();
+}
+
+}  // namespace pinyard::watch

@@ -1,0 +1,80 @@
+#include "watch/vouchers.hpp"
+
+#include "base/failure.hpp"
+
+namespace pinyard::watch {
+
+Result<void> Vouchers::add(Range pages, Voucher& voucher) {
+  const Lock lock{mutex_};
+  if (vouched_.overlap(pages) != Overlap::none) {
+    return fail(Errc::busy, "another pool already manages memory between ", Hex{pages.begin},
+                " and ", Hex{pages.end});
+  }
+  if (by_end_.size() == RangeSet::capacity) {
+    return fail(Errc::exhausted, "a process can have ", RangeSet::capacity, " pools at most");
+  }
+  by_end_.emplace(pages.end, Promise{pages, &voucher, ++serial_});
+  PINYARD_ASSERT(RangeSet::Edit{vouched_}.insert(pages));
+  return {};
+}
+
+bool Vouchers::remove(Range pages) noexcept {
+  const Lock lock{mutex_};
+  const auto found = by_end_.find(pages.end);
+  if (found == by_end_.end() || found->second.pages != pages) return false;
+  const Promise promise = found->second;
+  by_end_.erase(found);
+  RangeSet::Edit{vouched_}.erase(pages);
+
+  bool pinned = false;
+  for (const auto& [bounds, serial] : pins_) {
+    const Range part = pages.intersection({bounds.first, bounds.second});
+    if (part.empty() || serial < promise.serial) continue;
+    promise.voucher->unpinned(part);
+    pinned = true;
+  }
+  return pinned;
+}
+
+bool Vouchers::cover(Range range) noexcept {
+  if (const Overlap overlap = vouched_.overlap(range); overlap != Overlap::unknown) {
+    return overlap == Overlap::whole;
+  }
+  const Lock lock{mutex_};
+  return vouched_.overlap(range) == Overlap::whole;
+}
+
+Voucher* Vouchers::find(Range range) noexcept {
+  const Lock lock{mutex_};
+  const auto found = by_end_.upper_bound(range.begin);
+  const bool inside = found != by_end_.end() && found->second.pages.contains(range);
+  return inside ? found->second.voucher : nullptr;
+}
+
+bool Vouchers::pin(Range pages) {
+  if (vouched_.overlap(pages) == Overlap::none) return false;
+  const Lock lock{mutex_};
+  pins_.emplace(Bounds{pages.begin, pages.end}, serial_);
+  tell(&Voucher::pinned, pages, serial_);
+  return true;
+}
+
+void Vouchers::unpin(Range pages) noexcept {
+  const Lock lock{mutex_};
+  const Bounds bounds{pages.begin, pages.end};
+  const auto oldest = pins_.lower_bound(bounds);
+  PINYARD_ASSERT(oldest != pins_.end() && oldest->first == bounds);
+  tell(&Voucher::unpinned, pages, oldest->second);
+  pins_.erase(oldest);
+}
+
+void Vouchers::tell(void (Voucher::*news)(Range) noexcept, Range pages,
+                    std::uint64_t serial) noexcept {
+  for (auto it = by_end_.upper_bound(pages.begin); it != by_end_.end(); ++it) {
+    const Promise& promise = it->second;
+    if (promise.pages.begin >= pages.end) break;
+    if (promise.serial <= serial) (promise.voucher->*news)(promise.pages.intersection(pages));
+  }
+}
+
+}  // namespace pinyard::watch

@@ -1,0 +1,45 @@
+// The ranges that pools answer for, and the pins inside them.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <utility>
+
+#include "base/mutex.hpp"
+#include "watch/range_set.hpp"
+#include "watch/vouch.hpp"
+
+namespace pinyard::watch {
+
+class Vouchers {
+ public:
+  Result<void> add(Range pages, Voucher& voucher);
+  bool remove(Range pages) noexcept;  // true if some of it was still pinned
+
+  [[nodiscard]] bool cover(Range range) noexcept;
+  Voucher* find(Range range) noexcept;
+
+  bool pin(Range pages);  // true if a voucher was told
+  void unpin(Range pages) noexcept;
+
+ private:
+  struct Promise {
+    Range pages;
+    Voucher* voucher;
+    std::uint64_t serial;
+  };
+  using Bounds = std::pair<std::uintptr_t, std::uintptr_t>;
+
+  void tell(void (Voucher::*news)(Range) noexcept, Range pages, std::uint64_t serial) noexcept
+      PINYARD_REQUIRES(mutex_);
+
+  Mutex mutex_;  // innermost, but for the vouchers' own locks
+  std::uint64_t serial_ PINYARD_GUARDED_BY(mutex_) = 0;
+  std::map<std::uintptr_t, Promise> by_end_ PINYARD_GUARDED_BY(mutex_);
+  // A pin may outlive its pool, and another pool may take the address. So each pin records the
+  // newest promise of its time, and of equal pins the oldest ends first.
+  std::multimap<Bounds, std::uint64_t> pins_ PINYARD_GUARDED_BY(mutex_);
+  RangeSet vouched_;  // edited under mutex_
+};
+
+}  // namespace pinyard::watch

@@ -1,0 +1,75 @@
+// What a cache needs from the watcher. Call all of it with no cache lock held.
+//
+//   hit:     if (gate.is_open() || catch_up(range, mode)) look the range up
+//   miss:    mark the range as pending, so that lost() can strike it; cover(); pinning(); pin
+//   release: unpin; unpinned(), if pinning() asked for it
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include <pinyard/detail/gate.hpp>
+#include <pinyard/result.hpp>
+#include <pinyard/watch.hpp>
+
+#include "base/range.hpp"
+
+namespace pinyard::watch {
+
+class Listener {
+ public:
+  // These pages have gone: make their entries unreachable. Runs in ordinary context under the
+  // watcher's lock, so it may lock and allocate, but may call neither a registrar nor this room.
+  virtual void lost(Range pages) noexcept = 0;
+
+  // Unpin what lost() retired. Runs soon after it, on the janitor's thread, with no lock held.
+  virtual void tidy() noexcept = 0;
+
+ protected:
+  ~Listener() = default;
+};
+
+// Adds a listener, which must live as long as the process; adding it again changes nothing. A
+// forked child starts with none. Starts no thread and patches nothing. The gate of Watch::strict
+// is never open.
+Result<detail::Gate> subscribe(Listener& listener, Watch mode) noexcept;
+
+// Delivers every loss that concerns `range` and that the calling thread could know of. Afterwards
+// a lookup of `range` is safe, even if the gate stays shut. Rarely it returns false, because the
+// address space would not hold still: then skip the lookup and register without caching.
+[[nodiscard]] bool catch_up(Range range, Watch mode) noexcept;
+
+// Delivers the losses that are queued already; for statistics, eviction and fork.
+void catch_up() noexcept;
+
+// Asks for a call of tidy() soon, if the janitor runs.
+void request_tidy() noexcept;
+
+enum class Cover : std::uint8_t {
+  vouched,    // a pool answers for it
+  watched,    // its loss will be reported; under Watch::manual, by the caller
+  unwatched,  // must not be cached
+  unmapped,   // some of it is not mapped at all
+};
+
+struct Coverage {
+  Cover cover;
+  std::string_view reason = {};  // why it is unwatched; static text
+
+  [[nodiscard]] bool cacheable() const noexcept {
+    return cover == Cover::vouched || cover == Cover::watched;
+  }
+};
+
+// Classifies whole pages of host memory and starts to watch them. Any later loss reaches lost().
+// Takes no lock and makes no system call for pool memory, for memory that is watched already, or
+// under Watch::manual. The first call for other memory starts the watcher.
+[[nodiscard]] Coverage cover(Range pages, Watch mode) noexcept;
+
+// Call before every pin of host memory, cached or not: a pool must not give pinned pages back. If
+// it fails, do not pin. If it returns true, and only then, call unpinned() with the same range once
+// the pages are unpinned or the pin has failed.
+Result<bool> pinning(Range pages) noexcept;
+void unpinned(Range pages) noexcept;
+
+}  // namespace pinyard::watch
