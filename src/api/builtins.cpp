@@ -1,6 +1,7 @@
 // The one list of built-in components. Each comes from a function that returns a reference to a
 // static Immortal, whose constructor does no work.
 #include "component/registry.hpp"
+#include "pool/backing/backings.hpp"
 
 namespace pinyard::component {
 
@@ -9,6 +10,10 @@ std::vector<Component*> builtins() {
       // Watchers
 
       // Backings
+      &pool::private_backing(),
+      &pool::memfd_backing(),
+      &pool::file_backing(),
+      &pool::window_backing(),
 
       // Heaps
 

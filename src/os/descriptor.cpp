@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -37,11 +38,21 @@ Result<Descriptor> reopen(int fd, int flags) {
 
 Result<Descriptor> sealed_memfd(const char* name, std::size_t size, unsigned flags) noexcept {
   Descriptor file{::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING | flags)};
-  if (!file || ::ftruncate(file.get(), static_cast<off_t>(size)) != 0 ||
-      ::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
-    return system_failure(errno, "cannot make ", Size{size}, " of shared memory");
+  if (!file) return system_failure(errno, "cannot make ", Size{size}, " of shared memory");
+  PINYARD_TRY(resize_file(file.get(), size));
+  if (::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+    return system_failure(errno, "cannot seal shared memory");
   }
   return file;
+}
+
+Result<void> resize_file(int fd, std::size_t size) noexcept {
+  if (rlimit limit{}; ::getrlimit(RLIMIT_FSIZE, &limit) == 0 && size > limit.rlim_cur) {
+    return fail_native(Errc::exhausted, EFBIG, Size{size}, " exceed the limit of ",
+                       Size{limit.rlim_cur}, " on a file's size; raise ulimit -f");
+  }
+  if (TEMP_FAILURE_RETRY(::ftruncate(fd, static_cast<off_t>(size))) == 0) return {};
+  return system_failure(errno, "cannot make a file of ", Size{size});
 }
 
 Result<std::size_t> file_size(int fd) noexcept {

@@ -38,6 +38,8 @@ Result<Descriptor> reopen(int fd, int flags);
 // Zeroes that take memory only as they are touched, sealed so that nobody can change their size.
 Result<Descriptor> sealed_memfd(const char* name, std::size_t size, unsigned flags = 0) noexcept;
 
+// Fails, where ftruncate() would raise SIGXFSZ.
+Result<void> resize_file(int fd, std::size_t size) noexcept;
 Result<std::size_t> file_size(int fd) noexcept;
 // A whole file, such as one in /proc; invalid if it is longer than `limit`.
 Result<std::string> read_file(std::string_view path, std::size_t limit);
