@@ -1,0 +1,32 @@
+#include "ranges/arena.hpp"
+
+#include <algorithm>
+#include <new>
+
+namespace pinyard::ranges {
+
+Arena::Arena(PayloadLayout payload) noexcept
+    : alignment_(std::max(payload.alignment, alignof(Entry))),
+      stride_((detail::payload_offset(payload.alignment) + payload.size + alignment_ - 1) /
+              alignment_ * alignment_) {}
+
+Entry& Arena::take() {
+  if (spare_.empty()) {
+    add_slab();
+  }
+  return *spare_.pop_front();
+}
+
+// Slabs start small, since many stores hold a handful of entries.
+void Arena::add_slab() {
+  const std::size_t count = std::size_t{8} << std::min<std::size_t>(slabs_.size(), 6);
+  std::vector<std::byte>& slab = slabs_.emplace_back(count * stride_ + alignment_);
+  void* start = slab.data();
+  std::size_t space = slab.size();
+  auto* next = static_cast<std::byte*>(std::align(alignment_, count * stride_, start, space));
+  for (std::size_t i = 0; i < count; ++i, next += stride_) {
+    spare_.push_back(*new (next) Entry);
+  }
+}
+
+}  // namespace pinyard::ranges

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <vector>
+
+#include "ranges/entry.hpp"
+
+namespace pinyard::ranges {
+
+struct PayloadLayout {
+  std::size_t size = 0;
+  std::size_t alignment = 1;
+};
+
+// Memory for the entries of one store. It is reused but not freed before the store is, because a
+// lookup may still be about to read the state of an entry that has left the index.
+class Arena {
+ public:
+  explicit Arena(PayloadLayout payload) noexcept;
+
+  Entry& take();  // throws std::bad_alloc
+  void give_back(Entry& entry) noexcept { spare_.push_front(entry); }
+
+ private:
+  void add_slab();
+
+  std::size_t alignment_;
+  std::size_t stride_;
+  EntryList spare_;
+  std::vector<std::vector<std::byte>> slabs_;
+};
+
+}  // namespace pinyard::ranges

@@ -1,0 +1,12 @@
+// An asymmetric fence: a light one and a heavy one together order like two full fences.
+#pragma once
+
+namespace pinyard::ranges {
+
+// Whether a compiler barrier will do as the light fence. The answer never changes.
+bool light_fence_is_free() noexcept;
+
+void light_fence() noexcept;
+void heavy_fence() noexcept;
+
+}  // namespace pinyard::ranges

@@ -1,0 +1,104 @@
+// Finds entries by address. Entries may overlap: each goes into the first layer that has room.
+#pragma once
+
+#include <atomic>
+#include <bit>
+#include <compare>
+#include <cstdint>
+#include <memory>
+#include <set>
+#include <vector>
+
+#include "ranges/layer.hpp"
+
+namespace pinyard::ranges {
+
+// candidates() may run at any time; everything else needs the store's lock.
+class Index {
+ public:
+  // Bounds the time of a lookup when one buffer is used with a great many tags.
+  static constexpr std::size_t max_layers = 256;
+
+  explicit Index(detail::RadixRoot& first_root);
+
+  // False if every layer is taken there. Throws std::bad_alloc, and then changes nothing.
+  bool insert(Entry& entry);
+  void erase(Entry& entry) noexcept;
+
+  // Offers what each layer has at `address` until `accept` returns true.
+  template <class Accept>
+  bool candidates(std::uintptr_t address, Accept&& accept) const {
+    // Pairs with the release in add_layer().
+    for (const Tier* tier = tiers_first_; tier != nullptr;
+         tier = tier->next.load(std::memory_order_acquire)) {
+      if (Entry* entry = tier->root.candidate(address); entry != nullptr && accept(*entry)) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+  // May visit an entry twice. `visit` may erase, but not insert.
+  template <class Visit>
+  void for_each(Range range, Visit&& visit) const {
+    for (const auto& tier : tiers_) {
+      tier->layer.for_each(range, visit);
+    }
+  }
+
+ private:
+  struct Tier {
+    explicit Tier(detail::RadixRoot& shown) noexcept : root(shown), layer(shown) {}
+
+    detail::RadixRoot& root;
+    std::atomic<Tier*> next{nullptr};
+    Layer layer;
+    std::unique_ptr<detail::RadixRoot> own_root;
+  };
+
+  void add_layer();
+
+  std::vector<std::unique_ptr<Tier>> tiers_;
+  const Tier* tiers_first_;
+};
+
+// Entries that no lookup should find, but that must still learn when their range is lost. Any
+// number may lie on one address.
+class LooseSet {
+ public:
+  void insert(Entry& entry);  // throws std::bad_alloc
+  void erase(Entry& entry) noexcept;
+
+  // Entries of about one size are ordered by address, which bounds how far back one can begin.
+  template <class Visit>
+  void for_each(Range range, Visit&& visit) const {
+    for (auto at = keys_.begin(); at != keys_.end();) {
+      const unsigned width = at->width;
+      const std::uintptr_t reach = ~std::uintptr_t{0} >> (64 - width);
+      at = keys_.lower_bound({width, range.begin - std::min(range.begin, reach), nullptr});
+      for (; at != keys_.end() && at->width == width && at->begin < range.end; ++at) {
+        if (range.begin < at->entry->end) {
+          visit(*at->entry);
+        }
+      }
+      at = keys_.lower_bound({width + 1, 0, nullptr});
+    }
+  }
+
+ private:
+  struct Key {
+    unsigned width;  // bits in the entry's size
+    std::uintptr_t begin;
+    Entry* entry;
+
+    friend auto operator<=>(const Key&, const Key&) = default;
+  };
+
+  static Key key_of(Entry& entry) noexcept {
+    return {static_cast<unsigned>(std::bit_width(entry.end - entry.begin)), entry.begin, &entry};
+  }
+
+  std::set<Key> keys_;
+};
+
+}  // namespace pinyard::ranges

@@ -1,0 +1,51 @@
+// The hazard slots of every thread that has used one store. A thread announces a hold with a plain
+// store; the rare writer pays with a heavy fence and a look at all the slots.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include <pinyard/detail/lookup.hpp>
+
+#include "ranges/entry.hpp"
+
+namespace pinyard::ranges {
+
+class ThreadLane;
+
+class Lanes {
+ public:
+  explicit Lanes(detail::Lookup& lookup) noexcept;
+  Lanes(const Lanes&) = delete;
+  Lanes& operator=(const Lanes&) = delete;
+  ~Lanes();
+
+  // These three need no lock.
+  [[nodiscard]] detail::Lane* mine() const noexcept;
+  // The slot for the lane's next hit, after moving on if that one is taken. Null without memory.
+  static detail::Slot* vacant_slot(detail::Lane& lane) noexcept;
+  // After a release: the reference that the store left in the slot, now the caller's to drop.
+  static Entry* take_claim(detail::Slot& slot) noexcept;
+
+  // The rest needs the store's lock.
+  detail::Lane* join() noexcept;  // null if there is no seat or no memory left
+  [[nodiscard]] std::uint64_t hits() const noexcept;
+
+  // Clears `mark` from the state of each entry that a slot holds. Marked entries must not be live.
+  void clear_held(std::uint64_t mark) noexcept;
+
+  // Gives each slot that holds a retiring entry a reference to it, which its release will drop.
+  // Returns earlier claims' entries that lost their last reference on the way.
+  EntryList claim_retiring() noexcept;
+
+ private:
+  template <class Visit>
+  void for_each_slot(Visit&& visit) noexcept;
+  void await_announcements() const noexcept;
+
+  detail::Lookup& lookup_;
+  std::vector<std::unique_ptr<ThreadLane>> lanes_;
+};
+
+}  // namespace pinyard::ranges
