@@ -13,6 +13,18 @@ target_link_libraries(test_support PUBLIC pinyard_static GTest::gtest)
 
 set(PINYARD_GUEST_RUN "${CMAKE_CURRENT_SOURCE_DIR}/guest-run")
 
+# pinyard_add_guest_run(NAME SECONDS COMMAND...) adds a test whose command boots the guest.
+function(pinyard_add_guest_run name seconds)
+  get_filename_component(area "${CMAKE_CURRENT_SOURCE_DIR}" NAME)
+  math(EXPR with_first_download "${seconds} + 150")
+  add_test(NAME ${name} COMMAND ${ARGN})
+  set_tests_properties(${name} PROPERTIES LABELS "${area};guest" RESOURCE_LOCK guest
+    TIMEOUT ${with_first_download} ENVIRONMENT "GUEST_TIMEOUT=${seconds}")
+  if(NOT CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)  # the guest runs this machine's own programs
+    set_tests_properties(${name} PROPERTIES DISABLED ON)
+  endif()
+endfunction()
+
 # pinyard_add_test(NAME SOURCES ... [LIBRARIES ...] [LABELS ...] [TIMEOUT SECONDS]
 #                  [OPTIMIZED] [GUEST])
 # Builds the GoogleTest program NAME. Each case runs in a process of its own, and carries its
@@ -35,10 +47,7 @@ function(pinyard_add_test name)
   endif()
 
   if(arg_GUEST)
-    add_test(NAME ${name} COMMAND "${PINYARD_GUEST_RUN}" $<TARGET_FILE:${name}>)
-    math(EXPR with_first_download "${arg_TIMEOUT} + 150")
-    set_tests_properties(${name} PROPERTIES LABELS "${labels};guest" RESOURCE_LOCK guest
-      TIMEOUT ${with_first_download} ENVIRONMENT "GUEST_TIMEOUT=${arg_TIMEOUT}")
+    pinyard_add_guest_run(${name} ${arg_TIMEOUT} "${PINYARD_GUEST_RUN}" $<TARGET_FILE:${name}>)
     return()
   endif()
 
