@@ -2,6 +2,7 @@
 // static Immortal, whose constructor does no work.
 #include "component/registry.hpp"
 #include "pool/backing/backings.hpp"
+#include "pool/heaps.hpp"
 
 namespace pinyard::component {
 
@@ -16,6 +17,9 @@ std::vector<Component*> builtins() {
       &pool::window_backing(),
 
       // Heaps
+      &pool::slab_heap(),
+      &pool::range_heap(),
+      &pool::bump_heap(),
 
       // Mechanisms
 

@@ -1,0 +1,63 @@
+#include "os/unshared_descriptor.hpp"
+
+#include <pthread.h>
+
+#include <vector>
+
+#include "base/mutex.hpp"
+
+namespace pinyard::os {
+namespace {
+
+struct UnsharedList {
+  Mutex mutex;  // held across fork()
+  std::vector<Descriptor> descriptors PINYARD_GUARDED_BY(mutex);
+};
+
+constinit PerProcess<UnsharedList> unshared_lists;
+constinit thread_local UnsharedList* list_in_fork = nullptr;
+
+void lock_unshared_list() noexcept PINYARD_UNCHECKED_LOCKING {
+  // Made here if need be: another thread may be just about to.
+  list_in_fork =
+      guarded([]() -> Result<UnsharedList*> { return &*unshared_lists; }).value_or(nullptr);
+  if (list_in_fork != nullptr) list_in_fork->mutex.lock();
+}
+
+void unlock_unshared_list() noexcept PINYARD_UNCHECKED_LOCKING {
+  if (list_in_fork != nullptr) list_in_fork->mutex.unlock();
+}
+
+void close_unshared_list() noexcept PINYARD_UNCHECKED_LOCKING {
+  if (list_in_fork != nullptr) list_in_fork->descriptors.clear();
+  unlock_unshared_list();
+}
+
+}  // namespace
+
+Result<UnsharedDescriptor> UnsharedDescriptor::open(
+    const std::function<Result<Descriptor>()>& opener) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  static int refusal = 0;
+  ::pthread_once(&once, [] {
+    refusal = ::pthread_atfork(lock_unshared_list, unlock_unshared_list, close_unshared_list);
+  });
+  if (refusal != 0) return system_failure(refusal, "cannot install a fork handler");
+
+  UnsharedDescriptor made;
+  UnsharedList& list = *unshared_lists;
+  const Lock lock{list.mutex};
+  auto opened = opener();
+  PINYARD_TRY(opened);
+  made.fd_ = list.descriptors.emplace_back(std::move(*opened)).get();
+  return made;
+}
+
+UnsharedDescriptor::~UnsharedDescriptor() {
+  if (fd_ < 0 || mark_.inherited()) return;
+  UnsharedList& list = *unshared_lists;
+  const Lock lock{list.mutex};
+  std::erase_if(list.descriptors, [this](const Descriptor& open) { return open.get() == fd_; });
+}
+
+}  // namespace pinyard::os

@@ -1,0 +1,120 @@
+#include "pool/core.hpp"
+
+#include "base/log.hpp"
+#include "pool/descriptor.hpp"
+#include "pool/registry.hpp"
+
+namespace pinyard::pool {
+
+Result<Pool> Core::start(Ground ground, const Books& books) {
+  PINYARD_TRY(registry().enrol());
+  const std::shared_ptr<Core> core{new Core{std::move(ground), books}, [](Core* ended) {
+                                     if (!ended->forked()) delete ended;
+                                   }};
+  PINYARD_TRY(join(core->membership_, core->ground_.path));
+  PINYARD_TRY(core->announce());
+  if (core->is_shared()) {
+    Registry& all = registry();
+    const Lock lock{all.lookup};
+    all.shared_pools[core->base()] = {Range::of(core->ground_.extent), core};
+  }
+  core->self_ = core;
+  return detail::PoolAccess::pool(*core);
+}
+
+Core::Core(Ground ground, const Books& books) noexcept
+    : PoolFront{ground.extent.memory(), ground.extent.device()},
+      ground_(std::move(ground)),
+      membership_{books, ground_.separate_books ? -1 : ground_.storage.descriptor()},
+      region_{books.header().identity.id,
+              membership_.file,
+              reinterpret_cast<std::uintptr_t>(ground_.storage.base()),
+              ground_.storage.size(),
+              ground_.storage.page_size(),
+              ground_.extent.address()},
+      pins_(membership_, Range::of(ground_.extent)) {}
+
+Core::~Core() {
+  Registry& all = registry();
+  if (is_shared()) {
+    const Lock lock{all.lookup};
+    all.shared_pools.erase(base());
+  }
+  for (const auto& last_word : last_words) last_word();
+  if (has_door_) all.close_door(membership_.file);
+  if (!vouched_.empty()) watch::withdraw(vouched_);
+  dismiss_caches(*this);
+  if (membership_.id != nobody && !gave_tickets && released_blocks == 0) {
+    membership_.member().serial.set(0);
+  }
+}
+
+Result<void> Core::announce() {
+  if (is_shared()) {
+    descriptor_ = Directions::to(membership_, ground_.path).encode();
+    const Lock lock{mutex};
+    huge_units.resize(region_.size / huge_page);
+  }
+  if (ground_.storage) {
+    const Range pages = Range::of(region_.base, region_.size).rounded_out(region_.page_size);
+    PINYARD_TRY(watch::vouch(pages, pins_));
+    vouched_ = pages;
+  }
+  return {};
+}
+
+Wire Core::descriptor() noexcept {
+  if (is_shared() && ground_.path.empty() && !forked() && !has_door_.load()) {
+    const Result<void> opened = guarded([this] { return registry().open_door(membership_); });
+    if (opened) {
+      has_door_ = true;
+    } else {
+      log::write(log::Level::warning,
+                 "the pool can be attached only through /proc: ", opened.error().message());
+    }
+  }
+  return descriptor_;
+}
+
+void Core::collapse(Range range) noexcept {
+  const Range inside = range.intersection(Range::of(ground_.extent));
+  if (inside.empty() || (books().header().identity.flags & fixed_page_size) != 0) return;
+  const std::size_t end = (inside.end - region_.base) / huge_page;
+  for (std::size_t unit = divide_up(inside.begin - region_.base, huge_page); unit < end; ++unit) {
+    {
+      const Lock lock{mutex};
+      if (huge_units[unit]) continue;
+      huge_units[unit] = true;
+    }
+    ground_.storage.prefer_huge(unit * huge_page, huge_page);
+  }
+}
+
+bool Core::add_handle_if_any() noexcept {
+  std::uint32_t seen = handles_.load(std::memory_order_relaxed);
+  while (seen != 0 && !handles_.compare_exchange_weak(seen, seen + 1, std::memory_order_relaxed)) {
+  }
+  return seen != 0;
+}
+
+void Core::drop_handle() noexcept {
+  // Orders what threads wrote in their caches under a handle before close_caches() reads it.
+  if (handles_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
+  // If the Blocks cannot be counted, the pool stays mapped: better that than under their feet.
+  if (const std::optional<std::int64_t> blocks = close_caches(*this))
+    add_holds(*blocks - uncounted);
+}
+
+void Core::add_holds(std::int64_t holds) noexcept {
+  // Orders every use of the pool before its end.
+  if (holds_.fetch_add(holds, std::memory_order_acq_rel) + holds == 0) {
+    const std::shared_ptr<Core> last = std::move(self_);
+  }
+}
+
+Error unusable(const detail::PoolFront* front, const char* what) noexcept {
+  return front != nullptr ? os::forked_error(what)
+                          : fail(Errc::invalid, "this ", what, " is empty");
+}
+
+}  // namespace pinyard::pool

@@ -1,0 +1,194 @@
+// The ways to come by a Pool.
+#include <filesystem>
+
+#include "component/device.hpp"
+#include "component/setting.hpp"
+#include "pool/audit.hpp"
+#include "pool/core.hpp"
+#include "pool/descriptor.hpp"
+#include "pool/format.hpp"
+#include "pool/heaps.hpp"
+
+namespace pinyard::pool {
+namespace {
+
+constexpr std::size_t slab_unit = std::size_t{1} << slab_unit_shift;
+constexpr std::size_t longest_path = 4000;  // so that it fits in a descriptor
+
+Result<std::string> absolute_path(std::string_view path) {
+  std::error_code error;
+  const std::string absolute = path.empty() ? "" : std::filesystem::absolute(path, error).string();
+  if (error)
+    return system_failure(error.value(), "cannot make the path ", Quoted{path}, " absolute");
+  if (absolute.size() > longest_path) {
+    return fail(Errc::invalid, "the path ", Quoted{path}, " is longer than ", longest_path,
+                " bytes");
+  }
+  return absolute;
+}
+
+Result<void> check_size(std::size_t size) noexcept {
+  if (size == 0) return fail(Errc::invalid, "a pool needs a size; 0 was given");
+  if (size <= largest_pool) return {};
+  return fail(Errc::invalid, "the size ", Size{size}, " is more than a pool's limit of ",
+              Size{largest_pool});
+}
+
+// For memory that only this process allocates from. The books get a mapping of their own, so the
+// memory is never touched.
+Result<Pool> start_private(Ground ground, Heap asked) {
+  const Buffer range = ground.extent;
+  PINYARD_TRY(check_size(range.size()));
+  const Result<Heap> heap = choose_heap(asked, range.memory(), range.size());
+  PINYARD_TRY(heap);
+  const std::size_t unit = Geometry{range.size(), *heap, range.memory()}.bytes(1);
+  const std::size_t skipped = -range.address() & (unit - 1);
+  if (range.size() < skipped + unit) {
+    return fail(Errc::invalid, "a range of ", Size{range.size()}, " holds no aligned ", Size{unit},
+                ", the least that this heap hands out");
+  }
+  const Geometry geometry{range.size() - skipped, *heap, range.memory()};
+  ground.extent = *range.slice(skipped, geometry.capacity());
+
+  auto pages = os::Mapping::create({.size = geometry.books_size, .flags = MAP_NORESERVE});
+  PINYARD_TRY(pages);
+  (void)::madvise(pages->data(), pages->size(), MADV_NOHUGEPAGE);  // The tables are sparse.
+  const Books books{pages->data(), geometry};
+  format(books, 0);
+  ground.separate_books = std::move(*pages);
+  return Core::start(std::move(ground), books);
+}
+
+Result<Pool> start_shared(Storage storage, const Books& books, std::string path) {
+  const Geometry& geometry = books.geometry();
+  const Buffer extent{storage.base() + geometry.extent_offset, geometry.capacity()};
+  return Core::start({.extent = extent, .storage = std::move(storage), .path = std::move(path)},
+                     books);
+}
+
+Result<Pool> create_on_device(const PoolOptions& options) {
+  if (options.page_size != 0 || options.node != -1 || !options.path.empty()) {
+    return fail(Errc::invalid, "a pool of ", to_string(options.memory),
+                " memory takes no path, page size or node");
+  }
+  const Result<component::DeviceDriver*> driver = component::driver_for(options.memory);
+  PINYARD_TRY(driver);
+  const Result<Buffer> memory =
+      (*driver)->allocate(options.memory, options.device, align_up(options.size, huge_page));
+  PINYARD_TRY(memory);
+  const auto free_memory = [from = *driver, all = *memory](void*) { from->free(all); };
+  return start_private({.extent = *memory, .device_memory = {nullptr, free_memory}}, options.heap);
+}
+
+Result<Pool> create_private(const PoolOptions& options) {
+  auto storage = reserve_storage(options, options.size);
+  PINYARD_TRY(storage);
+  // A pool that is hardly used stays on small pages.
+  if (options.page_size == 0 && storage->size() > huge_page) {
+    storage->prefer_huge(huge_page, storage->size() - huge_page);
+  }
+  const Buffer extent{options.memory, reinterpret_cast<std::uintptr_t>(storage->base()),
+                      storage->size()};
+  return start_private({.extent = extent, .storage = std::move(*storage)}, options.heap);
+}
+
+Result<Pool> create_shared(const PoolOptions& options) {
+  auto path = absolute_path(options.path);
+  PINYARD_TRY(path);
+  const Result<Heap> heap = choose_heap(options.heap, options.memory, options.size);
+  PINYARD_TRY(heap);
+  const Geometry geometry{align_up(options.size, slab_unit), *heap};
+  auto storage = reserve_storage(options, geometry.extent_offset + geometry.capacity());
+  PINYARD_TRY(storage);
+  const Books books{storage->base(), geometry};
+  format(books, options.page_size != 0 ? fixed_page_size : 0);
+  auto pool = start_shared(std::move(*storage), books, std::move(*path));
+  PINYARD_TRY(pool);
+  PINYARD_TRY(core_of(detail::PoolAccess::front(*pool)).ground().storage.publish());
+  return pool;
+}
+
+Result<Pool> create(const PoolOptions& options) {
+  PINYARD_TRY(settings::check());
+  if (options.memory > Memory::cuda_managed) {
+    return fail(Errc::invalid, "there is no kind of memory of number ",
+                static_cast<int>(options.memory));
+  }
+  // A window tells its own size.
+  if (options.memory != Memory::mmio || options.size != 0) PINYARD_TRY(check_size(options.size));
+  if (options.memory == Memory::host) {
+    const bool shared = options.shared || !options.path.empty();
+    return shared ? create_shared(options) : create_private(options);
+  }
+  if (options.shared) {
+    return fail(Errc::unsupported, "a pool of ", to_string(options.memory),
+                " memory has one member; lend its blocks through an Endpoint");
+  }
+  return options.memory == Memory::mmio ? create_private(options) : create_on_device(options);
+}
+
+// Nothing is written until the file has passed its checks.
+Result<Pool> join_existing(Storage storage, std::string path, const PoolId* expected) {
+  const Result<Books> books = read_books(storage);
+  PINYARD_TRY(books);
+  if (expected != nullptr && books->header().identity.id != *expected) {
+    return fail(Errc::gone, "the pool of this descriptor is gone; another has taken its place");
+  }
+  if (!path.empty()) {
+    const Result<void> sound = audit_from_outside(*books, storage.descriptor(), 1);
+    if (!sound && sound.error().code() != Errc::busy) return sound.error();
+  }
+  PINYARD_TRY(storage.secure_space());
+  return start_shared(std::move(storage), *books, std::move(path));
+}
+
+Result<Pool> attach(Wire descriptor) {
+  PINYARD_TRY(settings::check());
+  auto directions = Directions::decode(descriptor);
+  PINYARD_TRY(directions);
+  auto file = directions->follow();
+  PINYARD_TRY(file);
+  auto storage = attach_storage(std::move(*file));
+  PINYARD_TRY(storage);
+  auto pool = join_existing(std::move(*storage), std::move(directions->path), &directions->id);
+  // Opens this member's door, so that the descriptor outlives its author.
+  if (pool) (void)pool->descriptor();
+  return pool;
+}
+
+Result<Pool> open_path(std::string_view path) {
+  PINYARD_TRY(settings::check());
+  auto storage = open_storage(path);
+  PINYARD_TRY(storage);
+  auto absolute = absolute_path(path);
+  PINYARD_TRY(absolute);
+  auto pool = join_existing(std::move(*storage), std::move(*absolute), nullptr);
+  if (!pool) return with_context(pool.error(), Quoted{path});
+  return pool;
+}
+
+}  // namespace
+}  // namespace pinyard::pool
+
+namespace pinyard::inline v1 {
+
+Result<Pool> Pool::create(const PoolOptions& options) noexcept {
+  return guarded([&] { return pool::create(options); });
+}
+
+Result<Pool> Pool::over(Buffer range, Heap heap) noexcept {
+  PINYARD_TRY(settings::check());
+  PINYARD_TRY(checked_range(range));
+  if (range.read_only()) return fail(Errc::invalid, "a pool cannot lie over a read-only buffer");
+  return guarded([&] { return pool::start_private({.extent = range}, heap); });
+}
+
+Result<Pool> Pool::attach(Wire descriptor) noexcept {
+  return guarded([&] { return pool::attach(descriptor); });
+}
+
+Result<Pool> Pool::open(std::string_view path) noexcept {
+  return guarded([&] { return pool::open_path(path); });
+}
+
+}  // namespace pinyard::inline v1

@@ -1,0 +1,133 @@
+#include "pool/inspect.hpp"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cinttypes>
+#include <cstdio>
+#include <memory>
+#include <set>
+
+#include "pool/audit.hpp"
+#include "pool/census.hpp"
+#include "pool/channel.hpp"
+#include "pool/format.hpp"
+
+namespace pinyard::pool {
+namespace {
+
+constexpr int outside_attempts = 200;
+
+template <class Look>
+auto look_into(std::string_view path, Look look) {
+  return guarded([&]() -> decltype(look(std::declval<Books>(), 0)) {
+    auto storage = open_storage(path, PROT_READ);
+    PINYARD_TRY(storage);
+    const Result<Books> books = read_books(*storage);
+    if (!books) return with_context(books.error(), Quoted{path});
+    return look(*books, storage->descriptor());
+  });
+}
+
+std::string hexadecimal(const PoolId& id) {
+  std::array<char, 33> text{};
+  std::snprintf(text.data(), text.size(), "%016" PRIx64 "%016" PRIx64, id[0], id[1]);
+  return text.data();
+}
+
+// A walk without the lock may follow a span that has just gone, so it prefers a quiet moment.
+Census quiet_census(const Books& books, int file, std::vector<Holdings>& by_member) {
+  for (int attempt = 1;; ++attempt) {
+    by_member.assign(member_limit, {});
+    const std::uint32_t turn = books.header().lock_turns.get();
+    const Census census = take_census(books, file, by_member);
+    if (books.header().lock_turns.get() == turn || attempt == 4) return census;
+  }
+}
+
+ChannelReport report_channel(const Books& books, int file, const Ring& ring) {
+  const Channel& channel = ring.channel();
+  ChannelReport report{.queued = ring.length(),
+                       .capacity = channel_depth,
+                       .senders = count_live_senders(books, file, channel, member_limit),
+                       .has_receiver = is_alive(file, channel.receiver.get())};
+  const std::size_t size = std::min<std::size_t>(channel.name_size.get(), longest_channel_name);
+  for (std::size_t index = 0; index < size; ++index) report.name += channel.name[index].get();
+  return report;
+}
+
+Result<PoolReport> report_pool(const Books& books, int file) {
+  struct stat status {};
+  if (::fstat(file, &status) != 0) return system_failure(errno, "cannot examine the pool");
+  std::vector<Holdings> holdings;
+  const Census census = quiet_census(books, file, holdings);
+  PoolReport report{.id = hexadecimal(books.header().identity.id),
+                    .format = format_version,
+                    .heap = books.geometry().heap,
+                    .stats = census.stats,
+                    .blocks = census.blocks,
+                    .resident = static_cast<std::uint64_t>(status.st_blocks) * 512};
+  for (MemberId id = 1; id < books.members().size(); ++id) {
+    const Member& member = books.members()[id];
+    if (const Serial serial = member.serial.get(); serial != 0) {
+      report.members.push_back(
+          {id, member.pid.get(), is_alive(file, serial), holdings[id].blocks, holdings[id].bytes});
+    }
+  }
+  for (std::uint32_t index = 0; index < books.channels().size(); ++index) {
+    ChannelReport channel = report_channel(books, file, Ring{books, index});
+    if (!channel.name.empty()) report.channels.push_back(std::move(channel));
+  }
+  return report;
+}
+
+bool begins_as_pool(const std::string& path) {
+  const auto file = os::open_file(path, O_RDONLY | O_NONBLOCK);
+  std::uint64_t magic = 0;
+  return file && ::pread(file->get(), &magic, sizeof magic, 0) == sizeof magic &&
+         magic == format_magic;
+}
+
+// A member has a lock on its pool's file. Only such files are read: reading others may have
+// effects.
+bool is_locked_through(int pid, std::string_view fd) {
+  const auto about = os::read_file(concat("/proc/", pid, "/fdinfo/", fd), 64 * KiB);
+  return about && about->find("OFDLCK") != std::string::npos;
+}
+
+}  // namespace
+
+Result<PoolReport> inspect(std::string_view path) { return look_into(path, report_pool); }
+
+Result<void> check_file(std::string_view path) {
+  return look_into(path, [](const Books& books, int file) {
+    return audit_from_outside(books, file, outside_attempts);
+  });
+}
+
+Result<std::vector<std::string>> pools_of(int pid) {
+  return guarded([pid]() -> Result<std::vector<std::string>> {
+    const std::string folder = concat("/proc/", pid, "/fd/");
+    const std::unique_ptr<DIR, int (*)(DIR*)> entries{::opendir(folder.c_str()), ::closedir};
+    if (!entries && errno == ENOENT)
+      return fail_native(Errc::gone, ENOENT, "there is no process ", pid);
+    if (!entries) return system_failure(errno, "cannot list the files of process ", pid);
+    std::vector<std::string> paths;
+    std::set<std::pair<dev_t, ino_t>> seen;
+    while (const dirent* entry = ::readdir(entries.get())) {
+      std::string path = folder + entry->d_name;
+      struct stat status {};
+      if (::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
+          is_locked_through(pid, entry->d_name) &&
+          seen.emplace(status.st_dev, status.st_ino).second && begins_as_pool(path)) {
+        paths.push_back(std::move(path));
+      }
+    }
+    return paths;
+  });
+}
+
+}  // namespace pinyard::pool

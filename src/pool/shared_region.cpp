@@ -1,0 +1,42 @@
+#include "pool/shared_region.hpp"
+
+#include "pool/core.hpp"
+#include "pool/registry.hpp"
+
+namespace pinyard::pool {
+namespace {
+
+std::shared_ptr<Core> shared_pool_around(Range range) noexcept {
+  Registry* const all = existing_registry();
+  if (all == nullptr) return nullptr;
+  const Lock lock{all->lookup};
+  auto found = all->shared_pools.upper_bound(range.begin);
+  if (found == all->shared_pools.begin() || !(--found)->second.extent.contains(range))
+    return nullptr;
+  return found->second.core.lock();
+}
+
+}  // namespace
+
+std::shared_ptr<const SharedRegion> find_shared_region(std::uintptr_t address,
+                                                       std::size_t size) noexcept {
+  const std::shared_ptr<Core> core = shared_pool_around(Range::of(address, size));
+  if (!core) return nullptr;
+  return {core, &core->region()};
+}
+
+void when_region_ends(const SharedRegion& region, std::function<void()> action) {
+  const std::shared_ptr<Core> core = shared_pool_around(Range::of(region.extent, 1));
+  PINYARD_ASSERT(core != nullptr);
+  const Lock lock{core->mutex};
+  core->last_words.push_back(std::move(action));
+}
+
+void prefer_huge_pages(std::uintptr_t address, std::size_t size) noexcept {
+  if (size < huge_page / 2) return;
+  if (const std::shared_ptr<Core> core = shared_pool_around(Range::of(address, size))) {
+    core->collapse(Range::of(address, size).rounded_out(huge_page));
+  }
+}
+
+}  // namespace pinyard::pool
