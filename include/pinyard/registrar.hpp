@@ -1,0 +1,46 @@
+// What a cache asks of the device whose registrations it keeps.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+#include <pinyard/buffer.hpp>
+#include <pinyard/detail/export.hpp>
+#include <pinyard/result.hpp>
+
+namespace pinyard::inline v1 {
+
+struct PinRequest {
+  Buffer range;  // whole pages of host memory; for GPU memory, the allocation or pages of it
+  Access access;
+  bool strong_ordering;
+  std::uint32_t tag;
+};
+
+// Both calls may come from any thread, several at once, and may allocate, unmap or use another
+// cache; no lock of pinyard's is held. Errc::exhausted from pin() makes the cache evict and try
+// again. Ranges may overlap. A registrar may also have `RegistrarLimits limits() const`.
+template <class R>
+concept Registrar = requires(R registrar, const PinRequest& request, typename R::Key key) {
+  { registrar.pin(request) } -> std::same_as<Result<typename R::Key>>;
+  registrar.unpin(key);
+};
+
+// What the device cannot do. The cache asks once, and keeps within it.
+struct RegistrarLimits {
+  std::size_t max_bytes = 0;  // 0: no limit
+  std::size_t max_entries = 0;
+  std::size_t max_entry_bytes = 0;
+  // Registrations may not overlap: the cache asks for the exact bytes, never merges, and first
+  // drops idle entries that are in the way.
+  bool exclusive = false;
+  bool keep_idle = true;  // false: Keep::cached acts as Keep::while_held
+};
+
+// The Error for a pin that `call` refused with this errno: Errc::exhausted for a shortage, naming
+// RLIMIT_MEMLOCK and how to raise it, and Errc::invalid for memory that is missing or lacks rights.
+PINYARD_EXPORT Error pin_error(std::string_view call, int error_number) noexcept;
+
+}  // namespace pinyard::inline v1

@@ -1,0 +1,26 @@
+// A registrar that locks pages in memory with mlock(). It needs no device and no other library.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <pinyard/registrar.hpp>
+
+namespace pinyard::inline v1 {
+
+// The kernel does not count locks, so pinyard does, for the whole process: a page stays locked
+// until the last registration that touches it has gone, in whichever cache. Locks that the
+// application takes itself are not counted, and end with pinyard's.
+class PINYARD_EXPORT MlockRegistrar {
+ public:
+  struct Key {
+    std::uintptr_t address = 0;
+    std::size_t size = 0;
+  };
+
+  static Result<Key> pin(const PinRequest& request) noexcept;
+  static void unpin(const Key& key) noexcept;
+  static RegistrarLimits limits() noexcept;
+};
+
+}  // namespace pinyard::inline v1

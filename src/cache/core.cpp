@@ -1,0 +1,205 @@
+#include "cache/core.hpp"
+
+#include <utility>
+
+#include "base/failure.hpp"
+#include "base/log.hpp"
+#include "cache/exit.hpp"
+#include "cache/miss.hpp"
+#include "cache/roster.hpp"
+#include "component/settings/cache.hpp"
+#include "watch/watch.hpp"
+
+namespace pinyard::cache {
+
+using ranges::Entry;
+using ranges::Hold;
+using ranges::Usage;
+namespace traits = detail::traits;
+
+Core::Core(std::unique_ptr<detail::UntypedRegistrar> registrar, const CacheOptions& options,
+           detail::Gate gate)
+    : Store({registrar->key_size, registrar->key_alignment}),
+      name_(options.name),
+      watch_(options.watch),
+      gate_(gate),
+      limits_(Limits::choose(options, registrar->limits)),
+      key_alignment_(registrar->key_alignment),
+      registrar_(std::move(registrar)) {}
+
+Core::~Core() {
+  enrolment_.reset();
+  strike_off(*this);
+}
+
+Result<void> Core::adopt(std::shared_ptr<Core> self) {
+  Result<component::Enrolment> enrolment = component::Enrolment::create(*this);
+  PINYARD_TRY(enrolment);
+  enrolment_ = *std::move(enrolment);
+  add_to_roster(self);
+  handle_ = std::move(self);
+  return {};
+}
+
+void Core::disown() noexcept {
+  if (is_exiting()) return print_statistics();  // the core stays: see exit.hpp
+  abandon(std::move(handle_));
+}
+
+Result<Hold> Core::acquire(Request request) {
+  if (limits_.registrar.exclusive) request.pages = request.bytes;
+  if (!limits_.registrar.keep_idle && request.keep == Keep::cached) request.keep = Keep::while_held;
+  const bool current = catch_up(request.pages, request.on_gpu());
+  if (current && request.keep != Keep::bypass) {
+    if (Hold hit = try_find(request.query(traits::of(request.keep)))) return hit;
+  }
+  return Miss(*this, request, current).serve();
+}
+
+Hold Core::find(const Request& request) noexcept {
+  if (request.keep == Keep::bypass || !catch_up(request.pages, request.on_gpu())) return {};
+  if (Hold hit = try_find(request.query())) return hit;
+  return Edit(*this).find(request.query());
+}
+
+bool Core::is_stale(const Entry& entry) noexcept {
+  const bool on_gpu = (ranges::state_of(entry) & traits::on_gpu) != 0;
+  // If the watcher cannot tell just now, all that is known has still been delivered.
+  static_cast<void>(catch_up(pages_of(ranges::range_of(entry)), on_gpu));
+  if (ranges::is_stale(entry) || !on_gpu) return ranges::is_stale(entry);
+  const Result<Request> now =
+      guarded([&] { return Request::of(detail::registered_range(entry), Access::none, {}); });
+  return !now || now->stamp != entry.stamp;
+}
+
+bool Core::catch_up(Range pages, bool on_gpu) const noexcept {
+  if (gate_.is_open()) return true;
+  if (!on_gpu) return watch::catch_up(pages_of(pages), watch_);
+  watch::catch_up();
+  return true;
+}
+
+void Core::deliver_losses() const noexcept {
+  if (!gate_.is_open()) watch::catch_up();
+}
+
+void Core::invalidate(Range range) noexcept {
+  Edit edit(*this);
+  counts_.invalidations += edit.invalidate(range);
+  edit.settle();
+}
+
+void Core::note_loss(Range range) noexcept {
+  Edit edit(*this);
+  counts_.invalidations += edit.invalidate(range);
+}
+
+void Core::tidy() noexcept { Edit(*this).settle(); }
+
+std::size_t Core::evict(std::size_t bytes) noexcept {
+  deliver_losses();
+  Edit edit(*this);
+  edit.settle();
+  return evict(edit, {0, bytes}).bytes;
+}
+
+Usage Core::evict(Edit& edit, Usage goal, ranges::Match match) noexcept {
+  const Usage evicted = edit.evict(goal, match);
+  counts_.evictions += evicted.entries;
+  return evicted;
+}
+
+void Core::evict_for_fork() noexcept {
+  evict(SIZE_MAX);
+  Edit(*this).await_leaving();
+}
+
+bool Core::relieve(std::size_t entries) noexcept {
+  deliver_losses();
+  Edit edit(*this);
+  edit.settle();
+  if (!edit.will_dispose()) evict(edit, {entries, 0});
+  return edit.will_dispose() || (!edit.leaving().none() && edit.await_disposal());
+}
+
+Result<void> Core::freeze() {
+  if (Edit(*this).freeze()) return {};
+  return fail(Errc::busy, "a registration of the cache ", Quoted{name_}, " is held");
+}
+
+void Core::thaw() noexcept { Edit(*this).thaw(); }
+
+void Core::suspend() noexcept {
+  {
+    Edit edit(*this);
+    edit.settle();
+    counts_.evictions += (edit.usage() - edit.leaving()).entries;
+    edit.evict_everything();
+  }
+  Edit(*this).await_leaving();
+}
+
+Result<void> Core::close() noexcept {
+  {
+    Edit edit(*this);
+    if (!edit.evict_everything()) {
+      return fail(Errc::busy, "cannot close the cache: a registration is still held");
+    }
+    closed_ = true;
+  }
+  if (!Edit(*this).await_leaving()) {
+    return fail(Errc::busy, "cannot close the cache: another thread is still inside unpin()");
+  }
+  retire_registrar();
+  return {};
+}
+
+// Here rather than in the destructor, which may run later, on whichever thread visits caches last.
+void Core::on_deserted() noexcept { retire_registrar(); }
+
+void Core::retire_registrar() noexcept {
+  print_statistics();
+  std::unique_ptr<detail::UntypedRegistrar> registrar;
+  {
+    const Edit edit(*this);
+    registrar = std::move(registrar_);
+  }
+  if (is_exiting()) keep_for_ever(std::move(registrar));  // its destructor may call the driver
+}
+
+void Core::print_statistics() noexcept {
+  if (!settings::cache_print_stats.get() || has_printed_.exchange(true)) return;
+  const CacheStats now = stats();
+  log::emit(log::Level::info, {"cache ", Quoted{name_}, ": ", now.hits, " hits, ", now.misses,
+                               " misses, ", now.unwatched, " unwatched, ", now.evictions,
+                               " evictions, ", now.invalidations, " invalidations"});
+}
+
+CacheStats Core::stats() noexcept {
+  deliver_losses();
+  tidy();
+  Edit edit(*this);
+  CacheStats stats = counts_;
+  const Usage staying = edit.usage() - edit.leaving();
+  stats.hits = edit.hits();
+  stats.entries = staying.entries;
+  stats.bytes = staying.bytes;
+  return stats;
+}
+
+void Core::dispose(Entry& entry) noexcept {
+  if (is_exiting()) return;
+  try {
+    registrar_->unpin(detail::payload_of(entry, key_alignment_));
+  } catch (const std::exception& thrown) {
+    log::write(log::Level::error, "the registrar of cache ", Quoted{name_},
+               " threw from unpin(): ", thrown.what());
+  }
+  const std::uint64_t state = ranges::state_of(entry);
+  if ((state & traits::in_pool) != 0) watch::unpinned(pages_of(ranges::range_of(entry)));
+  if ((state & traits::on_gpu) != 0) {
+    gpu_bytes_.fetch_sub(entry.end - entry.begin, std::memory_order_relaxed);
+  }
+}
+
+}  // namespace pinyard::cache

@@ -1,0 +1,81 @@
+// One registration cache: the policy around a range store.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include <pinyard/detail/untyped_cache.hpp>
+
+#include "cache/limits.hpp"
+#include "cache/request.hpp"
+#include "component/checkpoint.hpp"
+#include "ranges/store.hpp"
+
+namespace pinyard::cache {
+
+// Lock order: the watcher's, the roster's, the store's. The registrar is called with none held.
+class Core final : public ranges::Store, public component::Participant {
+ public:
+  Core(std::unique_ptr<detail::UntypedRegistrar> registrar, const CacheOptions& options,
+       detail::Gate gate);
+  ~Core() override;
+
+  // The user's handle owns the core through it, from adopt() to disown().
+  Result<void> adopt(std::shared_ptr<Core> self);
+  void disown() noexcept;
+
+  Result<ranges::Hold> acquire(Request request);
+  ranges::Hold find(const Request& request) noexcept;
+  bool is_stale(const ranges::Entry& entry) noexcept;
+  void invalidate(Range range) noexcept;
+  std::size_t evict(std::size_t bytes) noexcept;
+  Result<void> close() noexcept;
+  CacheStats stats() noexcept;
+
+  // For the roster.
+  [[nodiscard]] const std::string& name() const noexcept { return name_; }
+  void note_loss(Range range) noexcept;  // calls no registrar
+  void tidy() noexcept;
+  void evict_for_fork() noexcept;
+
+  // Frees idle entries, or waits for those that are on their way out. False if there were none.
+  bool relieve(std::size_t entries) noexcept;
+
+ private:
+  friend class Miss;
+
+  void dispose(ranges::Entry& entry) noexcept override;
+  void on_deserted() noexcept override;
+
+  Result<void> freeze() override;
+  void thaw() noexcept override;
+  void suspend() noexcept override;
+  Result<void> resume(bool /*restarted*/) override { return {}; }
+
+  [[nodiscard]] bool catch_up(Range pages, bool on_gpu) const noexcept;
+  void deliver_losses() const noexcept;
+  ranges::Usage evict(Edit& edit, ranges::Usage goal, ranges::Match match = {}) noexcept;
+  void retire_registrar() noexcept;
+  void print_statistics() noexcept;
+
+  const std::string name_;
+  const Watch watch_;
+  const detail::Gate gate_;
+  const Limits limits_;
+  const std::size_t key_alignment_;
+  std::unique_ptr<detail::UntypedRegistrar> registrar_;  // outlives every entry
+  std::shared_ptr<Core> handle_;
+  component::Enrolment enrolment_;
+  std::atomic<std::size_t> gpu_bytes_{0};
+  std::atomic<bool> has_pinned_{false};
+  std::atomic<bool> has_printed_{false};
+
+  // Under the store's lock.
+  bool closed_ = false;
+  CacheStats counts_;
+  std::size_t misses_until_sweep_ = 0;
+};
+
+}  // namespace pinyard::cache

@@ -1,0 +1,275 @@
+#include "cache/miss.hpp"
+
+#include <algorithm>
+#include <exception>
+#include <utility>
+
+#include "base/failure.hpp"
+#include "base/log.hpp"
+#include "cache/exit.hpp"
+#include "cache/gpu.hpp"
+#include "cache/roster.hpp"
+#include "watch/watch.hpp"
+
+namespace pinyard::cache {
+namespace {
+
+using ranges::Entry;
+using ranges::Tenure;
+using ranges::Usage;
+namespace traits = detail::traits;
+
+constexpr Tenure tenure_for(Keep keep) noexcept {
+  switch (keep) {
+    case Keep::cached: return Tenure::evictable;
+    case Keep::persistent: return Tenure::permanent;
+    case Keep::while_held: return Tenure::while_held;
+    case Keep::bypass: break;
+  }
+  return Tenure::unlisted;
+}
+
+Extent extent_of(const Entry& entry) noexcept {
+  return {ranges::range_of(entry), traits::access_in(ranges::state_of(entry))};
+}
+
+// Evicting costs a heavy fence, so a large cache frees a little more than it needs.
+Usage in_a_batch(Usage goal, Usage present) noexcept {
+  constexpr std::size_t largest_batch = 64;
+  return {std::max(goal.entries, std::min(present.entries / 16, largest_batch)), goal.bytes};
+}
+
+}  // namespace
+
+Miss::Miss(Core& core, const Request& request, bool current) noexcept
+    : core_(core),
+      request_(request),
+      current_(current),
+      may_widen_(current && request.keep != Keep::bypass && !core.limits_.registrar.exclusive) {}
+
+Result<ranges::Hold> Miss::serve() {
+  if (request_.pages.size() > core_.limits_.entry_bytes) {
+    return request_.refusal(core_.limits_.too_large());
+  }
+  // Pages that go during the pin may have been a merged neighbour's. If the request's own keep
+  // going, the caller is unmapping them, and gets a registration that says so.
+  for (int spoiled_left = 2;;) {
+    PINYARD_TRY(reserve());
+    if (hold_) {
+      return std::move(hold_);
+    }
+    if (const Result<void> pinned = pin(); !pinned) {
+      Edit(core_).cancel(*entry_);
+      if (!retry_after(pinned.error())) {
+        return request_.refusal(pinned.error());
+      }
+      continue;
+    }
+    publish();
+    if (!ranges::is_stale(hold_.entry()) || spoiled_left-- == 0) {
+      return std::move(hold_);
+    }
+    hold_.reset();
+    may_widen_ = false;
+  }
+}
+
+// Ends with `hold_` on an entry that serves after all, or with `entry_` reserved for `plan_`.
+Result<void> Miss::reserve() {
+  for (;;) {
+    Edit edit(core_);
+    if (core_.closed_) return request_.refusal(fail(Errc::invalid, "the cache is closed"));
+    if (edit.frozen()) return component::frozen_error();
+    if (current_ && request_.keep != Keep::bypass && (hold_ = edit.find(request_.query()))) {
+      edit.prolong(hold_.entry(), tenure_for(request_.keep), traits::of(request_.keep));
+      return {};
+    }
+    clear_the_way(edit);
+    make_plan(edit);
+    const Room room = make_room(edit);
+    if (room == Room::ready) {
+      entry_ = &edit.reserve(plan_.range, request_.kind | traits::of(plan_.access), request_.stamp);
+      disposals_seen_ = edit.disposals();
+      core_.counts_.misses += std::exchange(counted_, true) ? 0U : 1U;
+      return {};
+    }
+    if (room == Room::none && !widened()) {
+      return request_.refusal(core_.limits_.shortage(edit.usage(), plan_.range.size()));
+    }
+    may_widen_ = may_widen_ && room != Room::none;
+  }
+}
+
+void Miss::clear_the_way(Edit& edit) noexcept {
+  if (request_.on_gpu()) {
+    // Allocations do not overlap, so an entry with another id stands for one that was freed.
+    edit.for_each(request_.allocation, [&](Entry& entry) {
+      if (entry.stamp != request_.stamp && entry.stamp != 0) {
+        ranges::set_state(entry, detail::state_stale);
+        edit.retire(entry);
+        ++core_.counts_.invalidations;
+      }
+    });
+  }
+  edit.settle();
+  if (core_.limits_.registrar.exclusive) {
+    const Usage before = edit.leaving();
+    edit.evict_all(request_.pages);  // if some of it is held, the registrar has the last word
+    core_.counts_.evictions += (edit.leaving() - before).entries;
+  }
+}
+
+void Miss::make_plan(Edit& edit) noexcept {
+  plan_ = asked();
+  if (!may_widen_) {
+    return;
+  }
+  const Limits& limits = core_.limits_;
+  if (request_.on_gpu() && request_.allocation.size() <= limits.entry_bytes) {
+    plan_.range = request_.allocation;
+  }
+  // An entry that fills most of the cache would push out all the others each time it grows.
+  const std::size_t max_bytes =
+      std::min({limits.entry_bytes, limits.hard.bytes / 2, limits.soft.bytes / 2});
+  for (bool grew = request_.keep == Keep::cached; std::exchange(grew, false);) {
+    edit.for_each(plan_.range, [&](const Entry& entry) {
+      if (is_kin(entry) && ranges::tenure_of(entry) == Tenure::evictable) {
+        grew |= absorb(plan_, extent_of(entry), max_bytes);
+      }
+    });
+  }
+}
+
+Miss::Room Miss::make_room(Edit& edit) noexcept {
+  const Limits& limits = core_.limits_;
+  const Usage need{1, plan_.range.size()};
+  if (!limits.hard.covers(need)) {
+    return Room::none;
+  }
+  const Usage wanted = edit.usage() - edit.leaving() + need;
+  if (const Usage excess = wanted - limits.hard; !excess.none()) {
+    core_.evict(edit, in_a_batch(excess, wanted));
+  } else {
+    honour_defaults(edit, wanted);
+  }
+  if (edit.will_dispose()) {
+    return Room::ask_again;
+  }
+  const bool fits = limits.hard.covers(edit.usage() + need);
+  if (!edit.leaving().none() && (!fits || limits.registrar.exclusive) && patient_) {
+    patient_ = edit.await_disposal();
+    return Room::ask_again;
+  }
+  return fits ? Room::ready : Room::none;
+}
+
+void Miss::honour_defaults(Edit& edit, Usage wanted) noexcept {
+  const std::size_t gpu_bytes = core_.gpu_bytes_.load(std::memory_order_relaxed) +
+                                (request_.on_gpu() ? plan_.range.size() : 0);
+  const Usage excess = wanted - Usage{0, gpu_bytes} - core_.limits_.soft;
+  if (excess.none()) {
+    return;
+  }
+  if (core_.misses_until_sweep_ > 0) {
+    --core_.misses_until_sweep_;
+    return;
+  }
+  const ranges::Match helpful{excess.entries == 0 ? traits::on_gpu : 0, 0};
+  if (!core_.evict(edit, in_a_batch(excess, wanted), helpful).covers(excess)) {
+    // The rest is held. Sweeping it again on each miss would be quadratic.
+    core_.misses_until_sweep_ = (edit.usage() - edit.leaving()).entries / 8;
+  }
+}
+
+Result<void> Miss::pin() noexcept {
+  watched_ = current_;
+  in_pool_ = false;
+  return guarded([&]() -> Result<void> {
+    if (!request_.on_gpu()) {
+      return pin_host();
+    }
+    PINYARD_TRY(prepare_for_dma(request_));
+    return call_registrar();
+  });
+}
+
+Result<void> Miss::pin_host() {
+  const Range pages = pages_of(plan_.range);
+  const watch::Coverage coverage = watch::cover(pages, core_.watch_);
+  if (coverage.cover == watch::Cover::unmapped) {
+    return fail(Errc::invalid, "some of it is not mapped");
+  }
+  if (!coverage.cacheable()) {
+    if (widened()) {
+      return fail(Errc::unsupported, coverage.reason);  // what is not kept should be small
+    }
+    watched_ = false;
+    log::write(log::Level::info, "cache ", Quoted{core_.name_}, " does not keep ",
+               Size{pages.size()}, " at ", Hex{pages.begin}, ": ", coverage.reason);
+  }
+  const Result<bool> in_pool = watch::pinning(pages);
+  PINYARD_TRY(in_pool);
+  in_pool_ = *in_pool;
+  Result<void> pinned = call_registrar();
+  if (!pinned && in_pool_) {
+    watch::unpinned(pages);
+  }
+  return pinned;
+}
+
+Result<void> Miss::call_registrar() noexcept {
+  const std::uint64_t kind = request_.kind;
+  const PinRequest request{Buffer(traits::memory_in(kind), plan_.range.begin, plan_.range.size(),
+                                  traits::device_in(kind)),
+                           plan_.access, (kind & traits::strong) != 0,
+                           static_cast<std::uint32_t>(kind >> traits::tag_shift)};
+  try {
+    return core_.registrar_->pin(request, detail::payload_of(*entry_, core_.key_alignment_));
+  } catch (const std::exception& thrown) {
+    return fail(Errc::system, "the registrar threw: ", thrown.what());
+  }
+}
+
+void Miss::publish() noexcept {
+  if (request_.on_gpu()) {
+    core_.gpu_bytes_.fetch_add(plan_.range.size(), std::memory_order_relaxed);
+  }
+  if (!core_.has_pinned_.load(std::memory_order_relaxed) && !core_.has_pinned_.exchange(true)) {
+    watch_for_exit();  // again: the first pin may have started the driver
+  }
+  const Tenure tenure = watched_ ? tenure_for(request_.keep) : Tenure::unlisted;
+  Edit edit(core_);
+  core_.counts_.unwatched += !watched_ && request_.keep != Keep::bypass ? 1U : 0U;
+  if (tenure != Tenure::unlisted && !ranges::is_stale(*entry_)) {
+    edit.for_each(plan_.range, [&](Entry& old) {
+      if (is_kin(old) && ranges::tenure_of(old) <= tenure && plan_.includes(extent_of(old))) {
+        edit.retire(old);
+      }
+    });
+    edit.settle();
+  }
+  ranges::set_state(*entry_, traits::of(request_.keep) | (in_pool_ ? traits::in_pool : 0));
+  hold_ = edit.publish(*entry_, tenure);
+}
+
+bool Miss::retry_after(const Error& error) noexcept {
+  if (widened()) {
+    may_widen_ = false;
+    return true;
+  }
+  // The goal doubles, so this many rounds empty any cache; more would only chase other threads.
+  constexpr unsigned max_shortages = 64;
+  if (error.code() != Errc::exhausted || shortages_ == max_shortages) {
+    return false;
+  }
+  const std::size_t entries = std::size_t{1} << shortages_++;
+  return core_.relieve(entries) || Edit(core_).disposals() != disposals_seen_ ||
+         relieve_namesakes(core_, entries);
+}
+
+bool Miss::is_kin(const Entry& entry) const noexcept {
+  return (ranges::state_of(entry) & traits::kind_mask) == request_.kind &&
+         entry.stamp == request_.stamp;
+}
+
+}  // namespace pinyard::cache

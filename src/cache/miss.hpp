@@ -1,0 +1,57 @@
+// One acquire() that found nothing: make room, watch, pin, publish. The lock is not held while the
+// registrar runs, so two threads may register one range at once; the later supersedes the earlier.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "cache/core.hpp"
+#include "cache/merge.hpp"
+
+namespace pinyard::cache {
+
+class Miss {
+ public:
+  // `current`: every loss that concerns the request has been delivered.
+  Miss(Core& core, const Request& request, bool current) noexcept;
+
+  Result<ranges::Hold> serve();
+
+ private:
+  using Edit = ranges::Store::Edit;
+  enum class Room : std::uint8_t { ready, ask_again, none };
+
+  Result<void> reserve();
+  void clear_the_way(Edit& edit) noexcept;
+  void make_plan(Edit& edit) noexcept;
+  Room make_room(Edit& edit) noexcept;
+  void honour_defaults(Edit& edit, ranges::Usage wanted) noexcept;
+
+  Result<void> pin() noexcept;
+  Result<void> pin_host();
+  Result<void> call_registrar() noexcept;
+  void publish() noexcept;
+  bool retry_after(const Error& error) noexcept;
+
+  [[nodiscard]] Extent asked() const noexcept { return {request_.pages, request_.access}; }
+  [[nodiscard]] bool widened() const noexcept { return !asked().includes(plan_); }
+  [[nodiscard]] bool is_kin(const ranges::Entry& entry) const noexcept;
+
+  Core& core_;
+  const Request& request_;
+  const bool current_;
+  bool may_widen_;
+  bool counted_ = false;
+  bool patient_ = true;  // until a wait for another thread has run out
+  unsigned shortages_ = 0;
+  std::uint64_t disposals_seen_ = 0;
+
+  // Of the present attempt.
+  Extent plan_;
+  ranges::Entry* entry_ = nullptr;
+  bool watched_ = false;
+  bool in_pool_ = false;
+  ranges::Hold hold_;
+};
+
+}  // namespace pinyard::cache

@@ -1,0 +1,39 @@
+// A checked call of acquire() or find(), in the terms of the store.
+#pragma once
+
+#include <cstdint>
+
+#include <pinyard/buffer.hpp>
+#include <pinyard/cache_options.hpp>
+#include <pinyard/detail/cache_traits.hpp>
+#include <pinyard/result.hpp>
+
+#include "base/range.hpp"
+#include "ranges/store.hpp"
+
+namespace pinyard::cache {
+
+struct Request {
+  Range bytes;
+  Range pages;       // the least that can be registered
+  Range allocation;  // GPU memory only
+  Access access = Access::none;
+  Keep keep = Keep::cached;
+  std::uint64_t kind = 0;   // see traits::kind_mask
+  std::uint64_t stamp = 0;  // the GPU buffer id
+
+  // Asks the driver about GPU memory.
+  static Result<Request> of(const Buffer& buffer, Access access, const AcquireOptions& options);
+
+  [[nodiscard]] Error refusal(const Error& cause) const noexcept;  // names the range
+
+  [[nodiscard]] bool on_gpu() const noexcept { return (kind & detail::traits::on_gpu) != 0; }
+
+  [[nodiscard]] ranges::Query query(std::uint64_t more_traits = 0) const noexcept {
+    return {bytes, detail::traits::match(kind, detail::traits::of(access) | more_traits), stamp};
+  }
+};
+
+Range pages_of(Range bytes) noexcept;
+
+}  // namespace pinyard::cache

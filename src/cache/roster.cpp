@@ -1,0 +1,91 @@
+#include "cache/roster.hpp"
+
+#include <pthread.h>
+
+#include <map>
+
+#include "base/mutex.hpp"
+#include "cache/core.hpp"
+#include "component/settings/cache.hpp"
+#include "os/fork.hpp"
+#include "watch/watch.hpp"
+
+namespace pinyard::cache {
+namespace {
+
+class Roster final : public watch::Listener {
+ public:
+  void add(const std::shared_ptr<Core>& core) {
+    const Lock lock(mutex_);
+    cores_.emplace(core.get(), core);
+  }
+
+  void remove(const Core& core) noexcept {
+    const Lock lock(mutex_);
+    if (const auto found = cores_.find(&core); found != cores_.end()) cores_.erase(found);
+  }
+
+  // With no lock held, so `visit` may call a registrar, and that may make or end caches.
+  template <class Visit>
+  void for_each(Visit&& visit) noexcept {
+    for (std::shared_ptr<Core> core = next_after(nullptr); core; core = next_after(core.get())) {
+      visit(*core);
+    }
+  }
+
+  // A core that is being destroyed is whole until it has been removed.
+  void lost(Range pages) noexcept override {
+    const Lock lock(mutex_);
+    for (const auto& entry : cores_) entry.first->note_loss(pages);
+  }
+
+  void tidy() noexcept override {
+    for_each([](Core& core) { core.tidy(); });
+  }
+
+ private:
+  std::shared_ptr<Core> next_after(const Core* previous) noexcept {
+    const Lock lock(mutex_);
+    for (auto next = cores_.upper_bound(previous); next != cores_.end(); ++next) {
+      if (std::shared_ptr<Core> core = next->second.lock()) return core;
+    }
+    return nullptr;
+  }
+
+  Mutex mutex_;
+  std::map<Core*, std::weak_ptr<Core>, std::less<>> cores_ PINYARD_GUARDED_BY(mutex_);
+};
+
+constinit os::PerProcess<Roster> roster;
+
+// A driver that marks pinned pages MADV_DONTFORK would leave the child without them.
+void evict_before_fork() noexcept {
+  Roster* caches = roster.existing();
+  if (caches == nullptr || !settings::cache_evict_on_fork.get()) return;
+  caches->for_each([](Core& core) { core.evict_for_fork(); });
+}
+
+}  // namespace
+
+Result<detail::Gate> subscribe_caches(Watch mode) {
+  Result<detail::Gate> gate = watch::subscribe(*roster, mode);
+  // After the watcher's handlers, so that this one runs before them.
+  static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
+  if (gate) pthread_once(&once, [] { pthread_atfork(evict_before_fork, nullptr, nullptr); });
+  return gate;
+}
+
+void add_to_roster(const std::shared_ptr<Core>& core) { roster->add(core); }
+
+void strike_off(const Core& core) noexcept { roster->remove(core); }
+
+bool relieve_namesakes(const Core& core, std::size_t entries) noexcept {
+  bool relieved = false;
+  if (core.name().empty()) return relieved;
+  roster->for_each([&](Core& other) {
+    if (&other != &core && other.name() == core.name()) relieved |= other.relieve(entries);
+  });
+  return relieved;
+}
+
+}  // namespace pinyard::cache

@@ -1,0 +1,24 @@
+// Every cache of the process, for what concerns them all: lost pages, fork, and shortage.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+
+#include <pinyard/detail/gate.hpp>
+#include <pinyard/result.hpp>
+#include <pinyard/watch.hpp>
+
+namespace pinyard::cache {
+
+class Core;
+
+// Makes sure that losses reach the roster's caches, and returns the gate for one more.
+Result<detail::Gate> subscribe_caches(Watch mode);
+
+void add_to_roster(const std::shared_ptr<Core>& core);  // throws std::bad_alloc
+void strike_off(const Core& core) noexcept;
+
+// Asks the other caches of this name to free idle entries. False if none could.
+bool relieve_namesakes(const Core& core, std::size_t entries) noexcept;
+
+}  // namespace pinyard::cache
