@@ -1,0 +1,8 @@
+pinyard_add_test(test_cache
+  SOURCES behaviour_test.cpp lifetime_test.cpp limits_test.cpp mlock_test.cpp threads_test.cpp
+  LIBRARIES rapidcheck)
+
+if(TARGET PkgConfig::URING)
+  target_sources(test_cache PRIVATE uring_test.cpp)
+  target_link_libraries(test_cache PRIVATE PkgConfig::URING)
+endif()

@@ -1,0 +1,159 @@
+// Closing, fork, exit and checkpoints.
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <string>
+
+#include <pinyard/process.hpp>
+
+#include "base/log.hpp"
+#include "cache/fixture.hpp"
+#include "support/child.hpp"
+#include "support/pattern.hpp"
+
+namespace pinyard::test {
+namespace {
+
+using Closing = WithLedger;
+
+TEST_F(Closing, IsBusyWhileAnythingIsHeldAndThenChangesNothing) {
+  auto cache = manual_cache();
+  use(cache, pages(9), Access::none, {Keep::persistent});
+  const auto expect_busy_with = [&](const LedgerHold& /*held*/) {
+    EXPECT_FAILS(cache.close(), Errc::busy, "held");
+    EXPECT_TRUE(has(cache, pages(9)));
+  };
+  expect_busy_with(hold(cache, pages(0)));
+  expect_busy_with(hold_by_hit(cache, pages(1)));
+  expect_busy_with(hold(cache, pages(2), Access::none, {Keep::bypass}));
+  auto stale = hold_by_hit(cache, pages(3));
+  cache.invalidate(pages(3));
+  expect_busy_with(stale);
+  stale.reset();
+
+  EXPECT_OK(cache.close());
+  EXPECT_EQ(ledger->live(), 0U);
+  EXPECT_EQ(ledger.use_count(), 1) << "the registrar must be destroyed";
+  EXPECT_FAILS(cache.acquire(pages(0), Access::none), Errc::invalid, "closed");
+  EXPECT_OK(cache.close());
+}
+
+TEST_F(Closing, RegistrationsOutliveTheirCache) {
+  auto cache = manual_cache();
+  use(cache, pages(0));
+  auto by_miss = hold(cache, pages(1));
+  auto by_hit = hold_by_hit(cache, pages(2));
+  cache.reset();
+  EXPECT_EQ(ledger->live(), 2U);
+  by_miss.reset();
+  EXPECT_FALSE(by_hit.stale());
+  pages_lost(Range::of(pages(2)).pointer(), 1);
+  EXPECT_TRUE(by_hit.stale());
+  by_hit.reset();
+  EXPECT_EQ(ledger->live(), 0U);
+  EXPECT_EQ(ledger.use_count(), 1);
+}
+
+TEST_F(Closing, PrintsStatisticsOnceAndOnlyWhenAsked) {
+  EXPECT_TRUE(in_child([&] {
+    static std::string printed;
+    log::set_sink([](log::Level, const char* line, void*) { printed += line; }, nullptr);
+    manual_cache();
+    EXPECT_EQ(printed, "");
+    ASSERT_OK(configure("cache.print_stats=yes"));
+    auto cache = manual_cache({.name = "nic"});
+    for (int i = 0; i < 3; ++i) use(cache, pages(0));
+    EXPECT_OK(cache.close());
+    cache.reset();
+    EXPECT_EQ(printed,
+              "cache \"nic\": 2 hits, 1 misses, 0 unwatched, 0 evictions, 0 invalidations");
+  }));
+}
+
+using Forking = WithLedger;
+
+TEST_F(Forking, InheritedObjectsAreInertAndNewOnesWork) {
+  auto cache = manual_cache();
+  auto by_hit = hold_by_hit(cache, pages(0));
+  auto own = hold(cache, pages(1), Access::none, {Keep::bypass});
+  auto stale = hold_by_hit(cache, pages(2));
+  cache.invalidate(pages(2));
+  EXPECT_TRUE(in_child([&] {
+    auto fresh = must(make_cache(FreeRegistrar{}, {.watch = Watch::manual}));
+    hold_by_hit(fresh, pages(0));
+    EXPECT_EQ(fresh.stats().hits, 1U);
+    EXPECT_FAILS(cache.acquire(pages(0), Access::none), Errc::forked);
+    EXPECT_FAILS(cache.close(), Errc::forked);
+    EXPECT_FALSE(has(cache, pages(0)));
+    EXPECT_TRUE(by_hit.stale());
+    for (auto* each : {&by_hit, &own, &stale}) each->reset();
+    cache.reset();
+    EXPECT_EQ(ledger->live(), 3U);
+  }));
+  EXPECT_TRUE(has(cache, pages(0)));
+}
+
+TEST_F(Forking, IdleEntriesGoFirstSoTheChildKeepsTheirPages) {
+  struct DontForkRegistrar {
+    using Key = Range;
+    static Result<Key> pin(const PinRequest& request) {
+      const Range range = Range::of(request.range);
+      EXPECT_EQ(madvise(range.pointer(), range.size(), MADV_DONTFORK), 0);
+      return range;
+    }
+    static void unpin(Key range) { madvise(range.pointer(), range.size(), MADV_DOFORK); }
+  };
+  const auto memory = map_pages(4);
+  fill_pattern(whole(memory).writable_bytes(), 1);
+  auto cache = must(make_cache(DontForkRegistrar{}, {.watch = Watch::manual}));
+  use(cache, whole(memory));
+  EXPECT_TRUE(in_child([&] { EXPECT_TRUE(has_pattern(whole(memory).bytes(), 1)); }));
+}
+
+// Stands for a driver that starts at its first use and tears itself down at exit.
+struct LazyDriver {
+  using Key = int;
+  static inline bool torn_down = false;
+
+  static Result<Key> pin(const PinRequest& /*request*/) {
+    [[maybe_unused]] static const int once = std::atexit([] { torn_down = true; });
+    return 0;
+  }
+  static void unpin(Key /*key*/) {
+    if (torn_down) _exit(3);
+  }
+  ~LazyDriver() { unpin(0); }
+};
+
+TEST(Exit, NoRegistrarIsCalledOnceItsDriverMayBeGone) {
+  EXPECT_TRUE(in_child([] {
+    // Registered first, so it runs last; it keeps the test program's own handlers from running.
+    ASSERT_EQ(std::atexit([] { _exit(LazyDriver::torn_down ? 0 : 4); }), 0);
+    static auto cache = must(make_cache(LazyDriver{}, {.watch = Watch::manual}));
+    static Registration<int> held;
+    use(cache, pages(0));
+    held = hold(cache, pages(1), Access::none, {Keep::bypass});
+    std::exit(5);
+  }));
+}
+
+using Checkpoints = WithLedger;
+
+TEST_F(Checkpoints, WaitForHoldersAndThenDropEverything) {
+  auto cache = manual_cache({.name = "nic"});
+  use(cache, pages(0), Access::none, {Keep::persistent});
+  auto held = hold_by_hit(cache, pages(1));
+  EXPECT_FAILS(checkpoint(Checkpoint::prepare), Errc::busy, "nic");
+  EXPECT_TRUE(has(cache, pages(0)));
+  held.reset();
+
+  ASSERT_OK(checkpoint(Checkpoint::prepare));
+  EXPECT_EQ(ledger->live(), 0U);
+  EXPECT_FAILS(cache.acquire(pages(0), Access::none), Errc::busy, "checkpoint");
+  ASSERT_OK(checkpoint(Checkpoint::resume));
+  EXPECT_EQ(use(cache, pages(0)), use(cache, pages(0)));
+}
+
+}  // namespace
+}  // namespace pinyard::test

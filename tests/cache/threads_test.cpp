@@ -1,0 +1,247 @@
+// Many threads and many holds; and cost that grows no faster than the job.
+#include <malloc.h>
+
+#include <array>
+#include <atomic>
+#include <latch>
+#include <random>
+#include <thread>
+#include <vector>
+
+#include "base/sanitizers.hpp"
+#include "cache/fixture.hpp"
+#include "support/child.hpp"
+
+namespace pinyard::test {
+namespace {
+
+// Shows a holder, without a lock, whether its registration is still pinned.
+struct SlotRegistrar {
+  struct Key {
+    std::atomic<std::uintptr_t>* slot;
+  };
+
+  Result<Key> pin(const PinRequest& request) const {
+    for (int turn = 0; turn < 100; ++turn) {  // a slot may come free behind the search
+      for (auto& slot : *slots) {
+        std::uintptr_t vacant = 0;
+        if (slot.compare_exchange_strong(vacant, request.range.address())) return Key{&slot};
+      }
+    }
+    return Error(Errc::system, "more than four registrations at once");
+  }
+  static void unpin(Key key) { key.slot->store(0); }
+
+  std::array<std::atomic<std::uintptr_t>, 4>* slots;
+};
+
+TEST(Threads, TwoOnEightRegionsWithRoomForFour) {
+  constexpr std::uint64_t rounds = under_sanitizer ? 50'000 : 500'000;  // for each thread
+  std::array<std::atomic<std::uintptr_t>, 4> slots{};
+  auto cache = must(make_cache(SlotRegistrar{&slots}, {.max_entries = 4, .watch = Watch::manual}));
+  const auto work = [&](unsigned seed) {
+    std::minstd_rand random(seed);
+    for (std::uint64_t round = 0; round < rounds; ++round) {
+      const Buffer region = pages(2 * (random() % 8));
+      const auto held = cache.acquire(region, Access::none);
+      ASSERT_OK(held);
+      for (int look = 0; look < 20; ++look) ASSERT_EQ(held->key().slot->load(), region.address());
+    }
+  };
+  {
+    const std::jthread other(work, 1);
+    work(2);
+  }
+  const CacheStats stats = cache.stats();
+  EXPECT_EQ(stats.hits + stats.misses, 2 * rounds);
+  EXPECT_GT(stats.evictions, rounds / 2);
+  EXPECT_OK(cache.close());
+}
+
+using Holders = WithLedger;
+
+TEST_F(Holders, AnyNumberInOneThreadReleasedOnAnother) {
+  constexpr std::size_t count = 20'000;
+  auto cache = manual_cache({.max_bytes = SIZE_MAX});
+  std::vector<LedgerHold> held;
+  for (std::size_t i = 0; i < count; ++i) held.push_back(hold_by_hit(cache, pages(i)));
+  EXPECT_EQ(cache.evict(), 0U);
+  cache.invalidate(pages(0, count / 2));
+  EXPECT_EQ(ledger->live(), count);
+  std::jthread([&] { held.clear(); }).join();
+  EXPECT_EQ(ledger->live(), count / 2);
+  EXPECT_EQ(cache.evict(), count / 2 * page);
+  EXPECT_EQ(cache.stats().hits, count);
+}
+
+TEST_F(Holders, OutliveTheirThreads) {
+  auto cache = manual_cache();
+  std::vector<LedgerHold> held(200);
+  for (std::size_t i = 0; i < held.size(); ++i) {
+    std::jthread([&] { held[i] = hold_by_hit(cache, pages(i)); }).join();
+  }
+  EXPECT_EQ(cache.evict(), 0U);
+  EXPECT_EQ(cache.stats().hits, held.size());
+  held.clear();
+  EXPECT_OK(cache.close());
+}
+
+TEST_F(Holders, MoreThreadsThanSeats) {
+  if (under_sanitizer) GTEST_SKIP() << "a thousand threads take a gigabyte under a sanitizer";
+  constexpr std::ptrdiff_t count = detail::Lookup::seats + 20;
+  auto cache = manual_cache();
+  const auto key = use(cache, pages(0));
+  std::latch all_hold(count);
+  std::latch may_leave(1);
+  std::vector<std::jthread> threads;
+  for (std::ptrdiff_t i = 0; i < count; ++i) {
+    threads.emplace_back([&] {
+      const auto held = hold(cache, pages(0));
+      all_hold.count_down();
+      may_leave.wait();
+      EXPECT_TRUE(ledger->is_pinned(key));
+    });
+  }
+  all_hold.wait();
+  cache.invalidate(pages(0));
+  may_leave.count_down();
+  threads.clear();
+  EXPECT_EQ(ledger->live(), 0U);
+  EXPECT_EQ(cache.stats().hits, std::uint64_t{count});
+}
+
+TEST_F(Holders, EveryCallRacesWithEveryOther) {
+  ledger->quota = 24;
+  auto cache = manual_cache({.max_entries = 32});
+  const auto work = [&](unsigned seed) {
+    std::minstd_rand random(seed);
+    std::array<LedgerHold, 3> held;
+    for (int round = 0; round < 20'000; ++round) {
+      const Buffer buffer = pages(random() % 48, 1 + random() % 3);
+      LedgerHold& slot = held[random() % held.size()];
+      ASSERT_TRUE(!slot || ledger->is_pinned(slot.key()));
+      switch (random() % 24) {
+        case 0: cache.invalidate(buffer); break;
+        case 1: cache.evict(2 * page); break;
+        case 2: pages_lost(Range::of(buffer).pointer(), buffer.size()); break;
+        case 3: slot = cache.find(buffer, Access::none); break;
+        case 4: slot = hold(cache, buffer, Access::none, {Keep::while_held}); break;
+        default: slot = hold(cache, buffer, static_cast<Access>(random() % 4));
+      }
+    }
+  };
+  {
+    const std::jthread first(work, 1);
+    const std::jthread second(work, 2);
+    work(3);
+  }
+  EXPECT_OK(cache.close());
+  EXPECT_EQ(ledger->live(), 0U);
+}
+
+using Callbacks = WithLedger;
+
+// The registrar waits for a driver's lock, whose owner unmaps and uses the cache meanwhile.
+TEST_F(Callbacks, RunOutsideEveryLock) {
+  auto cache = watched_cache();
+  std::recursive_mutex driver;
+  std::atomic<int> waiting = 0;
+  ledger->on_unpin = [&] {
+    ++waiting;
+    const std::lock_guard lock(driver);
+  };
+  ledger->on_pin = [&](const PinRequest&) { return ledger->on_unpin(), Result<void>(); };
+  const auto steady = map_pages(1);
+  const auto while_the_driver_is_locked = [&](const std::function<void()>& blocked) {
+    auto passing = map_pages(1);
+    const auto held = hold(cache, whole(passing));
+    std::unique_lock lock(driver);
+    const int before = waiting;
+    const std::jthread other(blocked);
+    ASSERT_TRUE(eventually([&] { return waiting > before; }));
+    passing.reset();
+    const auto another = map_pages(1);
+    EXPECT_OK(cache.acquire(whole(another), Access::none));
+    cache.evict();
+    lock.unlock();
+  };
+  LedgerHold own;
+  while_the_driver_is_locked(
+      [&] { own = hold(cache, whole(steady), Access::none, {Keep::bypass}); });
+  while_the_driver_is_locked([&] { own.reset(); });
+  EXPECT_OK(cache.close());
+}
+
+TEST_F(Callbacks, MayUseAnotherCache) {
+  struct Stacked {
+    using Key = LedgerHold;
+    Result<Key> pin(const PinRequest& request) { return below.acquire(request.range, Access::all); }
+    void unpin(Key& key) {
+      key.reset();
+      below.evict();
+    }
+    LedgerCache below;
+  };
+  auto cache =
+      must(make_cache(Stacked{manual_cache()}, {.max_entries = 2, .watch = Watch::manual}));
+  for (std::size_t i = 0; i < 10; ++i) hold(cache, pages(i));
+  EXPECT_EQ(ledger->peak(), 2U);
+  pages_lost(Range::of(pages(0)).pointer(), 10 * page);
+  EXPECT_TRUE(eventually([&] { return ledger->live() == 0; }));
+}
+
+class Bookkeeping : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (under_sanitizer) GTEST_SKIP() << "a sanitizer's allocator keeps no such figures";
+    use(cache, pages(0));
+  }
+
+  template <class Work>
+  static std::size_t bytes_taken_by(Work work) {
+    const auto in_use = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
+    const std::size_t before = in_use();
+    work();
+    return std::max(in_use(), before) - before;
+  }
+
+  Cache<void*> cache = must(make_cache(
+      FreeRegistrar{}, {.max_bytes = SIZE_MAX, .max_entries = SIZE_MAX, .watch = Watch::manual}));
+};
+
+TEST_F(Bookkeeping, IsAtMost130BytesForEachDenseRegion) {
+  std::size_t next = 1;
+  for (const std::size_t count : {100'000, 1'000'000}) {
+    const std::size_t bytes = bytes_taken_by([&] {
+      for (std::size_t i = 0; i < count; ++i, next += 4) use(cache, pages(next, 4));
+    });
+    EXPECT_LE(bytes / count, page == 4096 ? 130U : 1000U);
+  }
+  EXPECT_EQ(cache.stats().entries, 1'100'001U);
+  EXPECT_EQ(cache.evict(), 4'400'001U * page);
+}
+
+TEST_F(Bookkeeping, IsSmallForAHugeRegion) {
+  const Buffer huge = pages(123'457, 64 * GiB / page);
+  EXPECT_LE(bytes_taken_by([&] { use(cache, huge); }), 4 * KiB);
+  EXPECT_TRUE(has(cache, must(huge.slice(40 * GiB, 24 * GiB))));
+}
+
+TEST_F(Bookkeeping, StaysFlatAsEntriesThreadsAndCachesComeAndGo) {
+  std::size_t next = 1;
+  const auto churn = [&] {
+    for (int round = 0; round < 300; ++round) {
+      auto passing = must(make_cache(FreeRegistrar{}, {.watch = Watch::manual}));
+      std::jthread([&] {
+        hold_by_hit(passing, pages(0));
+        for (int i = 0; i < 20; ++i) hold_by_hit(cache, pages(next += 100'003));
+      }).join();
+      cache.evict();
+    }
+  };
+  churn();
+  EXPECT_LE(bytes_taken_by(churn), 4 * KiB);
+}
+
+}  // namespace
+}  // namespace pinyard::test
