@@ -1,0 +1,26 @@
+# pinyard_add_ucx_benchmark(NAME SOURCES ... [other arguments of pinyard_add_benchmark])
+# Builds one source for each UCX at hand: NAME_ucx for the system's, and NAME_ucx122 for the one
+# under PINYARD_UCX_PREFIX. "cache/ucx_rcache.hpp" hides how they differ.
+include_guard(GLOBAL)
+
+function(pinyard_add_ucx_variant name prefix)
+  set(where)
+  if(prefix)
+    set(where PATHS "${prefix}/include" "${prefix}/lib" NO_DEFAULT_PATH)
+  endif()
+  find_path(headers ucs/memory/rcache.h NO_CACHE ${where})
+  find_library(ucs ucs NO_CACHE ${where})
+  find_library(ucm ucm NO_CACHE ${where})
+  if(headers AND ucs AND ucm)
+    pinyard_add_benchmark(${name} ${ARGN})
+    target_include_directories(${name} SYSTEM BEFORE PRIVATE "${headers}")
+    target_link_libraries(${name} PRIVATE "${ucs}" "${ucm}")
+  endif()
+endfunction()
+
+function(pinyard_add_ucx_benchmark name)
+  pinyard_add_ucx_variant(${name}_ucx "" ${ARGN})
+  if(PINYARD_UCX_PREFIX)
+    pinyard_add_ucx_variant(${name}_ucx122 "${PINYARD_UCX_PREFIX}" ${ARGN})
+  endif()
+endfunction()
