@@ -51,7 +51,7 @@ struct Ticket {
 class Block {
  public:
   Block() noexcept = default;
-  Block(Block&& other) noexcept : grant_(other.grant_) { other.grant_.pool = nullptr; }
+  Block(Block&& other) noexcept : Block(other.grant_) { other.grant_.pool = nullptr; }
   Block& operator=(Block&& other) noexcept;
   Block(const Block&) = delete;
   Block& operator=(const Block&) = delete;
@@ -76,7 +76,9 @@ class Block {
  private:
   friend class Pool;
   friend struct detail::PoolAccess;
-  explicit Block(const detail::Grant& grant) noexcept : grant_(grant) {}
+  // Field by field, which lets the compiler keep a short-lived Block in registers.
+  explicit Block(const detail::Grant& grant) noexcept
+      : grant_{grant.pool, {grant.slot.state, grant.slot.address}, grant.size, grant.origin} {}
 
   detail::Grant grant_;
 };

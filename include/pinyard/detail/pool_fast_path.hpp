@@ -19,7 +19,10 @@ inline constexpr unsigned class_count = 96;
 
 constexpr unsigned size_class_of(std::size_t size) noexcept {
   const std::size_t last = (size - 1) / block_grain;
-  const auto step = static_cast<unsigned>(60 - std::countl_zero(last | 8));
+  if (last < 16) [[likely]] {
+    return static_cast<unsigned>(last);
+  }
+  const auto step = static_cast<unsigned>(60 - std::countl_zero(last));
   return 8 * step + static_cast<unsigned>(last >> step);
 }
 
