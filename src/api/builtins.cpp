@@ -3,23 +3,21 @@
 #include "component/registry.hpp"
 #include "pool/backing/backings.hpp"
 #include "pool/heaps.hpp"
+#include "watch/watchers.hpp"
 
 namespace pinyard::component {
 
 std::vector<Component*> builtins() {
   return {
       // Watchers
+      &watch::hooks_watcher(), &watch::userfault_watcher(),
 
       // Backings
-      &pool::private_backing(),
-      &pool::memfd_backing(),
-      &pool::file_backing(),
+      &pool::private_backing(), &pool::memfd_backing(), &pool::file_backing(),
       &pool::window_backing(),
 
       // Heaps
-      &pool::slab_heap(),
-      &pool::range_heap(),
-      &pool::bump_heap(),
+      &pool::slab_heap(), &pool::range_heap(), &pool::bump_heap(),
 
       // Mechanisms
 

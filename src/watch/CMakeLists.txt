@@ -1,3 +1,2 @@
-pinyard_room(watch
-  delivery.cpp events.cpp janitor.cpp libc_code.cpp loss_queue.cpp range_set.cpp state.cpp vouch.cpp
-  vouchers.cpp watch.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+pinyard_room(watch ${sources})

@@ -18,6 +18,12 @@ void Delivery::deliver() noexcept {
   events_.deliver([this](Loss loss) PINYARD_REQUIRES(mutex_) { apply(loss); });
 }
 
+bool Delivery::deliver(Range range) noexcept {
+  const bool landed = events_.await_flights(range);
+  deliver();
+  return landed;
+}
+
 void Delivery::lose_watched(Range range) noexcept {
   const Lock lock{mutex_};
   const RangeSet& watched = events_.watched();

@@ -20,6 +20,8 @@ class Delivery {
 
   // On return, every loss reported before the call has reached the listeners.
   void deliver() noexcept;
+  // Also waits for those over `range` that are in flight; false if that took too long.
+  [[nodiscard]] bool deliver(Range range) noexcept;
 
   // Runs `change(edit)` on the watched set, with no delivery in between.
   template <class Change>

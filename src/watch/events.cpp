@@ -60,9 +60,9 @@ void Events::report(Loss loss) noexcept {
   waiting < LossQueue::capacity / 8 ? doorbell_.ring() : doorbell_.urge();
 }
 
-void Events::suspect_hooks() noexcept {
-  gate_.fetch_or(shut::hooks_suspect);
-  doorbell_.ring();
+bool Events::take_suspicion() noexcept {
+  set(shut::testing_hooks, true);
+  return (gate_.fetch_and(~shut::hooks_suspect) & shut::hooks_suspect) != 0;
 }
 
 bool Events::await_flights(Range range) const noexcept {

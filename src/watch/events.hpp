@@ -20,7 +20,8 @@ inline constexpr std::uint64_t losses_queued = 1U << 1;
 inline constexpr std::uint64_t delivering = 1U << 2;
 inline constexpr std::uint64_t no_hooks = 1U << 3;       // so each hit must ask the kernel
 inline constexpr std::uint64_t hooks_suspect = 1U << 4;  // somebody has rewritten libc's code
-inline constexpr std::uint64_t one_flight = 1U << 8;     // the rest of the word counts flights
+inline constexpr std::uint64_t testing_hooks = 1U << 5;
+inline constexpr std::uint64_t one_flight = 1U << 8;  // the rest of the word counts flights
 }  // namespace shut
 
 // Wakes the janitor. After some work it naps rather than sleeps, so that a stream of losses costs
@@ -70,7 +71,9 @@ class Events {
   explicit Events(detail::Gate::Word& gate) noexcept : gate_(gate) {}
 
   void report(Loss loss) noexcept;
-  void suspect_hooks() noexcept;
+
+  // Turns shut::hooks_suspect into shut::testing_hooks with no gap, and says whether it was set.
+  bool take_suspicion() noexcept;
 
   // Waits for the flights over `range` that began before this call, for a second at most.
   [[nodiscard]] bool await_flights(Range range) const noexcept;

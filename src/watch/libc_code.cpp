@@ -6,7 +6,9 @@
 #include <sys/syscall.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
+#include <memory>
 #include <span>
 #include <string_view>
 
@@ -55,8 +57,6 @@ Range loaders_munmap() noexcept {
   return found;
 }
 
-}  // namespace
-
 LibcFunctions find_libc_functions() noexcept {
   void* libc = dlopen(LIBC_SO, RTLD_NOW | RTLD_NOLOAD);  // never closed: it is never unloaded
   const LibcFunctions functions{{
@@ -88,6 +88,18 @@ bool valgrind_is_loaded() noexcept {
   bool found = false;
   visit_objects_named("/vgpreload_core-", [&](const dl_phdr_info&) { found = true; });
   return found;
+}
+
+}  // namespace
+
+const Survey& survey() {
+  // Not a guarded static, since its guard would be one of our locks.
+  static constinit std::atomic<const Survey*> taken{nullptr};
+  const Survey* first = taken.load();
+  if (first != nullptr) return *first;
+  auto fresh = std::make_unique<Survey>(
+      Survey{find_libc_functions(), sanitizer_is_loaded(), valgrind_is_loaded()});
+  return taken.compare_exchange_strong(first, fresh.get()) ? *fresh.release() : *first;
 }
 
 void never_unload() noexcept {

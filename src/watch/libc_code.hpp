@@ -1,5 +1,5 @@
-// Finds the code that changes mappings, and the tools that forbid patching it. All of this takes
-// the dynamic loader's locks, so call it with none of ours held.
+// Finds the code that changes mappings, and the tools that forbid watching it. All of this takes
+// the dynamic loader's lock, under which a constructor may use a cache: hold none of our locks.
 #pragma once
 
 #include <array>
@@ -16,10 +16,14 @@ struct LibcFunction {
 };
 using LibcFunctions = std::array<LibcFunction, 11>;
 
-LibcFunctions find_libc_functions() noexcept;
+struct Survey {
+  LibcFunctions functions;
+  bool sanitizer;
+  bool valgrind;
+};
 
-[[nodiscard]] bool sanitizer_is_loaded() noexcept;
-[[nodiscard]] bool valgrind_is_loaded() noexcept;
+// Only the first call asks the loader, and may throw std::bad_alloc.
+const Survey& survey();
 
 // Keeps the object that holds this code loaded, even a plug-in that linked the static library.
 void never_unload() noexcept;

@@ -16,6 +16,8 @@ void abandon_state_in_child() noexcept {
   State* inherited = state_at_fork.exchange(nullptr);
   if (inherited == nullptr) return;
   inherited->gates.wipe();  // emulators accept MADV_WIPEONFORK and ignore it
+  inherited->userfault.close_in_child();
+  inherited->intake.close();
 }
 
 void stand_down_at_exit() noexcept {
@@ -45,6 +47,21 @@ State::State() {
 }
 
 State& State::obtain() { return *instance_; }
+
+Result<void> State::enrol() {
+  const Lock lock{enrolment_mutex_};
+  if (enrolment_) return {};
+  auto enrolment = component::Enrolment::create(*this, component::Stage::service);
+  PINYARD_TRY(enrolment);
+  enrolment_ = std::move(*enrolment);
+  return {};
+}
+
+void State::suspend() noexcept {
+  janitor.stop();
+  ladder.descend();
+  run();
+}
 
 bool State::due() const noexcept {
   return (events.gate() & shut::losses_queued) != 0 || delivery.tidy_requested();

@@ -1,11 +1,17 @@
 // There is one watcher in a process, and this is all of it. A forked child makes its own.
 #pragma once
 
+#include <optional>
+
+#include "component/checkpoint.hpp"
 #include "os/fork.hpp"
 #include "os/mapping.hpp"
 #include "watch/delivery.hpp"
 #include "watch/events.hpp"
+#include "watch/intake.hpp"
 #include "watch/janitor.hpp"
+#include "watch/ladder.hpp"
+#include "watch/userfault.hpp"
 #include "watch/vouchers.hpp"
 
 namespace pinyard::watch {
@@ -24,7 +30,7 @@ class GatePage {
   detail::Gate::Word* words_;
 };
 
-class State final : private Janitor::Chores {
+class State final : private Janitor::Chores, private component::Participant {
  public:
   State();
 
@@ -32,17 +38,30 @@ class State final : private Janitor::Chores {
   static State& obtain();
   static State* existing() noexcept { return instance_.existing(); }
 
+  // Takes part in checkpoints from now on; busy during one. May throw std::bad_alloc.
+  Result<void> enrol();
+
   GatePage gates;
   Events events{gates.common()};
   Delivery delivery{events};
   Janitor janitor{events.doorbell(), *this};
+  Userfault userfault{events};
+  Intake intake{delivery, userfault};
+  Ladder ladder{events, delivery, intake};
   Vouchers vouchers;
 
  private:
   [[nodiscard]] bool due() const noexcept override;
   void run() noexcept override;
 
+  // The caches have dropped everything by then, and their next miss starts the watcher again.
+  Result<void> freeze() override { return {}; }
+  void suspend() noexcept override;
+  Result<void> resume(bool /*restarted*/) override { return {}; }
+
   static os::PerProcess<State> instance_;
+  Mutex enrolment_mutex_;
+  std::optional<component::Enrolment> enrolment_ PINYARD_GUARDED_BY(enrolment_mutex_);
 };
 
 }  // namespace pinyard::watch

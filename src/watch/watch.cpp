@@ -1,6 +1,7 @@
 #include "watch/watch.hpp"
 
 #include "watch/state.hpp"
+#include "watch/status.hpp"
 
 void pinyard::v1::pages_lost(const void* address, std::size_t size) noexcept {
   watch::State* state = watch::State::existing();
@@ -9,21 +10,60 @@ void pinyard::v1::pages_lost(const void* address, std::size_t size) noexcept {
 }
 
 namespace pinyard::watch {
+namespace {
+
+using Footing = Ladder::Footing;
+
+// Makes up for hooks that are missing or in doubt, by asking the kernel.
+bool ask_kernel_if_needed(State& state, Range range, Watch mode) noexcept {
+  if (mode == Watch::manual) return true;
+  if (mode == Watch::automatic) {
+    if ((state.events.gate() & shut::hooks_suspect) != 0) state.ladder.retest_hooks();
+    constexpr auto doubts = shut::no_hooks | shut::hooks_suspect | shut::testing_hooks;
+    if ((state.events.gate() & doubts) == 0) return true;
+  }
+  if (state.vouchers.cover(range)) return true;
+  state.delivery.deliver();
+  const Overlap overlap = state.events.watched().overlap(range);
+  if (!state.userfault.running()) return overlap == Overlap::none;
+  return overlap == Overlap::whole ? state.userfault.settle(range) : state.userfault.settle();
+}
+
+Result<void> climb(State& state, Watch mode) noexcept {
+  PINYARD_TRY(state.janitor.start());
+  if (mode == Watch::manual || state.ladder.footing(mode) != Footing::untried) return {};
+  return guarded([&]() -> Result<void> {
+    state.ladder.climb(mode);
+    return {};
+  });
+}
+
+Coverage check_footing(const State& state, Range pages, Watch mode) noexcept {
+  const Footing footing = state.ladder.footing(mode);
+  if (footing == Footing::all) return {Cover::watched};
+  if (footing != Footing::all_but_the_heap) {
+    return {Cover::unwatched, "no watcher works here; `pinyard doctor` says why"};
+  }
+  if (!pages.overlaps(below_the_break())) return {Cover::watched};
+  return {Cover::unwatched, "another library has taken over brk, and userfaultfd is off"};
+}
+
+}  // namespace
 
 Result<detail::Gate> subscribe(Listener& listener, Watch mode) noexcept {
   return guarded([&]() -> Result<detail::Gate> {
     State& state = State::obtain();
+    PINYARD_TRY(state.enrol());
     PINYARD_TRY(state.delivery.add(listener));
     return detail::Gate{mode == Watch::strict ? state.gates.never_open() : state.gates.common()};
   });
 }
 
-bool catch_up(Range range, Watch) noexcept {
+bool catch_up(Range range, Watch mode) noexcept {
   State* state = State::existing();
   if (state == nullptr) return false;
-  const bool landed = state->events.await_flights(range);
-  state->delivery.deliver();
-  return landed;
+  const bool settled = ask_kernel_if_needed(*state, range, mode);
+  return state->delivery.deliver(range) && settled;
 }
 
 void catch_up() noexcept {
@@ -38,9 +78,16 @@ Coverage cover(Range pages, Watch mode) noexcept {
   State* state = State::existing();
   if (state == nullptr) return {Cover::unwatched, "no cache was made in this process"};
   if (state->vouchers.cover(pages)) return {Cover::vouched};
-  if (mode != Watch::manual) return {Cover::unwatched, "no watcher is running"};
-  if (!state->janitor.start()) return {Cover::unwatched, "the janitor thread cannot be started"};
-  return {Cover::watched};
+  if (!climb(*state, mode))
+    return {Cover::unwatched, "no thread or memory is left for the watcher"};
+  if (mode == Watch::manual) return {Cover::watched};
+
+  const Coverage footing = check_footing(*state, pages, mode);
+  if (!footing.cacheable() || state->events.watched().overlap(pages) == Overlap::whole)
+    return footing;
+  const Coverage admitted = state->intake.admit(pages);
+  // If the hooks failed a test meanwhile, the ladder's purge may have come before our admission.
+  return admitted.cacheable() ? check_footing(*state, pages, mode) : admitted;
 }
 
 Result<bool> pinning(Range pages) noexcept {
@@ -50,6 +97,15 @@ Result<bool> pinning(Range pages) noexcept {
 
 void unpinned(Range pages) noexcept {
   if (State* state = State::existing()) state->vouchers.unpin(pages);
+}
+
+Result<Status> start_watcher() noexcept {
+  return guarded([]() -> Result<Status> {
+    State& state = State::obtain();
+    PINYARD_TRY(state.enrol());
+    PINYARD_TRY(climb(state, Watch::automatic));
+    return state.ladder.status();
+  });
 }
 
 }  // namespace pinyard::watch

@@ -1,0 +1,191 @@
+#include "watch/hooked_call.hpp"
+
+#include <sys/mman.h>
+#include <sys/uio.h>
+
+#include <span>
+
+#include "watch/kernel.hpp"
+
+namespace pinyard::watch {
+namespace {
+
+constexpr std::size_t smallest_huge_page = 2 * MiB;
+
+bool takes_pages_away(std::uintptr_t advice) noexcept {
+  constexpr int dontneed_locked = 24;  // older headers lack these names
+  constexpr int soft_offline = 101;
+  constexpr int guard_install = 102;
+  switch (static_cast<int>(advice)) {
+    case MADV_DONTNEED:
+    case MADV_FREE:
+    case MADV_REMOVE:
+    case MADV_HWPOISON:
+    case dontneed_locked:
+    case soft_offline:
+    case guard_install: return true;
+    default: return false;
+  }
+}
+
+}  // namespace
+
+long HookedCall::run() noexcept {
+  switch (call_.number) {
+    case SYS_mmap: return map();
+    case SYS_munmap: return unmap();
+    case SYS_mremap: return remap();
+    case SYS_madvise: return advise();
+    case SYS_process_madvise: return advise_process();
+    case SYS_mprotect: return protect();
+    case SYS_brk: return move_break();
+    case SYS_shmat: return attach_segment();
+    default: return call_.run();
+  }
+}
+
+long HookedCall::map() noexcept {
+  const auto [hint, length, rights, flags, file, offset] = call_.arguments;
+  const bool replaces = (flags & (MAP_FIXED | MAP_FIXED_NOREPLACE)) == MAP_FIXED;
+  const Range replaced = replaces ? if_watched(pages_of(hint, length)) : Range{};
+  const Events::Flight flight{events_, replaced};
+  const long result = call_.run();
+  if (result < 0) {
+    if (result == -ENOMEM) events_.report({replaced});  // it may have failed after unmapping
+    return result;
+  }
+  const Range mapped = pages_of(result, length);
+  const bool ordinary = (flags & (MAP_ANONYMOUS | MAP_HUGETLB)) == MAP_ANONYMOUS;
+  if (ordinary && mapped.begin == hint && borders_watched(mapped)) let_merge(mapped);
+  report_new_mapping(ordinary ? mapped : with_huge_tail(mapped));
+  return result;
+}
+
+long HookedCall::unmap() noexcept {
+  const Range pages = pages_of(call_.arguments[0], call_.arguments[1]);
+  if (if_watched(pages).empty()) return call_.run();
+
+  // An event costs a round trip to the reader, and unregistering a walk over the page tables. Old
+  // kernels let us unregister another userfaultfd's area, so we must be sure that it is ours.
+  const bool ours = (events_.gate() & (shut::losses_queued | shut::delivering)) == 0 &&
+                    events_.watched().overlap(pages) == Overlap::whole;
+  const Events::Flight flight{events_, pages};
+  const bool silenced = ours && flight && pages.size() <= MiB && state_.userfault.unwatch(pages);
+  const long result = call_.run();
+  if (result == 0 || silenced) events_.report({pages});
+  return result;
+}
+
+long HookedCall::remap() noexcept {
+  const auto [address, old_length, new_length, flags, target, unused] = call_.arguments;
+  const Range old_pages = if_watched(pages_of(address, old_length));
+  const Range replaced =
+      (flags & MREMAP_FIXED) != 0 ? if_watched(pages_of(target, new_length)) : Range{};
+  const Events::Flight leaving{events_, old_pages};
+  const Events::Flight arriving{events_, replaced};
+  const long result = call_.run();
+  if (result < 0) {
+    events_.report({replaced});  // the target is unmapped before the source is checked
+    return result;
+  }
+  const Range new_pages = pages_of(result, new_length);
+  if (new_pages.begin != address) {
+    events_.report({old_pages});
+    report_new_mapping(new_pages);
+  } else {  // the pages that both lengths cover stay where they are
+    events_.report({old_pages.intersection({new_pages.end, UINTPTR_MAX})});
+    report_new_mapping({pages_of(address, old_length).end, new_pages.end});
+  }
+  return result;
+}
+
+long HookedCall::advise() noexcept {
+  if (!takes_pages_away(call_.arguments[2])) return call_.run();
+  const Range pages = if_watched(pages_of(call_.arguments[0], call_.arguments[1]));
+  const Events::Flight flight{events_, pages};
+  const long result = call_.run();
+  events_.report({pages, true});  // even a failure may have emptied the first areas
+  return result;
+}
+
+// The kernel takes such advice only for the caller's own process. Its success shows that the
+// vector is readable.
+long HookedCall::advise_process() noexcept {
+  const long result = call_.run();
+  if (result <= 0 || !takes_pages_away(call_.arguments[3])) return result;
+  const auto* vector = reinterpret_cast<const iovec*>(call_.arguments[1]);
+  for (const iovec& part : std::span(vector, static_cast<unsigned>(call_.arguments[2]))) {
+    const auto address = reinterpret_cast<std::uintptr_t>(part.iov_base);
+    events_.report({if_watched(pages_of(address, part.iov_len)), true});
+  }
+  return result;
+}
+
+// Allocators reserve address space and then make more of it writable.
+long HookedCall::protect() noexcept {
+  const long result = call_.run();
+  const Range pages = pages_of(call_.arguments[0], call_.arguments[1]);
+  const bool opened = result == 0 && call_.arguments[2] == (PROT_READ | PROT_WRITE);
+  if (opened && events_.watched().overlap(pages) == Overlap::none && borders_watched(pages)) {
+    let_merge(pages);
+  }
+  return result;
+}
+
+long HookedCall::move_break() noexcept {
+  if (call_.arguments[0] == 0 || events_.watched().overlap({0, UINTPTR_MAX}) == Overlap::none) {
+    return call_.run();
+  }
+  const std::size_t page = os::page_size();
+  const std::uintptr_t old_end = align_up(kernel(SYS_brk, 0), page);
+  const Range shed = if_watched({align_up(call_.arguments[0], page), old_end});
+  const Events::Flight flight{events_, shed};
+  const long result = call_.run();
+  const Range grown{old_end, align_up(result, page)};
+  events_.report({shed.intersection({grown.end, old_end})});
+  // The heap's top need not be in the set to be registered, so anything watched below it counts.
+  if (!if_watched({0, old_end}).empty()) let_merge(grown);
+  report_new_mapping(grown);
+  return result;
+}
+
+long HookedCall::attach_segment() noexcept {
+  const long result = call_.run();
+  if (result < 0) return result;
+  const Range above{static_cast<std::uintptr_t>(result), align_down(UINTPTR_MAX, os::page_size())};
+  if (if_watched(above).empty()) return result;
+  const auto area = state_.intake.area_at(above.begin);
+  report_new_mapping(area ? area->range : above);
+  return result;
+}
+
+Range HookedCall::if_watched(Range pages) const noexcept {
+  return pages.empty() || events_.watched().overlap(pages) == Overlap::none ? Range{} : pages;
+}
+
+bool HookedCall::borders_watched(Range pages) const noexcept {
+  return !if_watched({pages.begin - 1, pages.begin}).empty() ||
+         !if_watched({pages.end, pages.end + 1}).empty();
+}
+
+// The kernel rounds a hugetlb mapping up to a page size that the call does not show.
+Range HookedCall::with_huge_tail(Range pages) const noexcept {
+  if (pages.empty() || pages.begin % smallest_huge_page != 0) return pages;
+  const Range widest{pages.begin, align_up(pages.end, GiB)};
+  const auto area = if_watched(widest).empty() ? std::nullopt : state_.intake.area_at(pages.begin);
+  return area ? area->range.intersection(widest) : pages;
+}
+
+// Whatever was watched here has gone, even if nobody has told us yet. That settles the race with
+// a thread whose unmap bypassed libc.
+void HookedCall::report_new_mapping(Range pages) noexcept { events_.report({if_watched(pages)}); }
+
+// A registered area merges only with registered ones, and only until they are touched. Left apart,
+// they would use up mappings and make a later mremap across both fail.
+void HookedCall::let_merge(Range pages) noexcept {
+  if (pages.empty() || !state_.userfault.running()) return;
+  const auto area = state_.intake.area_at(pages.begin);
+  if (area && area->private_anonymous) state_.userfault.watch(area->range);
+}
+
+}  // namespace pinyard::watch

@@ -1,0 +1,104 @@
+#include "watch/intake.hpp"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdlib>
+#include <tuple>
+
+#include "component/settings/watch.hpp"
+
+namespace pinyard::watch {
+namespace {
+
+constexpr std::size_t always_worth_an_area = 16 * MiB;
+
+constexpr Coverage unwatched_because(std::string_view reason) noexcept {
+  return {Cover::unwatched, reason};
+}
+
+Coverage refusal_for(int error) noexcept {
+  return unwatched_because(error == EBUSY ? "another userfaultfd in this process watches it"
+                                          : "userfaultfd refuses it");
+}
+
+std::int64_t mapping_limit() noexcept {
+  if (const auto chosen = settings::watch_max_mappings.get())
+    return static_cast<std::int64_t>(chosen);
+  const auto text = guarded([] { return os::read_file("/proc/sys/vm/max_map_count", 32); });
+  return (text ? std::strtoll(text->c_str(), nullptr, 10) : 65530) / 2;
+}
+
+std::int64_t count_mappings() noexcept {
+  std::int64_t count = 0;
+  AreaScan scan;
+  for (auto area = scan.next(0); area; area = scan.next(area->range.end)) ++count;
+  return count;
+}
+
+}  // namespace
+
+void Intake::close() noexcept {
+  if (const int query = query_.exchange(-1); query >= 0) ::close(query);
+}
+
+Coverage Intake::admit(Range pages) noexcept {
+  // Late news of this address's previous owner would mark the new registration as stale.
+  if (userfault_.running() && userfault_.settle()) std::ignore = delivery_.deliver(pages);
+  const bool crowded = userfault_.running() && is_crowded();
+
+  // During the edit hooks report every change, so none slips between the kernel's answer and us.
+  return delivery_.edit_watched(
+      [&](RangeSet::Edit& watched) { return admit_areas(pages, crowded, watched); });
+}
+
+Coverage Intake::admit_areas(Range pages, bool crowded, RangeSet::Edit& watched) const noexcept {
+  AreaScan scan{query_.load()};
+  for (std::uintptr_t address = pages.begin; address < pages.end;) {
+    auto area = scan.containing(address);
+    if (scan.failed()) return unwatched_because("/proc/self/maps cannot be read");
+    if (!area) return {Cover::unmapped};
+    if (!area->private_anonymous) {
+      return unwatched_because(
+          "it is shared or backed by a file, and a hole punch raises no event");
+    }
+    if (crowded && area->range.size() < always_worth_an_area) {
+      return unwatched_because("the process has too many mappings; see watch.max_mappings");
+    }
+    if (const Coverage outcome = subscribe(*area, pages); !outcome.cacheable()) return outcome;
+    if (!watched.insert(area->range)) return unwatched_because("65,536 ranges are watched already");
+    address = area->range.end;
+  }
+  return {Cover::watched};
+}
+
+// Only the caller's pages hold still; other threads may reshape the rest of the area at any time.
+// An area is registered as a whole or not at all, so the one around those pages afterwards is safe.
+Coverage Intake::subscribe(Area& area, Range pages) const noexcept {
+  if (!userfault_.running()) return {Cover::watched};
+  const std::uintptr_t anchor = std::max(area.range.begin, pages.begin);
+  int error = 0;
+  for (int attempt = 0; attempt < 3; ++attempt) {
+    error = userfault_.watch(area.range);
+    if (pages.contains(area.range)) break;
+    const auto now = area_at(anchor);
+    if (!now || !now->private_anonymous) return unwatched_because("it changed during the call");
+    area = *now;
+    if (error == 0) break;
+  }
+  return error == 0 ? Coverage{Cover::watched} : refusal_for(error);
+}
+
+// Watching must not use up vm.max_map_count. One admission keeps at most two neighbours from
+// merging, which says how long a count stays good.
+bool Intake::is_crowded() noexcept {
+  if (admissions_until_count_.fetch_sub(1) <= 0) {
+    const std::int64_t count = count_mappings();
+    const std::int64_t room = mapping_limit() - count;
+    crowded_.store(room <= 0);
+    admissions_until_count_.store(std::max(room / 2, count / 16));
+  }
+  return crowded_.load();
+}
+
+}  // namespace pinyard::watch

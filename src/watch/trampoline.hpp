@@ -1,0 +1,29 @@
+// The way from a diverted `syscall` instruction into C++, and back.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+namespace pinyard::watch {
+
+struct SystemCall {  // laid out as the trampoline pushes it
+  long number;
+  std::array<std::uintptr_t, 6> arguments;
+
+  [[nodiscard]] long run() const noexcept;  // the kernel's result: -errno on failure
+};
+
+// Stands in for the system call, and returns what the kernel would.
+using Interceptor = long (*)(const SystemCall&) noexcept;
+
+#if defined(__x86_64__)
+inline constexpr bool has_trampoline = true;
+#else
+inline constexpr bool has_trampoline = false;
+#endif
+
+// The address to jump to with the registers set for a system call and r11 pointing at its
+// instruction. A process has one interceptor.
+std::uintptr_t trampoline_to(Interceptor interceptor) noexcept;
+
+}  // namespace pinyard::watch

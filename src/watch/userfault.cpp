@@ -1,0 +1,183 @@
+#include "watch/userfault.hpp"
+
+#include <fcntl.h>
+#include <linux/close_range.h>
+#include <linux/userfaultfd.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+
+#include <algorithm>
+#include <span>
+#include <tuple>
+
+#include "os/mapping.hpp"
+#include "watch/areas.hpp"
+#include "watch/kernel.hpp"
+
+namespace pinyard::watch {
+namespace {
+
+// A request that is always refused, and so changes nothing. The refusal is EAGAIN while any change
+// is under way, ENOENT if the range is not within one registered area, and otherwise EINVAL (or
+// EFAULT, for hugetlb). Unlike UFFDIO_WRITEPROTECT, it walks no page table and splits no huge page.
+long probe(int descriptor, Range range = {}) noexcept {
+  uffdio_continue request{.range = {range.begin, range.size()}};
+  return kernel(SYS_ioctl, descriptor, UFFDIO_CONTINUE, &request);
+}
+
+// Every unmap of watched memory waits for the reader. With a descriptor table of its own, it goes
+// on even if the application closes descriptors that it does not know.
+void keep_only_descriptors(int first, int second) noexcept {
+  const auto [low, high] = std::minmax(first, second);
+  if (kernel(SYS_close_range, high + 1, ~0U, CLOSE_RANGE_UNSHARE) != 0) return;
+  if (low > 0) kernel(SYS_close_range, 0, low - 1, 0);
+  if (low + 1 < high) kernel(SYS_close_range, low + 1, high - 1, 0);
+}
+
+Loss loss_in(const uffd_msg& message) noexcept {
+  const auto& moved = message.arg.remap;
+  const Range removed{message.arg.remove.start, message.arg.remove.end};
+  switch (message.event) {
+    case UFFD_EVENT_UNMAP: return {removed};
+    case UFFD_EVENT_REMOVE: return {removed, true};
+    case UFFD_EVENT_REMAP: return {Range::of(moved.from, moved.from != moved.to ? moved.len : 0)};
+    default: return {};
+  }
+}
+
+}  // namespace
+
+Result<os::Descriptor> Userfault::open_descriptor() noexcept {
+  const long opened = kernel(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
+  if (opened == -EPERM || opened == -ENOSYS) {
+    return system_failure(static_cast<int>(-opened),
+                          "the userfaultfd system call is denied (in a container, allow it in the "
+                          "seccomp profile)");
+  }
+  if (opened < 0) return system_failure(static_cast<int>(-opened), "cannot open a userfaultfd");
+  os::Descriptor descriptor{static_cast<int>(opened)};
+  uffdio_api api{
+      .api = UFFD_API,
+      .features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP};
+  if (kernel(SYS_ioctl, opened, UFFDIO_API, &api) != 0 ||
+      (api.features & UFFD_FEATURE_PAGEFAULT_FLAG_WP) == 0) {
+    return fail(Errc::unsupported,
+                "this kernel's userfaultfd lacks write-protect mode (x86-64 has it from Linux 5.7, "
+                "aarch64 from 6.10)");
+  }
+  return descriptor;
+}
+
+Result<void> Userfault::start() {
+  auto descriptor = open_descriptor();
+  PINYARD_TRY(descriptor);
+  os::Descriptor alarm{eventfd(0, EFD_CLOEXEC)};
+  if (!alarm) return system_failure(errno, "cannot open an eventfd");
+  reader_ready_.store(false);
+  auto reader = os::ServiceThread::start(
+      "pinyard-watch", [this, fd = descriptor->get(), end = alarm.get()] { read_events(fd, end); });
+  PINYARD_TRY(reader);
+  reader_ = std::move(*reader);
+  alarm_ = std::move(alarm);
+
+  // A starting thread may allocate, so nothing is watched until it has become the reader.
+  std::ignore =
+      wait_until([this] { return reader_ready_.load(); }, std::chrono::nanoseconds::max());
+  descriptor_.store(descriptor->release());
+  auto tested = test_self();
+  if (!tested) stop();
+  return tested;
+}
+
+Result<void> Userfault::test_self() noexcept {
+  auto page = os::Mapping::create({.size = os::page_size(), .protection = PROT_NONE});
+  PINYARD_TRY(page);
+  if (const int error = watch(page->range())) {
+    return system_failure(error, "userfaultfd cannot watch anonymous memory");
+  }
+  saw_change_pending_.store(false);
+  const Range range = page->release();
+  kernel(SYS_munmap, range.begin, range.size());
+  if (!saw_change_pending_.load() || !settle()) {
+    return fail(Errc::unsupported, "userfaultfd did not report a trial unmap");
+  }
+  return {};
+}
+
+void Userfault::stop() noexcept {
+  // Closing would do, if no child of a raw fork could still hold a copy; every unmap would then
+  // wait for ever. Registering first tells our areas from those of another userfaultfd.
+  AreaScan scan;
+  for (auto area = scan.next(0); area; area = scan.next(area->range.end)) {
+    if (area->private_anonymous && watch(area->range) == 0) unwatch(area->range);
+  }
+  close(descriptor_.exchange(-1));
+  eventfd_write(alarm_.get(), 1);
+  reader_.join();
+  alarm_.reset();
+}
+
+void Userfault::close_in_child() noexcept {
+  if (running()) close(descriptor_.exchange(-1));
+  alarm_.reset();
+}
+
+int Userfault::watch(Range area) const noexcept {
+  uffdio_register request{.range = {area.begin, area.size()}, .mode = UFFDIO_REGISTER_MODE_WP};
+  return static_cast<int>(-kernel(SYS_ioctl, descriptor_.load(), UFFDIO_REGISTER, &request));
+}
+
+bool Userfault::unwatch(Range area) const noexcept {
+  uffdio_range request{area.begin, area.size()};
+  return running() && kernel(SYS_ioctl, descriptor_.load(), UFFDIO_UNREGISTER, &request) == 0;
+}
+
+long Userfault::probe_when_settled(Range range) const noexcept {
+  long answer = 0;
+  const auto answered = [&] { return (answer = probe(descriptor_.load(), range)) != -EAGAIN; };
+  std::ignore = wait_until(answered, std::chrono::milliseconds{250});
+  return answer;
+}
+
+bool Userfault::settle() const noexcept { return probe_when_settled({}) == -EINVAL; }
+
+bool Userfault::settle(Range watched) const noexcept {
+  const long answer = probe_when_settled(watched);
+  if (answer != -ENOENT) return answer == -EINVAL || answer == -EFAULT;
+
+  // Either it spans several areas, or SHM_REMAP has replaced it, which raises no event.
+  const std::size_t page = os::page_size();
+  for (const std::uintptr_t edge : {watched.begin, watched.end - page}) {
+    if (probe_when_settled(Range::of(edge, page)) == -ENOENT) events_.report({watched});
+  }
+  return settle();
+}
+
+// It never allocates, takes no lock and unmaps nothing: the thread it answers may hold any lock.
+void Userfault::read_events(int descriptor, int alarm) noexcept {
+  keep_only_descriptors(descriptor, alarm);
+  reader_ready_.store(true);
+  for (;;) {
+    std::array<pollfd, 2> sources{{{descriptor, POLLIN}, {alarm, POLLIN}}};
+    kernel(SYS_ppoll, sources.data(), sources.size());
+    if (sources[0].revents != 0 && !report_messages(descriptor)) return;
+    if (sources[1].revents != 0) return;
+  }
+}
+
+bool Userfault::report_messages(int descriptor) noexcept {
+  if (!saw_change_pending_.load()) saw_change_pending_ = probe(descriptor) == -EAGAIN;
+
+  // read() lets the unmapping threads go on, so the gate must be shut first.
+  const Events::Flight flight{events_};
+  std::array<uffd_msg, 16> messages{};
+  const long bytes = kernel(SYS_read, descriptor, messages.data(), sizeof messages);
+  if (bytes < 0) return bytes == -EAGAIN || bytes == -EINTR;
+  for (const uffd_msg& message : std::span(messages).first(bytes / sizeof(uffd_msg))) {
+    events_.report(loss_in(message));
+  }
+  return true;
+}
+
+}  // namespace pinyard::watch

@@ -1,0 +1,51 @@
+// The kernel's own news of unmapped and emptied ranges. Areas are registered in write-protect mode
+// and never protected, so no page fault ever waits for us.
+#pragma once
+
+#include <atomic>
+
+#include <pinyard/result.hpp>
+
+#include "os/descriptor.hpp"
+#include "os/thread.hpp"
+#include "watch/events.hpp"
+
+namespace pinyard::watch {
+
+class Userfault {
+ public:
+  explicit Userfault(Events& events) noexcept : events_(events) {}
+
+  static Result<os::Descriptor> open_descriptor() noexcept;
+
+  // Not from two threads at once. start() ends with a real unmap, which must be seen.
+  Result<void> start();
+  void stop() noexcept;
+  void close_in_child() noexcept;
+
+  // All below is safe inside a hook.
+  [[nodiscard]] bool running() const noexcept { return descriptor_.load() >= 0; }
+  int watch(Range area) const noexcept;  // 0 or an errno; EBUSY: another userfaultfd has it
+  bool unwatch(Range area) const noexcept;
+
+  // Waits until the reader has every change that began before this call. The kernel only says
+  // whether any change is pending, so a storm of them makes it give up.
+  [[nodiscard]] bool settle() const noexcept;
+  // The same, and reports these whole pages as lost if they are no longer registered.
+  [[nodiscard]] bool settle(Range watched) const noexcept;
+
+ private:
+  void read_events(int descriptor, int alarm) noexcept;
+  bool report_messages(int descriptor) noexcept;
+  [[nodiscard]] long probe_when_settled(Range range) const noexcept;
+  Result<void> test_self() noexcept;
+
+  Events& events_;
+  std::atomic<int> descriptor_{-1};
+  os::Descriptor alarm_;  // an eventfd that ends the reader
+  os::ServiceThread reader_;
+  std::atomic<bool> reader_ready_{false};
+  std::atomic<bool> saw_change_pending_{false};
+};
+
+}  // namespace pinyard::watch

@@ -1,0 +1,68 @@
+#include "watch/watchers.hpp"
+
+#include "base/lifetime.hpp"
+#include "component/settings/watch.hpp"
+#include "watch/hooks.hpp"
+#include "watch/libc_code.hpp"
+#include "watch/state.hpp"
+#include "watch/trampoline.hpp"
+
+namespace pinyard::watch {
+namespace {
+
+Result<void> require_setting(const settings::Flag& flag) noexcept {
+  if (flag.get()) return {};
+  return fail(Errc::unsupported, "the setting ", flag.declaration().key, " is off");
+}
+
+class HooksWatcher final : public component::Watcher {
+ public:
+  HooksWatcher() noexcept : Watcher{{.name = "hooks", .priority = 60, .checkpoint_ready = true}} {}
+
+  Result<void> query() override {
+    PINYARD_TRY(require_setting(settings::watch_hooks));
+    if (!has_trampoline) return fail(Errc::unsupported, "libc is patched on x86-64 only");
+    if (survey().sanitizer) return fail(Errc::unsupported, "no code is patched under a sanitizer");
+    if (survey().valgrind) return fail(Errc::unsupported, "no code is patched under valgrind");
+    if (survey().functions.front().code.empty()) {
+      return fail(Errc::unsupported, "libc is not a shared library here");
+    }
+    return {};
+  }
+
+ private:
+  Result<void> open() override { return install_hooks(); }
+};
+
+class UserfaultWatcher final : public component::Watcher {
+ public:
+  UserfaultWatcher() noexcept
+      : Watcher{{.name = "userfaultfd", .priority = 50, .checkpoint_ready = true}} {}
+
+  Result<void> query() override {
+    PINYARD_TRY(require_setting(settings::watch_userfaultfd));
+    if (survey().valgrind) {
+      return fail(Errc::unsupported, "valgrind runs one thread at a time, so an unmap would hang");
+    }
+    PINYARD_TRY(Userfault::open_descriptor());
+    return {};
+  }
+
+ private:
+  Result<void> open() override { return State::obtain().userfault.start(); }
+  void close() noexcept override { State::existing()->userfault.stop(); }
+};
+
+}  // namespace
+
+component::Watcher& hooks_watcher() noexcept {
+  static Immortal<HooksWatcher> watcher;
+  return *watcher;
+}
+
+component::Watcher& userfault_watcher() noexcept {
+  static Immortal<UserfaultWatcher> watcher;
+  return *watcher;
+}
+
+}  // namespace pinyard::watch
