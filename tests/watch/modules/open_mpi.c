@@ -1,0 +1,52 @@
+/* Open MPI's grdma cache. In C, since its internal headers are not C++. */
+#include <opal_config.h>
+
+#include <opal/mca/rcache/base/base.h>
+#include <opal/runtime/opal.h>
+#include <opal/runtime/opal_params.h>
+#include <stdbool.h>
+#include <stdlib.h>
+
+struct region {
+  mca_rcache_base_registration_t base;
+  uint64_t name;
+};
+
+static mca_rcache_base_module_t* cache;
+
+static int pin(void* context, void* base, size_t size, mca_rcache_base_registration_t* region) {
+  (void)base, (void)size;
+  ((struct region*)region)->name = ++*(uint64_t*)context;
+  return 0;
+}
+
+static int unpin(void* context, mca_rcache_base_registration_t* region) {
+  (void)context, (void)region;
+  return 0;
+}
+
+bool neighbour_start(void) {
+  static uint64_t last_name;
+  mca_rcache_base_resources_t resources = {"neighbour", &last_name, sizeof(struct region), pin,
+                                           unpin};
+  if (opal_init(NULL, NULL) != 0) return false;
+  if (mca_base_framework_open(&opal_rcache_base_framework, 0) != 0) return false;
+  opal_leave_pinned = 1;
+  cache = mca_rcache_base_module_create("grdma", NULL, &resources);
+  return cache != NULL;
+}
+
+uint64_t neighbour_register(void* page) {
+  mca_rcache_base_registration_t* region = NULL;
+  if (cache->rcache_register(cache, page, 4096, 0, MCA_RCACHE_ACCESS_ANY, &region) != 0) abort();
+  const uint64_t name = ((struct region*)region)->name;
+  cache->rcache_deregister(cache, region);
+  return name;
+}
+
+/* This puts back the bytes that Open MPI found in libc. */
+void neighbour_stop(void) {
+  mca_rcache_base_module_destroy(cache);
+  mca_base_framework_close(&opal_rcache_base_framework);
+  opal_finalize();
+}

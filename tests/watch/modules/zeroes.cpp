@@ -1,0 +1,4 @@
+// A library whose .bss goes when it is closed.
+extern "C" {
+char zeroes[1 << 20];
+}
