@@ -1,5 +1,6 @@
 // The one list of built-in components. Each comes from a function that returns a reference to a
 // static Immortal, whose constructor does no work.
+#include "backends/cuda/components.hpp"
 #include "component/registry.hpp"
 #include "pool/backing/backings.hpp"
 #include "pool/heaps.hpp"
@@ -20,8 +21,10 @@ std::vector<Component*> builtins() {
       &pool::slab_heap(), &pool::range_heap(), &pool::bump_heap(),
 
       // Mechanisms
+      &cuda::mechanism(),
 
       // Device drivers
+      &cuda::device_driver(),
   };
 }
 

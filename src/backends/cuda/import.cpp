@@ -1,0 +1,72 @@
+#include "backends/cuda/import.hpp"
+
+#include "base/lifetime.hpp"
+
+namespace pinyard::cuda {
+
+Result<Import> Import::open(const Payload& payload, int gpu, component::Remote& owner,
+                            component::ExportId id) {
+  auto context = primary_context(gpu);
+  PINYARD_TRY(context);
+  auto scope = ContextScope::enter(context->handle);
+  PINYARD_TRY(scope);
+  Import opened{*context, payload};
+  PINYARD_TRY(payload.route == Route::memory_handle ? opened.open_handle(payload.memory)
+                                                    : opened.map_segments(gpu, owner, id));
+  return opened;
+}
+
+Import::~Import() {
+  if (base_ == 0) return;
+  if (route_ == Route::descriptors) {
+    // Virtual memory belongs to no context, and outlives a reset.
+    for (const Range segment : segments_) cu().cuMemUnmap(segment.begin, segment.size());
+    cu().cuMemAddressFree(base_, size_);
+    return;
+  }
+  if (!context_.alive()) return;  // the mapping went with it, and the address may be another's
+  if (const auto scope = ContextScope::enter(context_.handle)) cu().cuIpcCloseMemHandle(base_);
+}
+
+Result<void> Import::open_handle(const CUipcMemHandle& handle) noexcept {
+  CUdeviceptr base = 0;
+  PINYARD_CUDA_TRY(cuIpcOpenMemHandle, &base, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS);
+  base_ = base;
+  return {};
+}
+
+Result<void> Import::map_segments(int gpu, component::Remote& owner, component::ExportId id) {
+  CUdeviceptr base = 0;
+  PINYARD_CUDA_TRY(cuMemAddressReserve, &base, size_, 0, 0, 0);
+  base_ = base;
+  for (std::size_t done = 0; done < size_; done += segments_.back().size()) {
+    auto piece = owner.fetch(id, static_cast<std::uint32_t>(segments_.size()));
+    PINYARD_TRY(piece);
+    if (piece->size == 0 || piece->size > size_ - done) {
+      return Error::literal(Errc::corrupt, "the owner's GPU segments do not fit its handle");
+    }
+    PINYARD_TRY(map_segment(base_ + done, *piece));
+  }
+  CUmemAccessDesc rights = {};
+  rights.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+  rights.location.id = gpu;
+  rights.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+  PINYARD_CUDA_TRY(cuMemSetAccess, base_, size_, &rights, 1);
+  return {};
+}
+
+Result<void> Import::map_segment(std::uintptr_t address, const component::Piece& piece) {
+  CUmemGenericAllocationHandle handle = 0;
+  PINYARD_CUDA_TRY(cuMemImportFromShareableHandle, &handle,
+                   reinterpret_cast<void*>(static_cast<std::intptr_t>(piece.file.get())),
+                   CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+  // The mapping alone then keeps the memory.
+  const AtScopeEnd release{[&] { cu().cuMemRelease(handle); }};
+  segments_.push_back(Range::of(address, piece.size));
+  AtScopeEnd undo{[&] { segments_.pop_back(); }};
+  PINYARD_CUDA_TRY(cuMemMap, address, piece.size, 0, handle, 0);
+  undo.dismiss();
+  return {};
+}
+
+}  // namespace pinyard::cuda

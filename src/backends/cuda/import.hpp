@@ -1,0 +1,49 @@
+// Another process's GPU allocation, mapped into this one.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+#include <vector>
+
+#include "backends/cuda/context.hpp"
+#include "backends/cuda/payload.hpp"
+#include "component/mechanism.hpp"
+
+namespace pinyard::cuda {
+
+// It is opened in a GPU's primary context: the driver lets only one context for each GPU open a
+// process's handles, and the service thread must be able to close it.
+class Import {
+ public:
+  // busy: an import of memory that the owner had at this address before is still open.
+  // unsupported: this GPU cannot reach the owner's.
+  static Result<Import> open(const Payload& payload, int gpu, component::Remote& owner,
+                             component::ExportId id);
+
+  Import(Import&& other) noexcept
+      : context_{other.context_},
+        route_{other.route_},
+        base_{std::exchange(other.base_, 0)},
+        size_{other.size_},
+        segments_{std::move(other.segments_)} {}
+  ~Import();
+
+  std::uintptr_t base() const noexcept { return base_; }
+  const Context& context() const noexcept { return context_; }
+
+ private:
+  Import(const Context& context, const Payload& payload) noexcept
+      : context_{context}, route_{payload.route}, size_{payload.allocation.size()} {}
+
+  Result<void> open_handle(const CUipcMemHandle& handle) noexcept;
+  Result<void> map_segments(int gpu, component::Remote& owner, component::ExportId id);
+  Result<void> map_segment(std::uintptr_t address, const component::Piece& piece);
+
+  Context context_;
+  Route route_;
+  CUdeviceptr base_ = 0;
+  std::size_t size_;
+  std::vector<Range> segments_;  // those mapped so far, for Route::descriptors
+};
+
+}  // namespace pinyard::cuda

@@ -1,0 +1,132 @@
+#include "backends/cuda/import_cache.hpp"
+
+#include <bit>
+
+#include "component/settings/cuda.hpp"
+#include "os/fork.hpp"
+
+namespace pinyard::cuda {
+namespace {
+
+class AllImports {
+ public:
+  ranges::Table<CachedImport> table;
+
+  void make_room(std::size_t bytes) noexcept {
+    newest_bytes_.store(bytes, std::memory_order_relaxed);
+    table.trim(limit() - ranges::Usage{1, bytes});
+  }
+
+  // Held imports may exceed the limits. Each release then tries again.
+  void enforce_limit() noexcept {
+    over_limit_.store(false, std::memory_order_relaxed);
+    table.trim(limit());
+    if (!limit().covers(table.usage())) over_limit_.store(true, std::memory_order_relaxed);
+  }
+  bool over_limit() const noexcept { return over_limit_.load(std::memory_order_relaxed); }
+
+ private:
+  // The newest import always fits, or one that is too large would be opened for each transfer.
+  ranges::Usage limit() const noexcept {
+    std::size_t bytes = settings::cuda_max_import_bytes.get();
+    if (bytes == 0) {
+      for (const Gpu& gpu : gpus()) bytes += gpu.bytes;
+    }
+    return {settings::cuda_max_imports.get(),
+            std::max(bytes, newest_bytes_.load(std::memory_order_relaxed))};
+  }
+
+  std::atomic<std::size_t> newest_bytes_{0};
+  std::atomic<bool> over_limit_{false};
+};
+
+constinit os::PerProcess<AllImports> all_imports;
+constinit std::atomic<std::uint64_t> owners_so_far{0};
+
+}  // namespace
+
+ImportCache::ImportCache(component::Remote& owner) noexcept
+    : owner_{owner}, number_{owners_so_far.fetch_add(1, std::memory_order_relaxed)} {}
+
+// Spaces repeat after 2^26 connections, which is why an entry also names its owner.
+ranges::Space ImportCache::space(int gpu) const noexcept {
+  return static_cast<ranges::Space>(number_ * max_gpus + static_cast<unsigned>(gpu));
+}
+
+bool ImportCache::serves(const HeldImport& held, const Payload& payload) const noexcept {
+  return held->owner == number_ && held->buffer_id == payload.buffer_id &&
+         held.range() == payload.allocation && held->import.context().alive();
+}
+
+HeldImport ImportCache::find(const Payload& payload, int gpu) const {
+  HeldImport held = all_imports->table.find(space(gpu), payload.allocation);
+  if (held && serves(held, payload)) return held;
+  return {};
+}
+
+// Runs of virtual-memory segments may overlap, and find() sees only one of them.
+HeldImport ImportCache::search(const Payload& payload, int gpu) const {
+  for (HeldImport& held : all_imports->table.overlapping(space(gpu), payload.allocation)) {
+    if (serves(held, payload)) return std::move(held);
+  }
+  return {};
+}
+
+Result<HeldImport> ImportCache::open(const Payload& payload, int gpu, component::ExportId id) {
+  const Lock lock{opening_};
+  if (HeldImport held = search(payload, gpu)) return held;
+
+  // The driver refuses a handle while it maps what the owner had at those addresses before.
+  AllImports& all = *all_imports;
+  if (payload.route == Route::memory_handle &&
+      !all.table.evict_all(space(gpu), payload.allocation)) {
+    all.table.retire(space(gpu), payload.allocation);
+  }
+  all.make_room(payload.allocation.size());
+  auto opened = open_with_retry(payload, gpu, id);
+  PINYARD_TRY(opened);
+
+  gpus_used_.fetch_or(std::uint64_t{1} << gpu);
+  HeldImport held = all.table.insert(space(gpu), payload.allocation,
+                                     {number_, payload.buffer_id, *std::move(opened)});
+  // The purge of a dead owner's imports may have run before the insert.
+  if (!owner_.alive()) forget(ranges::everywhere);
+  all.enforce_limit();
+  return held;
+}
+
+// What is in the way may have come over another connection to the same process, or from others.
+Result<Import> ImportCache::open_with_retry(const Payload& payload, int gpu,
+                                            component::ExportId id) {
+  const auto is_blocked = [](const Error& error) {
+    return error.code() == Errc::busy || error.code() == Errc::exhausted ||
+           error.native() == CUDA_ERROR_MAP_FAILED;
+  };
+  if (auto first = Import::open(payload, gpu, owner_, id); first || !is_blocked(first.error())) {
+    return first;
+  }
+  close_idle();
+  auto second = Import::open(payload, gpu, owner_, id);
+  if (second || second.error().code() != Errc::busy) return second;
+  return with_context(second.error(), "the owner has reused the GPU address ",
+                      Hex{payload.allocation.begin},
+                      ", and its earlier memory there is still mapped here; end the View of that");
+}
+
+void ImportCache::release(ranges::Hold hold) noexcept {
+  hold.reset();
+  AllImports* all = all_imports.existing();
+  if (all != nullptr && all->over_limit()) all->enforce_limit();
+}
+
+void ImportCache::forget(Range range) noexcept {
+  for (std::uint64_t used = gpus_used_.load(); used != 0; used &= used - 1) {
+    all_imports.existing()->table.retire(space(std::countr_zero(used)), range);
+  }
+}
+
+void ImportCache::close_idle() noexcept {
+  if (AllImports* all = all_imports.existing()) all->table.trim({});
+}
+
+}  // namespace pinyard::cuda

@@ -1,0 +1,53 @@
+// Keeps imports open, because opening one takes far longer than most transfers. All owners share
+// one table and its limits; an entry lies at the allocation's addresses in its owner.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "backends/cuda/import.hpp"
+#include "base/mutex.hpp"
+#include "ranges/table.hpp"
+
+namespace pinyard::cuda {
+
+struct CachedImport {
+  std::uint64_t owner = 0;
+  std::uint64_t buffer_id = 0;
+  Import import;
+};
+
+// Keeps an import open. End it with ImportCache::release().
+using HeldImport = ranges::Held<CachedImport>;
+
+// The imports from one owner. Any number of threads at once.
+class ImportCache {
+ public:
+  explicit ImportCache(component::Remote& owner) noexcept;
+  ImportCache(const ImportCache&) = delete;
+  ImportCache& operator=(const ImportCache&) = delete;
+  ~ImportCache() { forget(ranges::everywhere); }
+
+  // Takes no lock. Empty on a miss.
+  HeldImport find(const Payload& payload, int gpu) const;
+  Result<HeldImport> open(const Payload& payload, int gpu, component::ExportId id);
+  static void release(ranges::Hold hold) noexcept;
+
+  // Closes the idle imports that overlap the owner's addresses, and the others at their release.
+  void forget(Range range) noexcept;
+  // Of every owner.
+  static void close_idle() noexcept;
+
+ private:
+  ranges::Space space(int gpu) const noexcept;
+  bool serves(const HeldImport& held, const Payload& payload) const noexcept;
+  HeldImport search(const Payload& payload, int gpu) const;
+  Result<Import> open_with_retry(const Payload& payload, int gpu, component::ExportId id);
+
+  component::Remote& owner_;
+  const std::uint64_t number_;
+  std::atomic<std::uint64_t> gpus_used_{0};  // a bit for each
+  Mutex opening_;  // so that racing threads share one import; forget() never takes it
+};
+
+}  // namespace pinyard::cuda

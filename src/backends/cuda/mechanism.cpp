@@ -1,0 +1,36 @@
+// The `cuda` mechanism: GPU memory, by CUDA's interprocess handles or by descriptor.
+#include "backends/cuda/components.hpp"
+#include "backends/cuda/driver.hpp"
+#include "backends/cuda/lender.hpp"
+#include "backends/cuda/link.hpp"
+#include "base/lifetime.hpp"
+
+namespace pinyard::cuda {
+namespace {
+
+class CudaMechanism final : public component::Mechanism {
+ public:
+  // Reads take leases too: memory must not be freed while an import of it is open.
+  CudaMechanism() noexcept
+      : Mechanism{description, {.leases_reads = true, .any_local_memory = true}} {}
+
+  Result<void> query() override { return load_driver(); }
+
+  Result<std::unique_ptr<component::Lender>> lend(component::Borrowers& borrowers) override {
+    return make_lender(borrowers);
+  }
+
+  Result<std::unique_ptr<component::Link>> connect(component::Remote& owner,
+                                                   Wire /*advert*/) override {
+    return make_link(owner);
+  }
+};
+
+}  // namespace
+
+component::Mechanism& mechanism() {
+  static Immortal<CudaMechanism> instance;
+  return *instance;
+}
+
+}  // namespace pinyard::cuda

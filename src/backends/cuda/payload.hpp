@@ -1,0 +1,55 @@
+// The `cuda` mechanism's part of a handle. The rest of the handle has the buffer's own address and
+// size, and so its offset in the allocation.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#include "backends/cuda/context.hpp"
+#include "base/range.hpp"
+#include "component/mechanism.hpp"
+
+namespace pinyard::cuda {
+
+enum class Route : std::uint32_t {
+  memory_handle = 1,
+  descriptors = 2,  // one for each segment, fetched from the owner
+};
+
+// Sent as it lies in memory: both ends are on one machine. A new layout needs a new `format`.
+struct Payload {
+  static constexpr std::uint32_t current_format = 1;
+
+  std::uint32_t format = current_format;
+  Route route = Route::memory_handle;
+  Range allocation;
+  std::uint64_t buffer_id = 0;
+  Uuid gpu = {};
+  CUipcMemHandle memory = {};
+  std::uint64_t event_number = 0;  // 0: there is nothing to wait for
+  CUipcEventHandle event = {};
+
+  Wire wire() const noexcept { return std::as_bytes(std::span{this, 1}); }
+
+  static Result<Payload> of(const component::Loan& loan) noexcept {
+    Payload payload;
+    const bool whole = loan.payload.size() == sizeof payload;
+    if (whole) std::memcpy(&payload, loan.payload.data(), sizeof payload);
+    if (!whole || payload.format != current_format) {
+      return Error::literal(Errc::unsupported,
+                            "this GPU handle is from another release of pinyard");
+    }
+    const bool known = payload.route == Route::memory_handle || payload.route == Route::descriptors;
+    if (!known || payload.allocation.empty() || payload.allocation.end > INT64_MAX ||
+        !payload.allocation.contains(Range::of(loan.buffer))) {
+      return Error::literal(Errc::corrupt, "this GPU handle does not describe an allocation");
+    }
+    return payload;
+  }
+};
+
+static_assert(std::has_unique_object_representations_v<Payload>, "no padding is sent");
+static_assert(sizeof(Payload) <= component::max_payload_size);
+
+}  // namespace pinyard::cuda
