@@ -1,0 +1,7 @@
+include("${PROJECT_SOURCE_DIR}/bench/cache/UcxPeer.cmake")
+
+if(TARGET PkgConfig::URING)
+  pinyard_add_benchmark(bench_watch SOURCES pinyard.cpp LIBRARIES pinyard::pinyard PkgConfig::URING)
+  pinyard_add_benchmark(bench_watch_plain SOURCES plain.cpp LIBRARIES PkgConfig::URING)
+  pinyard_add_ucx_benchmark(bench_watch SOURCES ucx.cpp)
+endif()
