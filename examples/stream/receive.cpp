@@ -1,0 +1,21 @@
+// The receiving process: joins the pool, writes each block to its standard output, and frees it.
+
+#include <pinyard/pinyard.hpp>
+
+#include "stream.hpp"
+
+void receive_through_pool() {
+  auto pool = pinyard::Pool::attach(hear()).value();
+  auto channel = pool.receiver("stream").value();
+
+  std::uint64_t received = 0;
+  for (;;) {
+    auto block = channel.receive(std::chrono::nanoseconds::max());
+    if (!block && block.error().code() == pinyard::Errc::gone) break;
+    write_all(STDOUT_FILENO, block.value().buffer().bytes());
+    received += block->buffer().size();
+  }  // the end of a Block frees it, in whichever process
+
+  // A sender is gone whether it closed or died. One that finished also tells its count.
+  confirm_total(received);
+}
