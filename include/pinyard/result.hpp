@@ -88,6 +88,10 @@ class PINYARD_EXPORT BadResultAccess : public std::exception {
 namespace detail {
 // Out of line, so that these headers compile with -fno-exceptions.
 [[noreturn, gnu::cold]] PINYARD_EXPORT void throw_bad_result(const Error& error);
+
+template <class U, class T, class Self>
+concept ValueFor = !std::same_as<std::remove_cvref_t<U>, Self> &&
+                   !std::same_as<std::remove_cvref_t<U>, Error> && std::convertible_to<U, T>;
 }  // namespace detail
 
 // A value or an Error, with std::expected's interface. Only value() checks which it holds.
@@ -97,11 +101,9 @@ class [[nodiscard]] Result {
   using value_type = T;
   using error_type = Error;
 
-  template <class U = T>
-  requires(!std::same_as<std::remove_cvref_t<U>, Result> &&
-           !std::same_as<std::remove_cvref_t<U>, Error> && std::convertible_to<U, T>)
-      Result(U&& value)  // NOLINT(bugprone-forwarding-reference-overload): constrained above
-  noexcept(std::is_nothrow_constructible_v<T, U>) : value_(std::forward<U>(value)), ok_{true} {}
+  template <detail::ValueFor<T, Result> U = T>
+  // NOLINTNEXTLINE(bugprone-forwarding-reference-overload): the concept rules out a Result
+  Result(U&& value) : value_(std::forward<U>(value)), ok_{true} {}
   Result(Error error) noexcept : error_{std::move(error)}, ok_{false} {}
 
   Result(const Result& other) requires std::copy_constructible<T> { construct_from(other); }

@@ -140,3 +140,8 @@ bool eventually(const std::function<bool()>& condition) {
 }
 
 }  // namespace pinyard::test
+
+// Tests fork while the library's threads run, and their children start threads of their own.
+extern "C" __attribute__((visibility("default"))) const char* __tsan_default_options() {
+  return "die_after_fork=0:halt_on_error=1";
+}
