@@ -1,6 +1,10 @@
 // The one list of built-in components. Each comes from a function that returns a reference to a
 // static Immortal, whose constructor does no work.
+#include "backends/cma/cma.hpp"
 #include "backends/cuda/components.hpp"
+#include "backends/mapped/mapped.hpp"
+#include "backends/relay/relay.hpp"
+#include "backends/xpmem/xpmem.hpp"
 #include "component/registry.hpp"
 #include "pool/backing/backings.hpp"
 #include "pool/heaps.hpp"
@@ -11,17 +15,26 @@ namespace pinyard::component {
 std::vector<Component*> builtins() {
   return {
       // Watchers
-      &watch::hooks_watcher(), &watch::userfault_watcher(),
+      &watch::hooks_watcher(),
+      &watch::userfault_watcher(),
 
       // Backings
-      &pool::private_backing(), &pool::memfd_backing(), &pool::file_backing(),
+      &pool::private_backing(),
+      &pool::memfd_backing(),
+      &pool::file_backing(),
       &pool::window_backing(),
 
       // Heaps
-      &pool::slab_heap(), &pool::range_heap(), &pool::bump_heap(),
+      &pool::slab_heap(),
+      &pool::range_heap(),
+      &pool::bump_heap(),
 
       // Mechanisms
       &cuda::mechanism(),
+      &backends::mapped_mechanism(),
+      &backends::xpmem_mechanism(),
+      &backends::cma_mechanism(),
+      &backends::relay_mechanism(),
 
       // Device drivers
       &cuda::device_driver(),

@@ -1,0 +1,1 @@
+pinyard_room(cma cma.cpp)

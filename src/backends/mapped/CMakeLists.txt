@@ -1,0 +1,1 @@
+pinyard_room(mapped mapped.cpp)

@@ -1,0 +1,1 @@
+pinyard_room(relay relay.cpp relay_helper.cpp relay_link.cpp)

@@ -1,0 +1,37 @@
+// The relay: two copies, but it works wherever a socket does.
+#include "backends/relay/relay.hpp"
+
+#include "backends/relay/ring.hpp"
+#include "base/lifetime.hpp"
+
+namespace pinyard::backends {
+namespace {
+
+class RelayLender final : public component::Lender {
+  bool carries(Buffer buffer) const noexcept override {
+    return buffer.memory() == Memory::host || buffer.memory() == Memory::mmio;
+  }
+  Result<std::unique_ptr<component::Helper>> helper() override { return relay::make_helper(); }
+};
+
+class RelayMechanism final : public component::Mechanism {
+ public:
+  RelayMechanism() noexcept
+      : Mechanism{{.name = "relay", .priority = 10, .checkpoint_ready = true}} {}
+
+  Result<std::unique_ptr<component::Lender>> lend(component::Borrowers&) override {
+    return std::make_unique<RelayLender>();
+  }
+  Result<std::unique_ptr<component::Link>> connect(component::Remote& owner, Wire) override {
+    return relay::make_link(owner);
+  }
+};
+
+}  // namespace
+
+component::Mechanism& relay_mechanism() noexcept {
+  static Immortal<RelayMechanism> mechanism;
+  return *mechanism;
+}
+
+}  // namespace pinyard::backends

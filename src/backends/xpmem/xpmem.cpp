@@ -1,0 +1,166 @@
+// XPMEM: a kernel module that maps any range of another process. The owner makes one segment of
+// its whole address space, and borrowers attach the parts they need.
+#include "backends/xpmem/xpmem.hpp"
+
+#include <sys/auxv.h>
+
+#include <cstring>
+
+#include "backends/xpmem/attachments.hpp"
+#include "backends/xpmem/bus_guard.hpp"
+#include "base/lifetime.hpp"
+#include "os/mapping.hpp"
+#include "share/bulk_copy.hpp"
+
+namespace pinyard::backends::xpmem {
+namespace {
+
+using component::Loan;
+
+struct Advert {
+  Id segment = -1;
+  std::uint64_t highest_address = 0;
+};
+
+Error device_failure(int number, const char* call) noexcept {
+  return fail_native(Errc::unsupported, number, call, " failed: ", errno_text(number),
+                     "; load the xpmem module and give /dev/xpmem mode 666");
+}
+
+// The kernel puts the program's name at the top of the stack, which is the top of what a process
+// normally maps. Rounding an attachment past that could pass the end of the segment.
+std::uintptr_t top_of_stack() noexcept {
+  return align_up(::getauxval(AT_EXECFN) + 1, os::page_size());
+}
+
+class XpmemLender final : public component::Lender {
+ public:
+  explicit XpmemLender(const Library& library) noexcept : library_{library} {}
+  ~XpmemLender() override { remove_segment(); }
+
+  Wire advert() const noexcept override { return std::as_bytes(std::span{&advert_, 1}); }
+  bool carries(Buffer buffer) const noexcept override { return buffer.memory() == Memory::host; }
+
+  Result<void> restart() override {
+    constexpr std::uintptr_t same_user_only = 0600;
+    remove_segment();
+    advert_.highest_address = top_of_stack();
+    advert_.segment = library_.make(nullptr, whole_address_space, by_file_mode,
+                                    reinterpret_cast<void*>(same_user_only));
+    if (advert_.segment == -1) return device_failure(errno, "xpmem_make");
+    return {};
+  }
+
+ private:
+  void remove_segment() noexcept {
+    if (advert_.segment != -1) library_.remove(std::exchange(advert_.segment, -1));
+  }
+
+  const Library& library_;
+  Advert advert_;
+};
+
+class XpmemLink final : public component::Link {
+ public:
+  XpmemLink(const component::Remote& owner, std::shared_ptr<const Permit> permit,
+            std::uintptr_t highest_address)
+      : owner_{owner}, attachments_{std::move(permit), highest_address} {}
+
+  Result<component::Alias> map(const Loan& loan, Access, const MapOptions&) override {
+    const std::uintptr_t address = loan.buffer.address();
+    auto held =
+        attachments_.cover(Range::of(address, std::max<std::size_t>(loan.buffer.size(), 1)));
+    PINYARD_TRY(held);
+    return component::Alias{.address = reinterpret_cast<std::uintptr_t>((*held)->locate(address)),
+                            .hold = std::move(*held).untyped().into_handle()};
+  }
+  void unmap(void* hold) noexcept override { ranges::Hold::from_handle(hold); }
+
+  Result<void> read(const Loan& loan, std::size_t offset, Buffer to) override {
+    return transfer(loan.buffer.address() + offset, to, false);
+  }
+  Result<void> write(const Loan& loan, std::size_t offset, Buffer from) override {
+    return transfer(loan.buffer.address() + offset, from, true);
+  }
+
+  void owner_gone() noexcept override { attachments_.retire(); }
+  void drop_idle() noexcept override { attachments_.drop_idle(); }
+
+ private:
+  Result<void> transfer(std::uintptr_t address, Buffer local, bool writes) {
+    const std::size_t total = local.size();
+    const auto held = attachments_.cover(Range::of(address, total));
+    PINYARD_TRY(held);
+    std::byte* there = (*held)->locate(address);
+    auto* here = reinterpret_cast<std::byte*>(local.address());
+    const auto try_copy = [&](std::size_t at, std::size_t size) {
+      return copy_guarded((writes ? there : here) + at, (writes ? here : there) + at, size, total,
+                          Range::of(there, total).rounded_out(os::page_size()));
+    };
+
+    const auto step = [&](std::size_t done, std::size_t size) -> Result<void> {
+      if (try_copy(done, size)) [[likely]] {
+        return {};
+      }
+      // memcpy goes in any order, so find the first missing page by copying one at a time.
+      for (const std::size_t end = done + size; done < end;) {
+        const std::size_t next =
+            std::min(end, align_up(address + done + 1, os::page_size()) - address);
+        if (!try_copy(done, next - done)) return share::hole_after(done, total);
+        done = next;
+      }
+      return {};
+    };
+    return share::in_pieces(owner_, total, settings::copy_chunk_size.get(), step);
+  }
+
+  const component::Remote& owner_;
+  Attachments attachments_;
+};
+
+class XpmemMechanism final : public component::Mechanism {
+ public:
+  XpmemMechanism() noexcept
+      : Mechanism{{.name = "xpmem", .priority = 70, .checkpoint_ready = true}} {}
+
+  Result<void> query() override {
+    const auto library = Library::load();
+    PINYARD_TRY(library);
+    if ((*library)->version() == -1) return device_failure(errno, "xpmem_version");
+    return {};
+  }
+
+  Result<std::unique_ptr<component::Lender>> lend(component::Borrowers&) override {
+    const auto library = Library::load();
+    PINYARD_TRY(library);
+    auto lender = std::make_unique<XpmemLender>(**library);
+    PINYARD_TRY(lender->restart());
+    return lender;
+  }
+
+  Result<std::unique_ptr<component::Link>> connect(component::Remote& owner, Wire bytes) override {
+    Advert advert;
+    if (bytes.size() != sizeof advert) {
+      return Error::literal(Errc::corrupt, "the address names no XPMEM segment");
+    }
+    std::memcpy(&advert, bytes.data(), sizeof advert);
+    const auto library = Library::load();
+    PINYARD_TRY(library);
+    auto permit = Permit::get(**library, advert.segment);
+    PINYARD_TRY(permit);
+    PINYARD_TRY(install_bus_guard());
+    return std::make_unique<XpmemLink>(owner, std::move(*permit), advert.highest_address);
+  }
+};
+
+}  // namespace
+}  // namespace pinyard::backends::xpmem
+
+namespace pinyard::backends {
+
+component::Mechanism& xpmem_mechanism() noexcept {
+  static Immortal<xpmem::XpmemMechanism> mechanism;
+  return *mechanism;
+}
+
+}  // namespace pinyard::backends

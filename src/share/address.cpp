@@ -1,0 +1,58 @@
+#include "share/address.hpp"
+
+#include "base/wire.hpp"
+#include "os/identity.hpp"
+#include "share/handle.hpp"
+
+namespace pinyard::share {
+namespace {
+
+constexpr WireFormat address_format{'A', 1, "endpoint address"};
+
+}  // namespace
+
+Secret Secret::random() noexcept { return {{os::random_word(), os::random_word()}}; }
+
+bool Secret::matches(Wire offered) const noexcept {
+  const Wire own = bytes();
+  if (offered.size() != own.size()) return false;
+  std::byte difference{};
+  for (std::size_t i = 0; i < own.size(); ++i) difference |= own[i] ^ offered[i];
+  return difference == std::byte{};
+}
+
+Result<Address> Address::read(Wire wire) {
+  auto reader = WireReader::open(address_format, wire);
+  PINYARD_TRY(reader);
+  Address address;
+  address.endpoint = reader->get<std::uint64_t>();
+  address.process = reader->get<std::uint64_t>();
+  for (auto& word : address.password.words) word = reader->get<std::uint64_t>();
+  for (auto& word : address.countersign.words) word = reader->get<std::uint64_t>();
+  address.socket = reader->get_text();
+  address.adverts.resize(std::min<std::size_t>(reader->get<std::uint8_t>(), max_mechanisms));
+  for (Advert& advert : address.adverts) {
+    advert.mechanism = reader->get_text();
+    const Wire bytes = reader->get_bytes();
+    advert.bytes.assign(bytes.begin(), bytes.end());
+  }
+  PINYARD_TRY(reader->finish());
+  return address;
+}
+
+Result<std::vector<std::byte>> Address::write() const {
+  WireWriter writer{address_format};
+  writer.put(endpoint).put(process);
+  for (const auto word : password.words) writer.put(word);
+  for (const auto word : countersign.words) writer.put(word);
+  writer.put_text(socket).put(static_cast<std::uint8_t>(adverts.size()));
+  for (const Advert& advert : adverts) writer.put_text(advert.mechanism).put_bytes(advert.bytes);
+  std::vector<std::byte> bytes = writer.finish();
+  if (bytes.size() > max_address_size) {
+    return fail(Errc::exhausted, "the address would take ", bytes.size(),
+                " bytes and the limit is ", max_address_size, "; name fewer mechanisms");
+  }
+  return bytes;
+}
+
+}  // namespace pinyard::share

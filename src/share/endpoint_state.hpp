@@ -1,0 +1,76 @@
+// What an Endpoint, its Exports and its Peers keep alive together.
+#pragma once
+
+#include <atomic>
+#include <list>
+#include <memory>
+#include <optional>
+
+#include "component/checkpoint.hpp"
+#include "share/door.hpp"
+#include "share/ledger.hpp"
+#include "share/roster.hpp"
+#include "share/sessions.hpp"
+
+namespace pinyard::inline v1::detail {
+
+class EndpointState final : component::Participant {
+ public:
+  struct Release {
+    void operator()(EndpointState* state) const noexcept;
+  };
+  using Reference = std::unique_ptr<EndpointState, Release>;
+
+  static Result<Reference> create(const EndpointOptions& options);
+  Reference reference() noexcept;
+
+  bool inherited() const noexcept { return mark_.inherited(); }
+  Result<void> check_usable() const noexcept;
+  Wire address() const noexcept { return *address_.load(); }
+
+  // Offers the buffer to each mechanism and begins the loan. Ledger::remove() undoes it.
+  Result<void> lend(share::LoanRecord& record, const ShareOptions& options);
+
+  share::EventLoop& loop() noexcept { return loop_; }
+  share::Ledger& ledger() noexcept { return ledger_; }
+  share::Sessions& sessions() noexcept { return sessions_; }
+  const share::Roster& roster() const noexcept { return roster_; }
+
+ private:
+  EndpointState(share::ExportTable table, const EndpointOptions& options);
+  ~EndpointState();
+
+  Result<void> open(std::string_view mechanisms);
+  Result<void> collect_offers(share::LoanRecord& record, const ShareOptions& options,
+                              share::HandleWriter& handle);
+  Result<void> begin_loan(share::LoanRecord& record, share::HandleWriter& handle);
+  Result<void> open_door();
+  Result<void> welcome(share::Socket& socket, const share::Secret& countersign);
+  Result<void> start_serving();
+  Result<void> restart();
+
+  Result<void> freeze() override;
+  void thaw() noexcept override { frozen_.store(false); }
+  void suspend() noexcept override { loop_.stop(); }
+  Result<void> resume(bool restarted) override;
+
+  const os::ForkMark mark_;
+  std::atomic<std::size_t> references_{1};
+  std::atomic<bool> frozen_{false};
+  const std::uint64_t id_;
+  std::string path_;
+  const bool any_user_;
+
+  share::ExportTable table_;
+  share::Ledger ledger_{table_};
+  share::EventLoop loop_;
+  share::Sessions sessions_;
+  share::Roster roster_;
+  share::LoanRecord probe_;
+  std::optional<share::Door> door_;
+  std::list<std::vector<std::byte>> addresses_;  // one for each restart; callers may hold any
+  std::atomic<const std::vector<std::byte>*> address_{nullptr};
+  component::Enrolment enrolment_;
+};
+
+}  // namespace pinyard::inline v1::detail

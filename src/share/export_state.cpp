@@ -1,0 +1,89 @@
+#include "share/export_state.hpp"
+
+#include <thread>
+
+#include "base/range.hpp"
+
+namespace pinyard::inline v1::detail {
+namespace {
+
+// Polls, so that a borrower never needs a system call to end a lease.
+template <class Condition>
+bool poll_until(Deadline deadline, Condition met) {
+  using namespace std::chrono_literals;
+  for (std::chrono::nanoseconds pause = 10us; !met(); pause = std::min(2 * pause, 2'000'000ns)) {
+    if (deadline.passed()) return false;
+    std::this_thread::sleep_for(std::min(pause, deadline.left()));
+  }
+  return true;
+}
+
+Result<void> check_shareable(Buffer buffer, Access access) noexcept {
+  if (buffer.size() != 0) PINYARD_TRY(checked_range(buffer));
+  if (!fits(buffer.address(), buffer.size(), INT64_MAX)) {
+    return fail(Errc::invalid, Size{buffer.size()}, " at ", Hex{buffer.address()},
+                " lie outside any process's memory");
+  }
+  if (!allows(Access::all, access)) {
+    return fail(Errc::invalid, Hex{static_cast<std::uint32_t>(access)}, " is not a set of Access");
+  }
+  if (buffer.read_only() &&
+      (access & (Access::remote_write | Access::remote_atomic)) != Access::none) {
+    return Error::literal(Errc::denied, "a read-only buffer can be shared for remote_read alone");
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<std::unique_ptr<ExportState>> ExportState::create(EndpointState& endpoint, Buffer buffer,
+                                                         Access access,
+                                                         const ShareOptions& options) {
+  PINYARD_TRY(endpoint.check_usable());
+  PINYARD_TRY(check_shareable(buffer, access));
+  auto state = std::make_unique<ExportState>(endpoint);
+  state->record_.lent = {buffer, access};
+  PINYARD_TRY(endpoint.lend(state->record_, options));
+  return state;
+}
+
+ExportState::~ExportState() {
+  if (!record_.handle.empty()) endpoint_->ledger().remove(record_);
+}
+
+Result<void> ExportState::revoke(Deadline deadline) {
+  if (inherited()) return os::forked_error("export");
+  endpoint_->ledger().end(record_);
+  if (!recalls_) PINYARD_TRY(await_leases(deadline));
+  PINYARD_TRY(await_recalls(deadline));
+  record_.offers.clear();
+  return {};
+}
+
+Result<void> ExportState::await_leases(Deadline deadline) {
+  share::Sessions& sessions = endpoint_->sessions();
+  std::size_t lessees = 0;
+  if (!poll_until(deadline, [&] { return (lessees = sessions.count_lessees(record_.id)) == 0; })) {
+    return fail(Errc::timed_out, lessees, lessees == 1 ? " peer is" : " peers are",
+                " still viewing or writing the buffer; call revoke() again before reusing it");
+  }
+  std::vector<share::Recall> recalls;
+  for (const auto& [mechanism, offer] : record_.offers) {
+    if (offer->token() != 0) sessions.add_recalls(mechanism, offer->token(), recalls);
+  }
+  recalls_ = std::move(recalls);
+  return {};
+}
+
+Result<void> ExportState::await_recalls(Deadline deadline) {
+  std::vector<share::Recall>& recalls = recalls_.value();
+  const auto all_answered = [&] {
+    endpoint_->sessions().advance(recalls);
+    return recalls.empty();
+  };
+  if (poll_until(deadline, all_answered)) return {};
+  return fail(Errc::timed_out, recalls.size(), recalls.size() == 1 ? " peer has" : " peers have",
+              " not yet let go of the memory; call revoke() again before freeing it");
+}
+
+}  // namespace pinyard::inline v1::detail

@@ -1,0 +1,117 @@
+// A peer's life: connecting, notices from the owner, checkpoints and the end.
+#include "share/peer_state.hpp"
+
+#include <algorithm>
+
+#include "base/log.hpp"
+#include "component/registry.hpp"
+#include "os/identity.hpp"
+
+namespace pinyard::inline v1::detail {
+
+PeerState::PeerState(EndpointState& endpoint, std::uint64_t owner,
+                     share::Admission admission) noexcept
+    : endpoint_{endpoint.reference()}, owner_{owner}, connection_{std::move(admission)} {}
+
+Result<std::unique_ptr<PeerState>> PeerState::connect(EndpointState& endpoint, Wire address) {
+  PINYARD_TRY(endpoint.check_usable());
+  const auto owner = share::Address::read(address);
+  PINYARD_TRY(owner);
+  auto admission = share::Admission::request(*owner);
+  PINYARD_TRY(admission);
+
+  auto state = std::make_unique<PeerState>(endpoint, owner->endpoint, std::move(*admission));
+  PINYARD_TRY(state->open_routes(*owner));
+  PINYARD_TRY(state->watch_.start(endpoint.loop(), state->connection_.socket(), *state));
+  auto enrolment = component::Enrolment::create(*state);
+  PINYARD_TRY(enrolment);
+  state->enrolment_ = std::move(*enrolment);
+  return state;
+}
+
+Result<void> PeerState::open_routes(const share::Address& address) {
+  const auto probe = share::Handle::read(connection_.probe_handle());
+  PINYARD_TRY(probe);
+  const bool this_process = address.process == os::identity().nonce;
+  const auto open_route = [&](component::Mechanism& mechanism) -> Result<void> {
+    const auto& adverts = address.adverts;
+    const auto advert = std::find_if(adverts.begin(), adverts.end(), [&](const auto& each) {
+      return each.mechanism == mechanism.name();
+    });
+    if (advert == adverts.end()) return Error::literal(Errc::unsupported, "the owner has it off");
+    const auto index = static_cast<share::MechanismIndex>(advert - adverts.begin());
+    auto route = std::make_unique<share::Route>(connection_, mechanism, index, this_process);
+    PINYARD_TRY(route->open(advert->bytes, *probe));
+    routes_.push_back(std::move(route));
+    return {};
+  };
+
+  absent_ = endpoint_->roster().absent();
+  for (const auto& member : endpoint_->roster().members()) {
+    const auto opened = open_route(*member.mechanism);
+    if (opened) continue;
+    if (!connection_.alive()) return connection_.why_ended();
+    log::write(log::Level::info, "share: ", member.mechanism->name(), " is off for process ",
+               connection_.pid(), ": ", opened.error().message());
+    absent_.add(member.mechanism->name(), opened.error());
+  }
+  if (!routes_.empty()) return {};
+  return fail(Errc::unsupported, "no mechanism works with this peer", absent_.text());
+}
+
+Result<void> PeerState::supports(std::string_view mechanism) const {
+  if (mark_.inherited()) return os::forked_error("peer");
+  const auto named = component::find<component::Mechanism>(mechanism);
+  PINYARD_TRY(named);
+  if (!connection_.alive()) return connection_.why_ended();
+  for (const auto& route : routes_) {
+    if (&route->mechanism() == *named) return route->link().health();
+  }
+  const Error* reason = absent_.find((*named)->name());
+  return reason != nullptr ? *reason : fail(Errc::unsupported, "it was loaded after this endpoint");
+}
+
+void PeerState::release_peer() noexcept {
+  if (!mark_.inherited()) release(peer_bit);
+}
+
+void PeerState::readable() {
+  share::Delivery delivery;
+  if (!delivery.receive(connection_.socket(), share::at_once())) {
+    if (connection_.hung_up()) owner_gone(share::Connection::End::hung_up);
+    return;
+  }
+  const share::Packet& notice = delivery.packet;
+  if (notice.verb != share::Verb::notice) return;
+  for (const auto& route : routes_) {
+    if (route->index() == notice.mechanism) route->link().forget(notice.value);
+  }
+  connection_.leases().acknowledge(notice.id.serial);
+}
+
+void PeerState::owner_gone(share::Connection::End reason) noexcept {
+  watch_.mute();
+  if (!connection_.end(reason)) return;
+  for (const auto& route : routes_) route->link().owner_gone();
+}
+
+// Sequentially consistent, as is map(): either this sees its View, or it sees the flag.
+Result<void> PeerState::freeze() {
+  frozen_.store(true);
+  const std::uint64_t views = users_.load() & ~peer_bit;
+  if (views == 0) return {};
+  frozen_.store(false);
+  return fail(Errc::busy, views, views == 1 ? " View is" : " Views are", " held; reset each first");
+}
+
+void PeerState::suspend() noexcept {
+  for (const auto& route : routes_) route->link().drop_idle();
+}
+
+// After a restart the owner's pid, and all that was made from it, may mean something else.
+Result<void> PeerState::resume(bool restarted) {
+  if (restarted) owner_gone(share::Connection::End::restarted);
+  return {};
+}
+
+}  // namespace pinyard::inline v1::detail

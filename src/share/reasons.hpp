@@ -1,0 +1,43 @@
+// Why mechanisms are off, kept so that an Error can say it.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/failure.hpp"
+
+namespace pinyard::share {
+
+class Reasons {
+ public:
+  // `mechanism` lives as long as the process.
+  void add(std::string_view mechanism, Error error) {
+    reasons_.push_back({mechanism, std::move(error)});
+  }
+
+  const Error* find(std::string_view mechanism) const noexcept {
+    for (const Reason& reason : reasons_) {
+      if (reason.mechanism == mechanism) return &reason.error;
+    }
+    return nullptr;
+  }
+
+  // " [cma: why] [relay: why]"
+  std::string text() const {
+    std::string all;
+    for (const Reason& reason : reasons_) {
+      all += concat(" [", reason.mechanism, ": ", reason.error.message(), "]");
+    }
+    return all;
+  }
+
+ private:
+  struct Reason {
+    std::string_view mechanism;
+    Error error;
+  };
+  std::vector<Reason> reasons_;
+};
+
+}  // namespace pinyard::share

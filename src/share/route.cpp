@@ -1,0 +1,65 @@
+#include "share/route.hpp"
+
+#include <algorithm>
+
+#include "share/bulk_copy.hpp"
+
+namespace pinyard::share {
+namespace {
+
+constexpr std::size_t staging_size = 1 * MiB;
+
+}  // namespace
+
+Result<void> Route::open(Wire advert, const Handle& probe) {
+  auto link = mechanism_.connect(*this, advert);
+  PINYARD_TRY(link);
+  link_ = std::move(*link);
+  if (!probe.carried_by(index_)) return {};
+
+  const Wire expected = connection_.exports().probe();
+  if (probe.buffer().size() != expected.size()) {
+    return Error::literal(Errc::corrupt, "the owner's probe has the wrong size");
+  }
+  std::vector<std::byte> seen(expected.size());
+  PINYARD_TRY(copy(Direction::read, probe, 0, seen));
+  link_->drop_idle();
+  if (std::ranges::equal(seen, expected)) return {};
+  return Error::literal(Errc::corrupt, "a trial read gave the wrong bytes");
+}
+
+Result<void> Route::copy_staged(Direction direction, const component::Loan& loan,
+                                std::size_t offset, Buffer local) {
+  std::vector<std::byte> staging(std::min(local.size(), staging_size));
+  const auto copy_piece = [&](std::size_t done, std::size_t size) -> Result<void> {
+    const Buffer staged{staging.data(), size};
+    const Buffer part = *local.slice(done, size);
+    if (direction == Direction::read) {
+      PINYARD_TRY(link_->read(loan, offset + done, staged));
+      return pinyard::copy(part, staged);
+    }
+    PINYARD_TRY(pinyard::copy(staged, part));
+    return link_->write(loan, offset + done, staged);
+  };
+  return in_pieces(*this, local.size(), staging.size(), copy_piece);
+}
+
+Result<component::Piece> Route::fetch(component::ExportId id, std::uint32_t index) {
+  return connection_.call({.verb = Verb::fetch, .mechanism = index_, .id = id, .value = index});
+}
+
+Result<component::Piece> Route::hire() {
+  return connection_.call({.verb = Verb::hire, .mechanism = index_});
+}
+
+Result<void> Route::post(component::ExportId id, Wire message) {
+  PINYARD_ASSERT(message.size() <= component::max_post_size);
+  return connection_.send({.verb = Verb::post, .mechanism = index_, .id = id, .data = message});
+}
+
+void Route::dismiss() noexcept {
+  // If the socket is full, the Helper ends with the connection.
+  (void)send_packet(connection_.socket(), {.verb = Verb::dismiss, .mechanism = index_}, at_once());
+}
+
+}  // namespace pinyard::share

@@ -1,0 +1,140 @@
+// The public classes, each a pointer to its state.
+#include <pinyard/share.hpp>
+
+#include "share/export_state.hpp"
+#include "share/peer_state.hpp"
+
+namespace pinyard::inline v1 {
+namespace {
+
+// Calls `action` on an owner's state, if it has one.
+template <class State, class Action>
+auto with_state(State* state, const char* owner, Action action) noexcept
+    -> decltype(action(*state)) {
+  if (state == nullptr) [[unlikely]] {
+    return fail(Errc::invalid, "this ", owner, " is empty");
+  }
+  return guarded([&] { return action(*state); });
+}
+
+// Takes the other's state first, in case that is all which keeps it alive or it is our own.
+template <class Owner, class State>
+void take_over(Owner& owner, State*& state, State*& other) noexcept {
+  State* taken = std::exchange(other, nullptr);
+  owner.reset();
+  state = taken;
+}
+
+}  // namespace
+
+Result<Endpoint> Endpoint::create(const EndpointOptions& options) noexcept {
+  return guarded([&]() -> Result<Endpoint> {
+    auto state = detail::EndpointState::create(options);
+    PINYARD_TRY(state);
+    Endpoint endpoint;
+    endpoint.state_ = state->release();
+    return endpoint;
+  });
+}
+
+Endpoint& Endpoint::operator=(Endpoint&& other) noexcept {
+  take_over(*this, state_, other.state_);
+  return *this;
+}
+
+void Endpoint::reset() noexcept {
+  const detail::EndpointState::Reference released{std::exchange(state_, nullptr)};
+}
+
+Wire Endpoint::address() const noexcept { return state_ != nullptr ? state_->address() : Wire{}; }
+
+Result<Export> Endpoint::share(Buffer buffer, Access access, ShareOptions options) noexcept {
+  return with_state(state_, "Endpoint", [&](detail::EndpointState& endpoint) -> Result<Export> {
+    auto state = detail::ExportState::create(endpoint, buffer, access, options);
+    PINYARD_TRY(state);
+    Export loan;
+    loan.state_ = state->release();
+    return loan;
+  });
+}
+
+Result<Peer> Endpoint::connect(Wire address) noexcept {
+  return with_state(state_, "Endpoint", [&](detail::EndpointState& endpoint) -> Result<Peer> {
+    auto state = detail::PeerState::connect(endpoint, address);
+    PINYARD_TRY(state);
+    Peer peer;
+    peer.state_ = state->release();
+    return peer;
+  });
+}
+
+Export& Export::operator=(Export&& other) noexcept {
+  take_over(*this, state_, other.state_);
+  return *this;
+}
+
+void Export::reset() noexcept {
+  const detail::ExportState* state = std::exchange(state_, nullptr);
+  if (state != nullptr && !state->inherited()) delete state;
+}
+
+Wire Export::handle() const noexcept { return state_ != nullptr ? state_->handle() : Wire{}; }
+
+Result<void> Export::revoke(std::chrono::nanoseconds wait) noexcept {
+  return with_state(state_, "Export", [&](auto& state) { return state.revoke(Deadline{wait}); });
+}
+
+Peer& Peer::operator=(Peer&& other) noexcept {
+  take_over(*this, state_, other.state_);
+  return *this;
+}
+
+void Peer::reset() noexcept {
+  if (state_ != nullptr) std::exchange(state_, nullptr)->release_peer();
+}
+
+Result<View> Peer::map(Wire handle, Access access, MapOptions options) noexcept {
+  return with_state(state_, "Peer", [&](detail::PeerState& peer) -> Result<View> {
+    Buffer buffer;
+    detail::ViewState state;
+    PINYARD_TRY(peer.map(handle, access, options, buffer, state));
+    return View{buffer, state};
+  });
+}
+
+Result<void> Peer::read(Wire handle, std::size_t offset, Buffer to) noexcept {
+  return with_state(state_, "Peer", [&](detail::PeerState& peer) {
+    return peer.transfer<share::Direction::read>(handle, offset, to);
+  });
+}
+
+Result<void> Peer::write(Wire handle, std::size_t offset, Buffer from) noexcept {
+  return with_state(state_, "Peer", [&](detail::PeerState& peer) {
+    return peer.transfer<share::Direction::write>(handle, offset, from);
+  });
+}
+
+Result<std::string_view> Peer::mechanism(Wire handle) const noexcept {
+  return with_state(state_, "Peer", [&](auto& peer) { return peer.mechanism(handle); });
+}
+
+Result<void> Peer::supports(std::string_view mechanism) const noexcept {
+  return with_state(state_, "Peer", [&](auto& peer) { return peer.supports(mechanism); });
+}
+
+View& View::operator=(View&& other) noexcept {
+  View taken{std::move(other)};
+  std::swap(buffer_, taken.buffer_);
+  std::swap(state_, taken.state_);
+  return *this;
+}
+
+void View::reset() noexcept {
+  const detail::ViewState state = std::exchange(state_, {});
+  buffer_ = {};
+  if (state.peer != nullptr) state.peer->release_view(state);
+}
+
+bool View::stale() const noexcept { return state_.peer == nullptr || state_.peer->stale(state_); }
+
+}  // namespace pinyard::inline v1

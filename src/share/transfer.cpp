@@ -1,0 +1,202 @@
+// A peer's work: the checks around every read, write and map.
+#include "base/lifetime.hpp"
+#include "base/range.hpp"
+#include "share/peer_state.hpp"
+
+namespace pinyard::inline v1::detail {
+namespace {
+
+using share::Direction;
+
+// A mechanism that answers so leaves the call to the next one.
+template <class T>
+bool declines(const Result<T>& result) noexcept {
+  return !result && result.error().code() == Errc::unsupported;
+}
+
+[[gnu::cold]] Error missing_access(Access granted, Access needed) noexcept {
+  const auto lacks = [&](Access right) { return allows(needed, right) && !allows(granted, right); };
+  const char* right = lacks(Access::remote_read)    ? "remote_read"
+                      : lacks(Access::remote_write) ? "remote_write"
+                                                    : "remote_atomic";
+  return fail(Errc::denied, "the buffer was shared without Access::", right);
+}
+
+// Writing to a View, whatever the caller names it, is a remote write.
+Access needed_to_map(Access asked) noexcept {
+  Access needed = asked & (Access::remote_read | Access::remote_write | Access::remote_atomic);
+  if (allows(asked, Access::local_write)) needed = needed | Access::remote_write;
+  return needed == Access::none ? Access::remote_read : needed;
+}
+
+Buffer buffer_of(const component::Alias& alias, Buffer lent, bool writable) noexcept {
+  if (lent.memory() == Memory::host && !writable) {
+    return {reinterpret_cast<const void*>(alias.address), lent.size()};
+  }
+  return {lent.memory(), alias.address, lent.size(), alias.device};
+}
+
+Result<void> check_local(Direction direction, Buffer local) noexcept {
+  if (direction == Direction::read && local.read_only()) [[unlikely]] {
+    return Error::literal(Errc::denied, "cannot read into a read-only buffer");
+  }
+  if (local.address() == 0 || !checked_add(local.address(), local.size())) [[unlikely]] {
+    return checked_range(local).error();
+  }
+  return {};
+}
+
+}  // namespace
+
+// Makes the owner's revoke() wait.
+class PeerState::Lease {
+ public:
+  Lease(share::Connection& connection, component::ExportId id) noexcept
+      : connection_{connection}, id_{id} {}
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+  ~Lease() {
+    if (taken_) connection_.leases().give_back(id_);
+  }
+
+  bool take() noexcept {
+    taken_ = taken_ || connection_.leases().take(id_, connection_.exports());
+    return taken_;
+  }
+  void pass_on() noexcept { taken_ = false; }
+
+  [[gnu::cold]] Error refusal() const noexcept {
+    if (!connection_.lasts(id_)) return connection_.why_ended();
+    return Error::literal(Errc::exhausted, "one export has 16 million Views; reset some");
+  }
+
+ private:
+  share::Connection& connection_;
+  const component::ExportId id_;
+  bool taken_ = false;
+};
+
+Result<share::Handle> PeerState::check_handle(Wire wire, Access needed) const noexcept {
+  if (mark_.inherited()) [[unlikely]] {
+    return os::forked_error("peer");
+  }
+  auto handle = share::Handle::read(wire);
+  PINYARD_TRY(handle);
+  if (handle->endpoint() != owner_) [[unlikely]] {
+    return Error::literal(Errc::invalid,
+                          "this handle comes from another endpoint than this peer's");
+  }
+  if (!connection_.lasts(handle->id())) [[unlikely]] {
+    return connection_.why_ended();
+  }
+  if (!allows(handle->access(), needed)) [[unlikely]] {
+    return missing_access(handle->access(), needed);
+  }
+  return handle;
+}
+
+template <Direction direction>
+Result<void> PeerState::transfer(Wire wire, std::size_t offset, Buffer local) {
+  constexpr bool reading = direction == Direction::read;
+  const auto handle = check_handle(wire, reading ? Access::remote_read : Access::remote_write);
+  PINYARD_TRY(handle);
+  if (!fits(offset, local.size(), handle->buffer().size())) [[unlikely]] {
+    return fail(Errc::invalid, local.size(), " bytes at offset ", offset,
+                " lie outside the shared buffer of ", handle->buffer().size(), " bytes");
+  }
+  if (local.size() == 0) return {};
+  PINYARD_TRY(check_local(direction, local));
+  if (frozen_.load()) return component::frozen_error();
+
+  Lease lease{connection_, handle->id()};
+  share::Reasons declined;
+  for (const auto& route : routes_) {
+    if (!handle->carried_by(route->index())) continue;
+    connection_.leases().subscribe(route->index());
+    const bool leased = !reading || route->mechanism().traits().leases_reads;
+    if (leased && !lease.take()) return lease.refusal();
+
+    auto result = route->copy(direction, *handle, offset, local);
+    // Pairs with the fence in ExportTable::end(): bytes of the buffer's next use never pass.
+    share::memory_fence(std::memory_order_acquire);
+    // A finished write stands: its last byte may be just what made the owner end the loan.
+    if ((reading || !result) && !connection_.lasts(handle->id())) return connection_.why_ended();
+    if (!declines(result)) return result;
+    declined.add(route->mechanism().name(), std::move(result).error());
+  }
+  return no_route(reading ? "read" : "write", *handle, declined);
+}
+
+template Result<void> PeerState::transfer<Direction::read>(Wire, std::size_t, Buffer);
+template Result<void> PeerState::transfer<Direction::write>(Wire, std::size_t, Buffer);
+
+Result<void> PeerState::map(Wire wire, Access access, const MapOptions& options, Buffer& buffer,
+                            ViewState& view) {
+  const Access needed = needed_to_map(access);
+  const auto handle = check_handle(wire, needed);
+  PINYARD_TRY(handle);
+  const bool writable = needed != Access::remote_read;
+  const Access rights = writable ? Access::remote_read | Access::remote_write : Access::remote_read;
+
+  users_.fetch_add(one_view);
+  AtScopeEnd uncount{[this] { users_.fetch_sub(one_view); }};
+  if (frozen_.load()) return component::frozen_error();
+  Lease lease{connection_, handle->id()};
+  if (!lease.take()) return lease.refusal();
+
+  share::Reasons declined;
+  for (std::uint32_t place = 0; place < routes_.size(); ++place) {
+    const share::Route& route = *routes_[place];
+    if (!handle->carried_by(route.index())) continue;
+    connection_.leases().subscribe(route.index());
+    auto alias = route.link().map(handle->loan(route.index()), rights, options);
+    if (alias) [[likely]] {
+      buffer = buffer_of(*alias, handle->buffer(), writable);
+      view = {this, alias->hold, handle->id().serial, handle->id().slot, place};
+      lease.pass_on();
+      uncount.dismiss();
+      return {};
+    }
+    if (!connection_.lasts(handle->id())) return connection_.why_ended();
+    if (!declines(alias)) return std::move(alias).error();
+    declined.add(route.mechanism().name(), std::move(alias).error());
+  }
+  return no_route("map", *handle, declined);
+}
+
+void PeerState::release_view(const ViewState& view) noexcept {
+  if (mark_.inherited()) return;
+  // In this order, so that the notice which follows the last lease finds the mapping idle.
+  routes_[view.route]->link().unmap(view.hold);
+  connection_.leases().give_back({view.serial, view.slot});
+  release(one_view);
+}
+
+bool PeerState::stale(const ViewState& view) const noexcept {
+  // Pairs with the fence in ExportTable::end(): a View that is not stale has shown good bytes.
+  share::memory_fence(std::memory_order_acquire);
+  return mark_.inherited() || !connection_.lasts({view.serial, view.slot});
+}
+
+Result<std::string_view> PeerState::mechanism(Wire wire) const {
+  const auto handle = check_handle(wire, Access::none);
+  PINYARD_TRY(handle);
+  share::Reasons declined;
+  for (const auto& route : routes_) {
+    if (!handle->carried_by(route->index())) continue;
+    auto health = route->link().health();
+    if (health) return route->mechanism().name();
+    declined.add(route->mechanism().name(), std::move(health).error());
+  }
+  return no_route("reach", *handle, declined);
+}
+
+Error PeerState::no_route(const char* verb, const share::Handle& handle,
+                          const share::Reasons& declined) const {
+  const Memory memory = handle.buffer().memory();
+  return fail(Errc::unsupported, "no mechanism can ", verb, " this ", to_string(memory), " memory",
+              memory == Memory::host ? "; `mapped` can, in a block of a shared Pool" : "",
+              declined.text(), absent_.text());
+}
+
+}  // namespace pinyard::inline v1::detail
