@@ -63,7 +63,8 @@ class Block {
   // The size asked for, in every member. Empty for an empty Block.
   [[nodiscard]] Buffer buffer() const noexcept;
 
-  // May move the block, keeping its contents and alignment. Unchanged on failure.
+  // May move the block, keeping its contents and alignment. Unchanged on failure. Shrinking needs
+  // no room in the pool.
   PINYARD_EXPORT Result<void> resize(std::size_t size) noexcept;
 
   // Empties the Block. The memory outlives this process, until a member takes the ticket.

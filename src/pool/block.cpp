@@ -14,20 +14,15 @@ Ticket make_ticket(const PoolId& id, std::size_t offset, std::uint64_t number) n
            (id[1] & ~State::mark_mask) | number}};
 }
 
-// A block keeps its place if the new size fits its class without wasting most of it, or if its own
-// span can end elsewhere.
-Result<bool> resize_in_place(Core& core, const Place& place, std::size_t size) noexcept {
-  if (place.span.has_class()) {
-    const std::size_t slack = place.room - size;
-    const std::size_t aligned = load_state(*place.state).alignment();
-    return size <= place.room && slack <= 0xffff && slack < std::max(place.room / 2, aligned);
-  }
+// Whether the block has room for the size where it lies, once its own span has been made to fit.
+Result<bool> make_room_in_place(Core& core, const Place& place, std::size_t size) noexcept {
+  if (size - 1 >= core.books().geometry().capacity()) return false;
+  if (place.span.has_class()) return size <= place.room;
   const std::size_t length = core.books().geometry().units_for(size);
   if (length == place.span.length) return true;
   PoolLock lock{core.membership()};
   PINYARD_TRY(lock.acquire());
-  if (lock.spans().resize(place.span, static_cast<Unit>(length))) return true;
-  return false;
+  return lock.spans().resize(place.span, static_cast<Unit>(length));
 }
 
 std::size_t alignment_to_keep(State state, std::uintptr_t address) noexcept {
@@ -35,12 +30,17 @@ std::size_t alignment_to_keep(State state, std::uintptr_t address) noexcept {
   return std::min<std::size_t>(address & -address, std::size_t{2} << 20);
 }
 
-Result<Block> allocate_beside(Core& core, std::size_t size, std::size_t alignment) noexcept {
+Result<Block> copy_of(Block& block, std::size_t size, State state) noexcept {
+  Core& core = core_of(*detail::PoolAccess::grant(block).pool);
+  const Buffer from = block.buffer();
   // A block may outlive every handle, and the caches with them.
   const std::optional<Handle> handle = Handle::if_any_left(core);
-  auto grant = allocate(core, handle ? find_cache(core) : nullptr, size, alignment);
+  auto grant = allocate(core, handle ? find_cache(core) : nullptr, size,
+                        alignment_to_keep(state, from.address()));
   PINYARD_TRY(grant);
-  return detail::PoolAccess::block(*grant);
+  Block moved = detail::PoolAccess::block(*grant);
+  PINYARD_TRY(copy(moved.buffer(), *from.slice(0, std::min(size, from.size()))));
+  return moved;
 }
 
 }  // namespace
@@ -57,20 +57,21 @@ Result<void> Block::resize(std::size_t size) noexcept {
   const std::optional<pool::Place> place = core.books().locate(grant_.slot.address - core.base());
   if (!place) return fail(Errc::corrupt, "the pool's record of this block was overwritten");
 
-  const bool possible = size - 1 < core.books().geometry().capacity();
-  const Result<bool> stays = possible ? pool::resize_in_place(core, *place, size) : false;
-  PINYARD_TRY(stays);
-  if (*stays) {
-    pool::store_state(*grant_.slot.state,
-                      pool::State::held(core.membership().id, size, state.alignment()));
-    grant_.size = size;
-    return {};
+  const Result<bool> fits = pool::make_room_in_place(core, *place, size);
+  PINYARD_TRY(fits);
+  const bool wasteful = place->span.has_class() && size < grant_.size &&
+                        std::max(size, state.alignment()) <= place->room / 2;
+  if (!*fits || wasteful) {
+    Result<Block> moved = pool::copy_of(*this, size, state);
+    if (moved) {
+      *this = std::move(*moved);
+      return {};
+    }
+    if (!*fits) return std::move(moved).error();
   }
-  auto moved =
-      pool::allocate_beside(core, size, pool::alignment_to_keep(state, grant_.slot.address));
-  PINYARD_TRY(moved);
-  PINYARD_TRY(copy(moved->buffer(), *buffer().slice(0, std::min(size, grant_.size))));
-  *this = std::move(*moved);
+  pool::store_state(*grant_.slot.state,
+                    pool::State::held(core.membership().id, size, state.alignment()));
+  grant_.size = size;
   return {};
 }
 

@@ -17,7 +17,7 @@ using MemberId = std::uint32_t;
 inline constexpr MemberId nobody = 0;
 inline constexpr MemberId member_limit = 1024;  // ids lie below it
 
-// From bit 0: member (10), custody (2), alignment (3), mark (33), size (16). All zero: free.
+// From bit 0: member (10), custody (2), alignment (3), mark (29), size (20). All zero: free.
 class State {
  public:
   enum class Custody : std::uint8_t {
@@ -27,7 +27,7 @@ class State {
     queued,    // by the member; the mark is the channel and the position in it
   };
 
-  static constexpr std::uint64_t mark_mask = (std::uint64_t{1} << 33) - 1;
+  static constexpr std::uint64_t mark_mask = (std::uint64_t{1} << 29) - 1;
   static constexpr std::size_t largest_kept_alignment = 4096;
 
   constexpr explicit State(std::uint64_t bits) noexcept : bits_(bits) {}
@@ -62,9 +62,10 @@ class State {
     return detail::block_grain << (bits_ >> alignment_shift & 7);
   }
 
-  // The size asked for lies within 64 KiB of the room that it got, so its low bits settle it.
+  // The size asked for lies within 1 MiB of the room that it got, so its low bits settle it.
   [[nodiscard]] constexpr std::size_t size(std::size_t room) const noexcept {
-    const std::size_t slack = (room - (bits_ >> detail::state_size_shift)) & 0xffff;
+    const std::size_t slack =
+        (room - (bits_ >> detail::state_size_shift)) % detail::largest_class_size;
     return slack < room ? room - slack : room;
   }
 

@@ -19,7 +19,6 @@ TEST(SizeClasses, EachSizeGetsTheSmallestClassThatHoldsIt) {
     EXPECT_EQ(detail::size_class_of(previous + 1), index);
     EXPECT_EQ(detail::size_class_of(shape.block_size), index);
     EXPECT_EQ(shape.blocks * shape.block_size, shape.units * 4 * KiB);
-    EXPECT_LE(shape.block_size - previous, 64 * KiB) << "a state has 16 bits of the size";
     previous = shape.block_size;
   }
   EXPECT_EQ(previous, detail::largest_class_size);
@@ -94,6 +93,17 @@ TEST_P(EachHeap, ResizeKeepsContentsAndAlignment) {
   block.reset();
   neighbours.clear();
   EXPECT_TRUE(is_whole(pool));
+}
+
+TEST_P(EachHeap, ShrinksEvenWhenFull) {
+  Pool pool = shared_pool(4 * MiB, GetParam());
+  std::array<Block, 4> blocks;
+  for (Block& block : blocks) block = stamped(pool, 5, MiB);
+  ASSERT_OK(blocks[1].resize(13));
+  const Block taken = must(pool.take(must(blocks[1].give())));
+  EXPECT_EQ(taken.buffer().size(), 13U);
+  EXPECT_EQ(stamp_of(taken), 5U);
+  EXPECT_EQ(pool.stats().used, 3 * MiB + 13);
 }
 
 TEST_P(EachHeap, NeverTouchesTheRangeThatItLiesOver) {

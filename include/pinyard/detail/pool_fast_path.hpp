@@ -28,7 +28,7 @@ constexpr unsigned size_class_of(std::size_t size) noexcept {
 
 // Who has a block; 0 when it is free. The top bits are the low bits of the size asked for.
 using StateWord = std::atomic<std::uint64_t>;
-inline constexpr unsigned state_size_shift = 48;
+inline constexpr unsigned state_size_shift = 44;
 
 struct BlockSlot {
   StateWord* state;
