@@ -1,0 +1,216 @@
+// Single-steps a member through an operation, then kills a fresh member at each instruction of that
+// trace and checks the pool. Of a loop it takes the first turns, and each turn that writes to the
+// pool; the others would leave the very same bytes.
+#include <csignal>
+#include <map>
+
+#include <pinyard/process.hpp>
+
+#include "pool/core.hpp"
+#include "pool/fixtures.hpp"
+#include "pool/pool_lock.hpp"
+#include "pool/tracer.hpp"
+
+namespace pinyard::test {
+namespace {
+
+constexpr int turns_of_a_loop = 3;
+constexpr std::size_t slab_block = 4 * KiB;  // eight to a slab
+constexpr std::uint64_t survivors_stamp = 100;
+
+// What the survivor finds.
+struct Outcome {
+  std::vector<std::uint64_t> from_victim;
+  std::vector<std::uint64_t> to_victim = {1, 2};
+  bool ticket_is_valid = true;
+
+  bool operator==(const Outcome&) const = default;
+};
+
+struct Victim {
+  Pool pool;
+  Ticket ticket;
+  Sender sender = must(pool.sender("from victim"));
+  Receiver receiver = must(pool.receiver("to victim"));
+  Block small = stamped(pool, 7, slab_block);
+  Block large = must(pool.allocate(40 * KiB, 8 * KiB));  // a span of its own
+  std::array<Block, 15> others = {};
+};
+
+struct Operation {
+  const char* name;
+  void (*run)(Victim&);
+  Outcome once_done = {};
+  void (*prepare)(Victim&) = [](Victim&) {};
+};
+
+void fill_two_slabs(Victim& victim) {
+  for (Block& block : victim.others) block = must(victim.pool.allocate(slab_block));
+}
+
+// Another member dies with blocks of each kind, and with the lock.
+void leave_a_corpse(Victim& victim) {
+  Child{[&](Link&) {
+    Pool own = attach_to(victim.pool);
+    Sender sender = must(own.sender("from victim"));
+    send_stamped(own, sender, 9, slab_block);
+    const Block held = must(own.allocate(slab_block));
+    must(own.allocate(40 * KiB, 8 * KiB)).release();
+    must(must(own.allocate(slab_block)).give());
+    pool::PoolLock lock{pool::core_of(detail::PoolAccess::front(own)).membership()};
+    must(lock.acquire());
+    ::raise(SIGKILL);
+  }}.wait();
+}
+
+const std::array operations{
+    Operation{"allocate", [](Victim& v) { v.others[0] = must(v.pool.allocate(slab_block)); }},
+    Operation{"allocate_a_new_slab",
+              [](Victim& v) { must(v.pool.allocate(slab_block)).release(); },
+              {},
+              fill_two_slabs},
+    Operation{"allocate_a_span",
+              [](Victim& v) { v.others[0] = must(v.pool.allocate(20 * KiB, 64 * KiB)); }},
+    Operation{"free", [](Victim& v) { v.small.reset(); }},
+    Operation{"free_a_span", [](Victim& v) { v.large.reset(); }},
+    Operation{"resize", [](Victim& v) { must(v.large.resize(90 * KiB)); }},
+    Operation{
+        "send", [](Victim& v) { must(v.sender.send(v.small, no_wait)); }, {.from_victim = {7}}},
+    Operation{"receive", [](Victim& v) { must(v.receiver.receive(no_wait)); }, {.to_victim = {2}}},
+    Operation{"give", [](Victim& v) { must(v.small.give()); }},
+    Operation{"take", [](Victim& v) { must(v.pool.take(v.ticket)); }, {.ticket_is_valid = false}},
+    Operation{"adopt", [](Victim& v) { must(v.pool.adopt(v.small.release().address())); }},
+    Operation{"reclaim",
+              [](Victim& v) { must(v.pool.reclaim({.tickets = true})); },
+              {.from_victim = {9}},
+              leave_a_corpse},
+};
+
+// The survivor's side of one round.
+class Scene {
+ public:
+  explicit Scene(const Operation& operation)
+      : victim_{[&](Link&) {
+          Victim victim{attach_to(pool_), ticket_};
+          operation.prepare(victim);
+          ASSERT_TRUE(consent_to_tracing());
+          pause_for_tracer();
+          operation.run(victim);
+          pause_for_tracer();
+        }} {}
+
+  Tracer& tracer() { return tracer_; }
+
+  std::span<const std::byte> books() {
+    const pool::Books& books = pool::core_of(detail::PoolAccess::front(pool_)).books();
+    return {books.base(), books.geometry().books_size};
+  }
+
+  Outcome kill_and_check() {
+    victim_.kill();
+    must(pool_.check());
+    must(pool_.reclaim());
+    must(pool_.check());
+    // Whatever was freed by mistake is now handed out a second time, and overwritten.
+    while (auto block = pool_.allocate(slab_block)) keep(std::move(*block), survivors_stamp);
+
+    Outcome outcome{drain("from victim"), drain("to victim"), false};
+    if (auto taken = pool_.take(ticket_)) {
+      outcome.ticket_is_valid = true;
+      keep(std::move(*taken), 3, true);
+    }
+    must(pool_.reclaim({.tickets = true}));
+    EXPECT_EQ(pool_.stats().used, kept_.size() * slab_block);
+    EXPECT_EQ(pool_.stats().members, 1U);
+    for (const auto& [address, kept] : kept_) EXPECT_EQ(stamp_of(kept.first), kept.second);
+    kept_.clear();
+    EXPECT_TRUE(is_whole(pool_));
+    return outcome;
+  }
+
+ private:
+  void keep(Block block, std::uint64_t number, bool is_stamped = false) {
+    if (!is_stamped) stamp(block, number);
+    const std::uintptr_t address = block.buffer().address();
+    EXPECT_TRUE(kept_.try_emplace(address, std::move(block), number).second) << "held twice";
+  }
+
+  std::vector<std::uint64_t> drain(std::string_view channel) {
+    std::vector<std::uint64_t> numbers;
+    Receiver receiver = must(pool_.receiver(channel));
+    for (;;) {
+      auto block = receiver.receive(no_wait);
+      if (!block) {
+        EXPECT_FAILS(block, Errc::gone);
+        return numbers;
+      }
+      numbers.push_back(stamp_of(*block));
+      keep(std::move(*block), numbers.back(), true);
+    }
+  }
+
+  Ticket set_the_stage() {
+    keep(must(pool_.allocate(slab_block)), survivors_stamp);
+    Sender sender = must(pool_.sender("to victim"));
+    for (const int number : {1, 2}) send_stamped(pool_, sender, number, slab_block);
+    return must(stamped(pool_, 3, slab_block).give());
+  }
+
+  Pool pool_ = shared_pool(320 * KiB, Heap::slab);
+  std::map<std::uintptr_t, std::pair<Block, std::uint64_t>> kept_;
+  Ticket ticket_ = set_the_stage();
+  Child victim_;
+  Tracer tracer_{victim_.pid()};
+};
+
+struct Trace {
+  std::vector<std::uintptr_t> instructions;
+  std::vector<std::size_t> stops;  // the numbers of instructions after which to kill
+};
+
+Trace record(const Operation& operation) {
+  Scene scene{operation};
+  const std::span<const std::byte> books = scene.books();
+  std::vector<std::byte> seen(books.size());
+  std::map<std::uintptr_t, int> turns;
+  Trace trace;
+  do {
+    const bool written = std::memcmp(books.data(), seen.data(), books.size()) != 0;
+    if (written) std::memcpy(seen.data(), books.data(), books.size());
+    const std::uintptr_t next = scene.tracer().next_instruction();
+    if (++turns[next] <= turns_of_a_loop || written)
+      trace.stops.push_back(trace.instructions.size());
+    trace.instructions.push_back(next);
+  } while (scene.tracer().step());
+  trace.stops.pop_back();  // The last step only delivers the signal of the pause.
+  return trace;
+}
+
+class EachInstruction : public testing::TestWithParam<Operation> {};
+INSTANTIATE_TEST_SUITE_P(Kill, EachInstruction, testing::ValuesIn(operations),
+                         [](const auto& each) { return each.param.name; });
+
+TEST_P(EachInstruction, LosesNothing) {
+  if (under_sanitizer) GTEST_SKIP() << "a sanitizer's own instructions differ from run to run";
+  if (!in_child([] { ::_exit(consent_to_tracing() ? 0 : 1); })) GTEST_SKIP() << "ptrace is denied";
+  must(configure("pool.socket=false"));  // Another thread must not meet a breakpoint.
+
+  const Trace trace = record(GetParam());
+  std::vector<Outcome> outcomes;
+  for (const std::size_t stop : trace.stops) {
+    SCOPED_TRACE(testing::Message() << "killed after " << stop << " instructions");
+    Scene scene{GetParam()};
+    scene.tracer().replay(trace.instructions, stop);
+    const Outcome outcome = scene.kill_and_check();
+    ASSERT_FALSE(HasFailure());
+    if (outcomes.empty() || outcome != outcomes.back()) outcomes.push_back(outcome);
+  }
+  // There is one commit: before it nothing has happened, and after it everything.
+  EXPECT_LE(outcomes.size(), 2U);
+  EXPECT_TRUE(outcomes.size() == 1 || outcomes.front() == Outcome{});
+  EXPECT_TRUE(outcomes.back() == GetParam().once_done);
+  std::printf("%zu kills in %zu instructions\n", trace.stops.size(), trace.instructions.size());
+}
+
+}  // namespace
+}  // namespace pinyard::test

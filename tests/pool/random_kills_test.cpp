@@ -1,0 +1,158 @@
+#include <atomic>
+#include <csignal>
+#include <random>
+#include <thread>
+
+#include "os/mapping.hpp"
+#include "pool/fixtures.hpp"
+
+namespace pinyard::test {
+namespace {
+
+constexpr std::size_t kills = under_sanitizer ? 100 : 1000;
+
+// What the workers tell the test, in memory that outlives them.
+struct Scoreboard {
+  std::array<std::atomic<std::uint32_t>, kills + 2> sends_finished;  // by worker
+  std::atomic<std::uint32_t> faults;
+};
+
+// Does everything that a member can, at random, until it is killed.
+class Worker {
+ public:
+  Worker(Pool pool, Scoreboard& scores, std::uint32_t id)
+      : pool_{std::move(pool)}, scores_{scores}, id_{id}, random_{id} {}
+
+  [[noreturn]] void run() {
+    for (;;) {
+      Block& block = blocks_[random_() % blocks_.size()];
+      if (!block) {
+        obtain(block);
+      } else if (stamp_of(block) != mark(block)) {
+        ++scores_.faults;  // Somebody else holds it too.
+        block.release();
+      } else {
+        dispose(block);
+      }
+      if (random_() % 512 == 0) tolerate(random_() % 4 == 0 ? pool_.trim() : pool_.reclaim());
+    }
+  }
+
+ private:
+  std::uint64_t mark(const Block& block) const {
+    return ~(std::uint64_t{id_} << 32 | (&block - blocks_.data()));
+  }
+  std::size_t any_size() { return 8 + random_() % (std::size_t{64} << random_() % 16); }
+
+  template <class T>
+  bool tolerate(const Result<T>& result) {
+    if (result) return true;
+    const Errc code = result.error().code();
+    if (code != Errc::exhausted && code != Errc::timed_out && code != Errc::busy &&
+        code != Errc::gone) {
+      std::fprintf(stderr, "%s\n", result.error().message().data());
+      ++scores_.faults;
+    }
+    return false;
+  }
+
+  void keep(Block& place, Result<Block> block) {
+    if (!tolerate(block)) return;
+    place = std::move(*block);
+    stamp(place, mark(place));
+  }
+
+  void obtain(Block& block) {
+    if (random_() % 4 != 0) return keep(block, pool_.allocate(any_size()));
+    if (from_peers_) return keep(block, from_peers_.receive(no_wait));
+    if (random_() % 16 == 0) from_peers_ = pool_.receiver("peers").value_or(Receiver{});
+  }
+
+  void dispose(Block& block) {
+    switch (random_() % 8) {
+      case 0: return report(block);
+      case 1: tolerate(to_peers_.send(block, no_wait)); return;
+      case 2: return keep(block, pool_.take(must(block.give())));
+      case 3: return keep(block, pool_.adopt(block.release().address()));
+      case 4:
+        if (block.buffer().size() < 64 * KiB) tolerate(block.resize(any_size()));
+        return;
+      default: block.reset();
+    }
+  }
+
+  void report(Block& block) {
+    stamp(block, std::uint64_t{id_} << 32 | scores_.sends_finished[id_]);
+    if (tolerate(to_test_.send(block, no_wait))) ++scores_.sends_finished[id_];
+    block.reset();
+  }
+
+  Pool pool_;
+  Scoreboard& scores_;
+  std::uint32_t id_;
+  std::mt19937_64 random_;
+  Sender to_test_ = must(pool_.sender("test"));
+  Sender to_peers_ = must(pool_.sender("peers"));
+  Receiver from_peers_;
+  std::array<Block, 64> blocks_;
+};
+
+class RandomKills : public testing::TestWithParam<Heap> {};
+INSTANTIATE_TEST_SUITE_P(Kill, RandomKills, testing::Values(Heap::slab, Heap::range), heap_name);
+
+TEST_P(RandomKills, LoseNothing) {
+  const auto board_file = must(os::sealed_memfd("scores", sizeof(Scoreboard)));
+  const auto board =
+      must(os::Mapping::create({.size = sizeof(Scoreboard), .fd = board_file.get()}));
+  Scoreboard& scores = *new (board.data()) Scoreboard{};
+
+  // Small enough that it is often full, and its members take each other's slabs.
+  Pool pool = shared_pool(24 * MiB, GetParam());
+  Receiver receiver = must(pool.receiver("test"));
+  std::vector<std::uint32_t> received(scores.sends_finished.size());
+  const auto drain = [&] {
+    for (int most = 2048; most > 0; --most) {
+      const auto block = receiver.receive(no_wait);
+      if (!block && block.error().code() != Errc::corrupt) return;
+      ASSERT_OK(block);
+      const std::uint64_t number = stamp_of(*block);
+      ASSERT_LT(number >> 32, received.size());
+      ASSERT_EQ(number & UINT32_MAX, received[number >> 32]++) << "lost, repeated or overtaken";
+    }
+  };
+
+  std::mt19937 random{1};
+  std::array<std::optional<Child>, 2> workers;
+  for (std::uint32_t id = 0; id < received.size(); ++id) {
+    Child& worker = workers[id < 2 ? id : random() % 2].emplace([&](Link& link) {
+      if (id % 8 == 0) link.signal();  // Some die while they join.
+      Worker own{attach_to(pool), scores, id};
+      link.signal();
+      own.run();
+    });
+    worker.link().await();
+    std::this_thread::sleep_for(std::chrono::microseconds{random() % 1000});
+    ASSERT_NO_FATAL_FAILURE(drain());
+    if (id % 8 == 1) must(pool.check());
+  }
+  for (auto& worker : workers) {
+    ::kill(worker->pid(), SIGKILL);
+    EXPECT_EQ(worker->wait(), SIGKILL);
+  }
+
+  ASSERT_OK(pool.reclaim({.tickets = true}));
+  ASSERT_NO_FATAL_FAILURE(drain());
+  for (std::size_t id = 0; id < received.size(); ++id) {
+    EXPECT_LE(received[id] - scores.sends_finished[id], 1U) << "only its last send is in doubt";
+  }
+  EXPECT_GT(std::ranges::count_if(received, std::identity{}), kills / 4)
+      << "the workers hardly ran";
+  for (Receiver peers = must(pool.receiver("peers")); peers.receive(no_wait);) {
+  }
+  EXPECT_EQ(scores.faults, 0U);
+  EXPECT_EQ(pool.stats().members, 1U);
+  EXPECT_TRUE(is_whole(pool));
+}
+
+}  // namespace
+}  // namespace pinyard::test

@@ -1,0 +1,96 @@
+#include "pool/tracer.hpp"
+
+#include <elf.h>
+#include <sys/ptrace.h>
+#include <sys/uio.h>
+#include <sys/user.h>
+#include <sys/wait.h>
+
+#include <cerrno>
+#include <csignal>
+#include <stdexcept>
+#include <unordered_set>
+
+namespace pinyard::test {
+namespace {
+
+#if defined(__x86_64__)
+constexpr auto program_counter = &user_regs_struct::rip;
+constexpr long trap_code = 0xcc;
+constexpr long trap_mask = 0xff;
+#else
+constexpr auto program_counter = &user_regs_struct::pc;
+constexpr long trap_code = 0xd420'0000;
+constexpr long trap_mask = 0xffff'ffff;
+#endif
+
+long trace_call(__ptrace_request request, pid_t child, std::uintptr_t address = 0, long data = 0) {
+  errno = 0;
+  const long answer = ::ptrace(request, child, address, data);
+  if (errno != 0) throw std::runtime_error{"ptrace failed"};
+  return answer;
+}
+
+void transfer_registers(__ptrace_request request, pid_t child, user_regs_struct& registers) {
+  iovec place{&registers, sizeof registers};
+  trace_call(request, child, NT_PRSTATUS, reinterpret_cast<long>(&place));
+}
+
+}  // namespace
+
+bool consent_to_tracing() { return ::ptrace(PTRACE_TRACEME, 0, 0, 0) == 0; }
+
+void pause_for_tracer() { ::raise(SIGSTOP); }
+
+Tracer::Tracer(pid_t child) : child_{child} { await_stop(); }
+
+std::uintptr_t Tracer::next_instruction() const {
+  user_regs_struct registers{};
+  transfer_registers(PTRACE_GETREGSET, child_, registers);
+  return registers.*program_counter;
+}
+
+bool Tracer::step() {
+  trace_call(PTRACE_SINGLESTEP, child_);
+  return await_stop() == SIGTRAP;
+}
+
+void Tracer::replay(std::span<const std::uintptr_t> trace, std::size_t count) {
+  // A breakpoint can reach any instruction whose address has not come up since the last stop.
+  for (std::size_t done = 0; done < count;) {
+    std::unordered_set<std::uintptr_t> passed{trace[done]};
+    std::size_t farthest = done;
+    for (std::size_t index = done + 1; index <= count; ++index) {
+      if (passed.insert(trace[index]).second) farthest = index;
+    }
+    if (farthest == done) {
+      step();
+      ++done;
+    } else {
+      run_to(trace[done = farthest]);
+    }
+  }
+  if (next_instruction() != trace[count]) throw std::runtime_error{"the child left its trace"};
+}
+
+int Tracer::await_stop() const {
+  int status = 0;
+  if (::waitpid(child_, &status, 0) != child_ || !WIFSTOPPED(status)) {
+    throw std::runtime_error{"the traced child ended"};
+  }
+  return WSTOPSIG(status);
+}
+
+void Tracer::run_to(std::uintptr_t address) {
+  const long code = trace_call(PTRACE_PEEKTEXT, child_, address);
+  trace_call(PTRACE_POKETEXT, child_, address, (code & ~trap_mask) | trap_code);
+  trace_call(PTRACE_CONT, child_);
+  if (await_stop() != SIGTRAP) throw std::runtime_error{"the child missed a breakpoint"};
+  trace_call(PTRACE_POKETEXT, child_, address, code);
+  user_regs_struct registers{};
+  transfer_registers(PTRACE_GETREGSET, child_, registers);
+  registers.*program_counter = address;
+  transfer_registers(PTRACE_SETREGSET, child_, registers);
+}
+
+}  // namespace pinyard::test
