@@ -22,6 +22,10 @@ void turn_away(const Socket& socket, const Error& reason) noexcept {
   (void)send_packet(socket.get(), Packet::failure(reason), at_once());
 }
 
+Error out_of_descriptors(const Error& cause) noexcept {
+  return with_context(cause, "the owner is out of descriptors (raise its ulimit -n)");
+}
+
 Result<Socket> accept_caller(const Socket& listener) {
   return Socket::open([&]() -> Result<os::Descriptor> {
     auto accepted = os::accept_from(listener.get());
@@ -120,7 +124,9 @@ void Door::hear(Caller& caller, bool last_chance) {
     verdict = Error::literal(Errc::denied, "the address holds the wrong secret, or an old one");
   }
   if (verdict) verdict = guarded([&] { return options_.admit(socket); });
-  if (!verdict && socket) turn_away(socket, verdict.error());
+  if (verdict || !socket) return;
+  const Error& reason = verdict.error();
+  turn_away(socket, reason.native() == EMFILE ? out_of_descriptors(reason) : reason);
 }
 
 // A caller that cannot be accepted keeps the listener readable, and this thread awake.
@@ -130,8 +136,7 @@ void Door::shed_load(const Error& cause) {
   if (auto socket = accept_caller(listener_); !socket) {
     std::this_thread::sleep_for(std::chrono::milliseconds{1});
   } else {
-    turn_away(*socket,
-              with_context(cause, "the owner is out of descriptors (raise its ulimit -n)"));
+    turn_away(*socket, out_of_descriptors(cause));
   }
   spare_ = spare_descriptor();
 }

@@ -1,0 +1,125 @@
+// What is particular to pool memory.
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+
+#include <csignal>
+
+#include "base/sanitizers.hpp"
+#include "owner.hpp"
+#include "support/files.hpp"
+
+namespace pinyard::test {
+namespace {
+
+void allow_this_thread_only_to_exit() {
+  sock_filter code[] = {BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(seccomp_data, nr)),
+                        BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_exit_group, 0, 1),
+                        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+                        BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS)};
+  const sock_fprog filter{std::size(code), code};
+  ASSERT_EQ(::prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+  ASSERT_EQ(::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), 0);
+}
+
+std::size_t mappings_of(const std::string& file) {
+  const std::string maps = contents_of("/proc/self/maps");
+  std::size_t count = 0;
+  for (auto at = maps.find(file); at != std::string::npos; at = maps.find(file, at + 1)) ++count;
+  return count;
+}
+
+TEST(Mapped, AfterTheFirstUseNeedsNoSystemCallAndNoOwner) {
+  if (under_sanitizer) GTEST_SKIP() << "a sanitizer makes system calls of its own";
+  constexpr std::size_t size = 20 * MiB;
+  EXPECT_TRUE(in_child([] {
+    Borrower side{"mapped,cma,relay", [](Owner& owner) {
+                    const Export first = owner.lend(owner.allocate(100, 1));
+                    const Export second = owner.lend(owner.allocate(size, 2));
+                    owner.link.await();
+                  }};
+    const Bytes first = side.next_handle();
+    const Bytes second = side.next_handle();
+    ASSERT_TRUE(side.sees(first, 100, 1));
+    Bytes bytes(size);
+    side.stop_owner();
+
+    ASSERT_NO_FATAL_FAILURE(allow_this_thread_only_to_exit());
+    const bool worked = side.peer.read(second, 0, bytes) && has_pattern(bytes, 2) &&
+                        side.peer.write(second, 0, bytes) && side.peer.map(second, read_write);
+    ::_exit(worked ? 0 : 1);
+  }));
+}
+
+// Pools in files, so that their mappings can be told apart by name.
+void lend_from_pools(Owner& owner, const TempFolder& folder, int count) {
+  std::vector<Block> blocks;
+  std::vector<Export> loans;
+  for (int index = 0; index < count; ++index) {
+    const std::string path = folder / std::to_string(index);
+    blocks.push_back(must(must(Pool::create({.size = MiB, .path = path})).allocate(100)));
+    fill_pattern(blocks.back().buffer().writable_bytes(), index);
+    loans.push_back(owner.lend(blocks.back().buffer()));
+  }
+  owner.link.await();
+}
+
+TEST(Mapped, APoolIsUnmappedWhenItsOwnerEndsItThoughTheBorrowerMakesNoCall) {
+  const TempFolder folder;
+  Borrower side{"mapped", [&](Owner& owner) {
+                  lend_from_pools(owner, folder, 1);
+                  owner.link.await();
+                }};
+  ASSERT_TRUE(side.sees(side.next_handle(), 100, 0));
+  EXPECT_EQ(mappings_of(folder.path()), 1U);
+  side.resume();
+  EXPECT_TRUE(eventually([&] { return mappings_of(folder.path()) == 0; }));
+  side.finish();
+}
+
+TEST(Mapped, ADeadOwnersPoolsAreUnmappedButAViewStaysReadable) {
+  const TempFolder folder;
+  Borrower side{"mapped", [&](Owner& owner) { lend_from_pools(owner, folder, 2); }};
+  ASSERT_TRUE(side.sees(side.next_handle(), 100, 0));
+  View view = must(side.peer.map(side.next_handle(), Access::remote_read));
+  side.owner.kill();
+  EXPECT_TRUE(view.stale());
+  EXPECT_TRUE(eventually([&] { return mappings_of(folder.path()) == 1; }));
+  EXPECT_TRUE(has_pattern(view.buffer().bytes(), 1));
+  view.reset();
+  EXPECT_TRUE(eventually([&] { return mappings_of(folder.path()) == 0; }));
+}
+
+TEST(Mapped, KeepsABoundedNumberOfPoolsAndNeverDropsAViewedOne) {
+  const TempFolder folder;
+  must(configure("mapped.max_pools=3"));
+  Borrower side{"mapped", [&](Owner& owner) { lend_from_pools(owner, folder, 8); }};
+  const View view = must(side.peer.map(side.next_handle(), Access::remote_read));
+  for (int index = 1; index < 8; ++index) EXPECT_TRUE(side.sees(side.next_handle(), 100, index));
+  EXPECT_LE(mappings_of(folder.path()), 3U);
+  EXPECT_TRUE(has_pattern(view.buffer().bytes(), 0));
+  side.finish();
+}
+
+TEST(Mapped, ANewPoolAtAnOldAddressIsNotMistakenForIt) {
+  Endpoint endpoint = must(Endpoint::create());
+  Peer peer = must(endpoint.connect(endpoint.address()));
+  for (int round = 0; round < 10; ++round) {
+    const Block block = must(must(Pool::create({.size = MiB, .shared = true})).allocate(100));
+    fill_pattern(block.buffer().writable_bytes(), round);
+    const Export loan = must(endpoint.share(block.buffer(), Access::remote_read));
+    EXPECT_EQ(must(peer.mechanism(loan.handle())), "mapped");
+    EXPECT_TRUE(has_pattern(must(peer.map(loan.handle(), Access::none)).buffer().bytes(), round));
+  }
+}
+
+TEST(Mapped, APrivatePoolsBlockIsCopied) {
+  const Block block = must(must(Pool::create({.size = MiB})).allocate(100));
+  Endpoint endpoint = must(Endpoint::create({.mechanisms = "^xpmem"}));
+  const Export loan = must(endpoint.share(block.buffer(), Access::remote_read));
+  EXPECT_EQ(must(must(endpoint.connect(endpoint.address())).mechanism(loan.handle())), "cma");
+}
+
+}  // namespace
+}  // namespace pinyard::test

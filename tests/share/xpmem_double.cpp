@@ -1,0 +1,219 @@
+// A segment is a pipe that its owner holds open, and its id is the owner's pid and descriptor.
+#include "xpmem_double.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+
+#include <cinttypes>
+#include <filesystem>
+#include <fstream>
+#include <map>
+#include <mutex>
+#include <string>
+#include <thread>
+
+#include "backends/xpmem/library.hpp"
+#include "os/raw_syscall.hpp"
+
+namespace {
+
+using pinyard::backends::xpmem::Id;
+using pinyard::backends::xpmem::Place;
+
+struct Permit {
+  std::string process;  // "/proc/PID"
+  int segment = -1;     // hangs up when the owner removes it or ends
+  int released = ::eventfd(0, EFD_CLOEXEC);
+  std::map<std::uintptr_t, std::size_t> attachments;
+  std::thread watchdog;
+};
+
+struct Books {
+  std::mutex mutex;
+  std::map<Id, int> segments;  // to the pipe's writing end
+  std::map<Id, Permit> permits;
+  Id last_permit = 0;
+  int empty_file = ::memfd_create("xpmem-double", MFD_CLOEXEC);
+};
+
+Books* books = nullptr;
+
+// A child inherits neither segments nor attachments.
+void start_afresh() {
+  if (books != nullptr) {
+    for (const auto& [id, writer] : books->segments) ::close(writer);
+  }
+  books = new Books;
+}
+
+[[gnu::constructor]] void load() {
+  start_afresh();
+  ::pthread_atfork(nullptr, nullptr, start_afresh);
+}
+
+int refuse(int number) {
+  errno = number;
+  return -1;
+}
+
+// A raw call, because a sanitizer would take it for a write to the range.
+long map_file(std::uintptr_t at, std::size_t size, int protection, int file, std::size_t offset) {
+  return pinyard::os::raw_syscall(SYS_mmap, static_cast<long>(at), static_cast<long>(size),
+                                  protection, MAP_SHARED | MAP_FIXED, file,
+                                  static_cast<long>(offset));
+}
+
+void make_missing(std::uintptr_t at, std::size_t size) {
+  map_file(at, size, PROT_READ | PROT_WRITE, books->empty_file, 0);
+}
+
+void watch_owner(Permit& permit) {
+  pollfd events[] = {{permit.segment, POLLIN, 0}, {permit.released, POLLIN, 0}};
+  while (::poll(events, 2, -1) <= 0) {
+  }
+  const std::lock_guard lock{books->mutex};
+  for (const auto& [at, size] : permit.attachments) make_missing(at, size);
+}
+
+int open_owners_file(const Permit& permit, ino_t inode) {
+  std::error_code gone;
+  for (std::filesystem::directory_iterator entry{permit.process + "/fd", gone}, end; entry != end;
+       entry.increment(gone)) {
+    struct stat file {};
+    if (::stat(entry->path().c_str(), &file) == 0 && S_ISREG(file.st_mode) &&
+        file.st_ino == inode) {
+      return ::open(entry->path().c_str(), O_RDWR | O_CLOEXEC);
+    }
+  }
+  return -1;
+}
+
+void show_shared_mappings(const Permit& permit, std::uintptr_t remote, std::size_t size,
+                          std::uintptr_t local) {
+  std::ifstream maps{permit.process + "/maps"};
+  for (std::string line; std::getline(maps, line);) {
+    std::uintptr_t begin = 0;
+    std::uintptr_t end = 0;
+    std::size_t offset = 0;
+    ino_t inode = 0;
+    char rights[5] = {};
+    std::sscanf(line.c_str(), "%" SCNxPTR "-%" SCNxPTR " %4s %zx %*s %lu", &begin, &end, rights,
+                &offset, &inode);
+    const std::uintptr_t first = std::max(begin, remote);
+    const std::uintptr_t last = std::min(end, remote + size);
+    if (first >= last || rights[3] != 's') continue;
+    const int file = open_owners_file(permit, inode);
+    if (file < 0) continue;
+    for (const int protection : {PROT_READ | PROT_WRITE, PROT_READ}) {
+      const std::uintptr_t at = local + (first - remote);
+      if (map_file(at, last - first, protection, file, offset + (first - begin)) > 0) break;
+    }
+    ::close(file);
+  }
+}
+
+bool has_ended(const Permit& permit) {
+  pollfd event{permit.segment, POLLIN, 0};
+  return ::poll(&event, 1, 0) > 0;
+}
+
+}  // namespace
+
+extern "C" {
+
+XpmemCalls& xpmem_double() {
+  static constinit XpmemCalls controls;
+  return controls;
+}
+
+int xpmem_version() { return 0x27004; }
+
+Id xpmem_make(void* address, std::size_t size, int permit_type, void* permit_value) {
+  const auto mode = reinterpret_cast<std::uintptr_t>(permit_value);
+  if (xpmem_double().make_error != 0) return refuse(xpmem_double().make_error);
+  if (address != nullptr || size != SIZE_MAX) return refuse(ENOSYS);  // all that the double models
+  if (permit_type != 1 || mode > 0777) return refuse(EINVAL);
+  xpmem_double().last_mode = mode;
+  int ends[2];
+  if (::pipe2(ends, O_CLOEXEC) != 0) return -1;
+  ::close(ends[0]);
+  const Id id = Id{::getpid()} << 32 | ends[1];
+  const std::lock_guard lock{books->mutex};
+  books->segments[id] = ends[1];
+  return id;
+}
+
+int xpmem_remove(Id segment) {
+  const std::lock_guard lock{books->mutex};
+  const auto removed = books->segments.extract(segment);
+  return removed ? ::close(removed.mapped()) : refuse(EACCES);
+}
+
+Id xpmem_get(Id segment, int flags, int permit_type, void*) {
+  if (permit_type != 1 || flags != 2) return refuse(flags == 1 ? EACCES : EINVAL);
+  const std::string process = "/proc/" + std::to_string(segment >> 32);
+  const std::string pipe = process + "/fd/" + std::to_string(segment & INT32_MAX);
+  const int reader = ::open(pipe.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+  if (reader < 0) return -1;  // ENOENT when it has gone, and EACCES for another user
+
+  const std::lock_guard lock{books->mutex};
+  Permit& permit = books->permits[++books->last_permit];
+  permit.process = process;
+  permit.segment = reader;
+  permit.watchdog = std::thread{watch_owner, std::ref(permit)};
+  ++xpmem_double().permits;
+  return books->last_permit;
+}
+
+int xpmem_release(Id id) {
+  std::unique_lock lock{books->mutex};
+  auto released = books->permits.extract(id);
+  lock.unlock();
+  if (!released) return refuse(ENOENT);
+  Permit& permit = released.mapped();
+  ::eventfd_write(permit.released, 1);
+  permit.watchdog.join();
+  if (!permit.attachments.empty()) ++xpmem_double().misuses;
+  ::close(permit.segment);
+  ::close(permit.released);
+  --xpmem_double().permits;
+  return 0;
+}
+
+void* xpmem_attach(Place place, std::size_t size, void*) {
+  const auto failure = [](int number) { return refuse(number), MAP_FAILED; };
+  const auto remote = static_cast<std::uintptr_t>(place.offset);
+  ++xpmem_double().attach_calls;
+  if (size == 0 || remote % ::getpagesize() != 0) return failure(EINVAL);
+  if (size > xpmem_double().largest_attachment) return failure(EINVAL);
+
+  const std::lock_guard lock{books->mutex};
+  const auto found = books->permits.find(place.permit);
+  if (found == books->permits.end() || has_ended(found->second)) return failure(ENOENT);
+  void* base = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, books->empty_file, 0);
+  if (base == MAP_FAILED) return base;
+  show_shared_mappings(found->second, remote, size, reinterpret_cast<std::uintptr_t>(base));
+  ::madvise(base, size, MADV_DONTFORK);
+  found->second.attachments[reinterpret_cast<std::uintptr_t>(base)] = size;
+  xpmem_double().last_offset = remote;
+  xpmem_double().last_size = size;
+  ++xpmem_double().attachments;
+  return base;
+}
+
+int xpmem_detach(void* address) {
+  const std::lock_guard lock{books->mutex};
+  for (auto& [id, permit] : books->permits) {
+    if (const auto gone = permit.attachments.extract(reinterpret_cast<std::uintptr_t>(address))) {
+      --xpmem_double().attachments;
+      return ::munmap(address, gone.mapped());
+    }
+  }
+  ++xpmem_double().misuses;
+  return 0;
+}
+
+}  // extern "C"
