@@ -64,4 +64,17 @@ class [[nodiscard]] ContextScope {
   bool pushed_;
 };
 
+// Clean-up runs at times that the application does not choose. Without this it could spoil a graph
+// that another thread is capturing.
+class [[nodiscard]] OutsideCapture {
+ public:
+  OutsideCapture() noexcept { cu().cuThreadExchangeStreamCaptureMode(&mode_); }
+  OutsideCapture(const OutsideCapture&) = delete;
+  OutsideCapture& operator=(const OutsideCapture&) = delete;
+  ~OutsideCapture() { cu().cuThreadExchangeStreamCaptureMode(&mode_); }
+
+ private:
+  CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED;
+};
+
 }  // namespace pinyard::cuda

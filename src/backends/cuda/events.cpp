@@ -96,6 +96,7 @@ Result<ImportedEvents::Event> ImportedEvents::open(const Payload& payload, const
   CUevent opened = nullptr;
   PINYARD_CUDA_TRY(cuIpcOpenEventHandle, &opened, payload.event);
   const auto close = [context](CUevent event) {
+    const OutsideCapture outside;
     if (context.alive()) cu().cuEventDestroy(event);
   };
   return events_.emplace(key, Event{opened, close}).first->second;

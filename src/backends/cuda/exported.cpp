@@ -1,6 +1,7 @@
 #include "backends/cuda/exported.hpp"
 
 #include "backends/cuda/context.hpp"
+#include "backends/cuda/payload.hpp"
 #include "os/fork.hpp"
 
 namespace pinyard::cuda {
@@ -54,7 +55,8 @@ Result<CUipcMemHandle> Exported::add(const Allocation& allocation) {
 }
 
 Exported::Entry Exported::drop(Entry entry) noexcept {
-  for (component::Borrowers* borrowers : subscribers_) borrowers->notify(entry->first);
+  const component::Token token = token_of(entry->first, entry->second.first_id);
+  for (component::Borrowers* borrowers : subscribers_) borrowers->notify(token);
   return known_.erase(entry);
 }
 

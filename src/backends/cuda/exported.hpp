@@ -1,6 +1,6 @@
 // The allocations that this process has shared. Borrowers keep their memory alive while they cache
 // them, and the driver does not say when one is freed. So each new export looks at a few old ones,
-// and borrowers are told of those that have gone. An allocation's Token is its address.
+// and borrowers are told of those that have gone.
 #pragma once
 
 #include <map>

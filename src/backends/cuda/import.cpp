@@ -18,6 +18,7 @@ Result<Import> Import::open(const Payload& payload, int gpu, component::Remote& 
 
 Import::~Import() {
   if (base_ == 0) return;
+  const OutsideCapture outside;
   if (route_ == Route::descriptors) {
     // Virtual memory belongs to no context, and outlives a reset.
     for (const Range segment : segments_) cu().cuMemUnmap(segment.begin, segment.size());

@@ -1,6 +1,9 @@
 #include "backends/cuda/import_cache.hpp"
 
+#include <algorithm>
 #include <bit>
+#include <chrono>
+#include <thread>
 
 #include "component/settings/cuda.hpp"
 #include "os/fork.hpp"
@@ -87,15 +90,17 @@ Result<HeldImport> ImportCache::open(const Payload& payload, int gpu, component:
   PINYARD_TRY(opened);
 
   gpus_used_.fetch_or(std::uint64_t{1} << gpu);
-  HeldImport held = all.table.insert(space(gpu), payload.allocation,
-                                     {number_, payload.buffer_id, *std::move(opened)});
+  HeldImport held =
+      all.table.insert(space(gpu), payload.allocation,
+                       {number_, payload.buffer_id, payload.token, *std::move(opened)});
   // The purge of a dead owner's imports may have run before the insert.
-  if (!owner_.alive()) forget(ranges::everywhere);
+  if (!owner_.alive()) forget_all();
   all.enforce_limit();
   return held;
 }
 
-// What is in the way may have come over another connection to the same process, or from others.
+// What is in the way may have come over another connection to the same process, or from others. And
+// another thread may hold it for a moment, to look it up or to close it.
 Result<Import> ImportCache::open_with_retry(const Payload& payload, int gpu,
                                             component::ExportId id) {
   const auto is_blocked = [](const Error& error) {
@@ -105,12 +110,18 @@ Result<Import> ImportCache::open_with_retry(const Payload& payload, int gpu,
   if (auto first = Import::open(payload, gpu, owner_, id); first || !is_blocked(first.error())) {
     return first;
   }
-  close_idle();
-  auto second = Import::open(payload, gpu, owner_, id);
-  if (second || second.error().code() != Errc::busy) return second;
-  return with_context(second.error(), "the owner has reused the GPU address ",
-                      Hex{payload.allocation.begin},
-                      ", and its earlier memory there is still mapped here; end the View of that");
+  for (const Deadline patience{std::chrono::seconds{1}};;) {
+    const bool last_try = patience.passed();
+    all_imports->table.trim({});
+    auto again = Import::open(payload, gpu, owner_, id);
+    if (again || again.error().code() != Errc::busy) return again;
+    if (last_try) {
+      return with_context(again.error(), "the owner has reused the GPU address ",
+                          Hex{payload.allocation.begin},
+                          ", and its earlier memory is still mapped here; end the View of that");
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds{1});
+  }
 }
 
 void ImportCache::release(ranges::Hold hold) noexcept {
@@ -119,14 +130,25 @@ void ImportCache::release(ranges::Hold hold) noexcept {
   if (all != nullptr && all->over_limit()) all->enforce_limit();
 }
 
-void ImportCache::forget(Range range) noexcept {
+bool ImportCache::may_have(component::Token token, int gpu) const noexcept try {
+  const auto found = all_imports.existing()->table.overlapping(space(gpu), start_of(token));
+  return std::any_of(found.begin(), found.end(),
+                     [&](const HeldImport& held) { return held->token == token; });
+} catch (const std::bad_alloc&) {
+  return true;
+}
+
+void ImportCache::forget(component::Token token) noexcept {
   for (std::uint64_t used = gpus_used_.load(); used != 0; used &= used - 1) {
-    all_imports.existing()->table.retire(space(std::countr_zero(used)), range);
+    const int gpu = std::countr_zero(used);
+    if (may_have(token, gpu)) all_imports.existing()->table.retire(space(gpu), start_of(token));
   }
 }
 
-void ImportCache::close_idle() noexcept {
-  if (AllImports* all = all_imports.existing()) all->table.trim({});
+void ImportCache::forget_all() noexcept {
+  for (std::uint64_t used = gpus_used_.load(); used != 0; used &= used - 1) {
+    all_imports.existing()->table.retire(space(std::countr_zero(used)));
+  }
 }
 
 }  // namespace pinyard::cuda

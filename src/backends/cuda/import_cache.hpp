@@ -14,6 +14,7 @@ namespace pinyard::cuda {
 struct CachedImport {
   std::uint64_t owner = 0;
   std::uint64_t buffer_id = 0;
+  component::Token token = 0;
   Import import;
 };
 
@@ -26,21 +27,21 @@ class ImportCache {
   explicit ImportCache(component::Remote& owner) noexcept;
   ImportCache(const ImportCache&) = delete;
   ImportCache& operator=(const ImportCache&) = delete;
-  ~ImportCache() { forget(ranges::everywhere); }
+  ~ImportCache() { forget_all(); }
 
   // Takes no lock. Empty on a miss.
   HeldImport find(const Payload& payload, int gpu) const;
   Result<HeldImport> open(const Payload& payload, int gpu, component::ExportId id);
   static void release(ranges::Hold hold) noexcept;
 
-  // Closes the idle imports that overlap the owner's addresses, and the others at their release.
-  void forget(Range range) noexcept;
-  // Of every owner.
-  static void close_idle() noexcept;
+  // These close idle imports now, and held ones at their release.
+  void forget(component::Token token) noexcept;
+  void forget_all() noexcept;
 
  private:
   ranges::Space space(int gpu) const noexcept;
   bool serves(const HeldImport& held, const Payload& payload) const noexcept;
+  bool may_have(component::Token token, int gpu) const noexcept;
   HeldImport search(const Payload& payload, int gpu) const;
   Result<Import> open_with_retry(const Payload& payload, int gpu, component::ExportId id);
 

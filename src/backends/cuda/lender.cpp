@@ -69,7 +69,7 @@ class CudaOffer final : public component::Offer {
   }
 
   Wire payload() const noexcept override { return payload_.wire(); }
-  component::Token token() const noexcept override { return payload_.allocation.begin; }
+  component::Token token() const noexcept override { return payload_.token; }
 
   // Made for each request, so an export costs no descriptor and keeps no memory alive.
   Result<component::Piece> piece(std::uint32_t index) override {
@@ -102,6 +102,7 @@ class CudaOffer final : public component::Offer {
     payload_ = {.route = *route,
                 .allocation = allocation.range,
                 .buffer_id = allocation.id,
+                .token = token_of(allocation.range.begin, allocation.first.id),
                 .gpu = gpus()[allocation.first.gpu].uuid,
                 .memory = *handle};
     return {};

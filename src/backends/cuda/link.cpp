@@ -76,12 +76,12 @@ class CudaLink final : public component::Link {
     return transfer(loan, offset, from, [&](Buffer remote) { return copy(remote, from); });
   }
 
-  void forget(component::Token base) noexcept override { imports_.forget(Range::of(base, 1)); }
+  void forget(component::Token token) noexcept override { imports_.forget(token); }
 
   void owner_gone() noexcept override { drop_idle(); }
 
   void drop_idle() noexcept override {
-    imports_.forget(ranges::everywhere);
+    imports_.forget_all();
     events_.clear();
   }
 

@@ -17,6 +17,17 @@ enum class Route : std::uint32_t {
   descriptors = 2,  // one for each segment, fetched from the owner
 };
 
+// An allocation's Token is its address, with the end of its (first) buffer id in the bits that
+// alignment leaves free. So a late notice spares the next allocation at that address.
+inline constexpr std::uintptr_t allocation_alignment = 256;
+
+constexpr component::Token token_of(std::uintptr_t base, std::uint64_t first_id) noexcept {
+  return align_down(base, allocation_alignment) | first_id % allocation_alignment;
+}
+constexpr Range start_of(component::Token token) noexcept {
+  return Range::of(align_down(token, allocation_alignment), allocation_alignment);
+}
+
 // Sent as it lies in memory: both ends are on one machine. A new layout needs a new `format`.
 struct Payload {
   static constexpr std::uint32_t current_format = 1;
@@ -25,6 +36,7 @@ struct Payload {
   Route route = Route::memory_handle;
   Range allocation;
   std::uint64_t buffer_id = 0;
+  component::Token token = 0;
   Uuid gpu = {};
   CUipcMemHandle memory = {};
   std::uint64_t event_number = 0;  // 0: there is nothing to wait for
