@@ -1,0 +1,119 @@
+// A registrar that page-locks host memory for GPUs (cuMemHostRegister). Link with libcuda.
+#pragma once
+
+#include <cuda.h>
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include <pinyard/registrar.hpp>
+
+namespace pinyard::inline v1 {
+
+struct CudaHostOptions {
+  int device = 0;  // whose primary context registers; every context can use the result
+  // The driver refuses to register a byte twice, so an idle entry makes the application's own
+  // cuMemHostRegister of reused memory fail until Cache::evict() or invalidate().
+  bool keep_idle = false;
+};
+
+// Registers exactly the bytes asked for. A range that overlaps a held one without lying inside it,
+// or one that the application has registered, is busy. The caller's current context is left alone.
+class CudaHostRegistrar {
+ public:
+  struct Key {
+    void* host = nullptr;
+    CUdeviceptr device_pointer = 0;  // of `host`, for kernels
+  };
+
+  // Starts the driver. unsupported: there is no such GPU.
+  static Result<CudaHostRegistrar> create(const CudaHostOptions& options = {}) {
+    CudaHostRegistrar made{options.keep_idle};
+    CUresult code = cuInit(0);
+    if (code == CUDA_SUCCESS) code = cuDeviceGet(&made.device_, options.device);
+    if (code == CUDA_SUCCESS) code = cuDevicePrimaryCtxRetain(&made.context_, made.device_);
+    if (code == CUDA_SUCCESS) return made;
+    return failure(Errc::unsupported, "cannot use GPU " + std::to_string(options.device), code);
+  }
+
+  CudaHostRegistrar(CudaHostRegistrar&& other) noexcept
+      : device_{other.device_},
+        context_{std::exchange(other.context_, nullptr)},
+        keep_idle_{other.keep_idle_} {}
+  ~CudaHostRegistrar() {
+    if (context_ != nullptr) cuDevicePrimaryCtxRelease(device_);
+  }
+
+  Result<Key> pin(const PinRequest& request) const {
+    const Memory memory = request.range.memory();
+    if (memory != Memory::host && memory != Memory::mmio) {
+      return Error::literal(Errc::invalid, "the cuda_host registrar is for host and mmio memory");
+    }
+    Key key{reinterpret_cast<void*>(request.range.address())};
+    const CUresult code = in_context([&] { return register_range(request, key); });
+    if (code == CUDA_SUCCESS) return key;
+    if (code != CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED) {
+      return failure(errc_of(code), "cuMemHostRegister", code);
+    }
+    return failure(Errc::busy, "the range overlaps one that is registered with CUDA already", code);
+  }
+
+  // Quiet if the driver has shut down or the context is gone: so has the registration.
+  void unpin(const Key& key) const noexcept {
+    in_context([&] { return cuMemHostUnregister(key.host); });
+  }
+
+  RegistrarLimits limits() const noexcept { return {.exclusive = true, .keep_idle = keep_idle_}; }
+
+ private:
+  explicit CudaHostRegistrar(bool keep_idle) noexcept : keep_idle_{keep_idle} {}
+
+  template <class Call>
+  CUresult in_context(Call call) const noexcept {
+    if (const CUresult code = cuCtxPushCurrent(context_); code != CUDA_SUCCESS) return code;
+    const CUresult code = call();
+    CUcontext left = nullptr;
+    cuCtxPopCurrent(&left);
+    return code;
+  }
+
+  static CUresult register_range(const PinRequest& request, Key& key) noexcept {
+    unsigned flags = CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP;
+    if (request.range.memory() == Memory::mmio) flags |= CU_MEMHOSTREGISTER_IOMEMORY;
+    CUresult code = cuMemHostRegister(key.host, request.range.size(), flags);
+    // Read-only pages need a flag that not every GPU has.
+    if (errc_of(code) == Errc::invalid && allows(Access::remote_read, request.access)) {
+      flags |= CU_MEMHOSTREGISTER_READ_ONLY;
+      code = cuMemHostRegister(key.host, request.range.size(), flags);
+    }
+    if (code != CUDA_SUCCESS) return code;
+    code = cuMemHostGetDevicePointer(&key.device_pointer, key.host, 0);
+    if (code != CUDA_SUCCESS) cuMemHostUnregister(key.host);
+    return code;
+  }
+
+  static Errc errc_of(CUresult code) noexcept {
+    switch (code) {
+      case CUDA_ERROR_INVALID_VALUE:
+      case CUDA_ERROR_OPERATING_SYSTEM: return Errc::invalid;
+      case CUDA_ERROR_OUT_OF_MEMORY: return Errc::exhausted;
+      case CUDA_ERROR_NOT_SUPPORTED: return Errc::unsupported;
+      case CUDA_ERROR_NOT_PERMITTED: return Errc::denied;
+      default: return Errc::system;
+    }
+  }
+
+  static Error failure(Errc errc, std::string_view what, CUresult code) {
+    const char* name = nullptr;
+    if (cuGetErrorName(code, &name) != CUDA_SUCCESS) name = "an unknown CUDA error";
+    return Error{errc, std::string{what}.append(": ").append(name), static_cast<int>(code)};
+  }
+
+  CUdevice device_ = 0;
+  CUcontext context_ = nullptr;
+  bool keep_idle_;
+};
+
+}  // namespace pinyard::inline v1
