@@ -68,7 +68,8 @@ class Cache {
                                                            AcquireOptions options = {}) noexcept {
     detail::Hold hold = untyped_.try_hit(buffer, access, options);
     if (!hold) [[unlikely]] {
-      Result<detail::Hold> missed = untyped_.acquire(buffer, access, options);
+      Result<detail::Hold> missed =
+          untyped_.acquire(detail::afresh(buffer), access, detail::afresh(options));
       if (!missed) return std::move(missed).error();
       return Registration<Key>(*std::move(missed));
     }
@@ -80,7 +81,8 @@ class Cache {
                                                 AcquireOptions options = {}) noexcept {
     detail::Hold hold = untyped_.try_hit(buffer, access, options);
     if (!hold) [[unlikely]] {
-      return Registration<Key>(untyped_.find(buffer, access, options));
+      return Registration<Key>(
+          untyped_.find(detail::afresh(buffer), access, detail::afresh(options)));
     }
     return Registration<Key>(std::move(hold));
   }

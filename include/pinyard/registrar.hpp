@@ -37,6 +37,9 @@ struct RegistrarLimits {
   // drops idle entries that are in the way.
   bool exclusive = false;
   bool keep_idle = true;  // false: Keep::cached acts as Keep::while_held
+  // false: never call from a thread of pinyard's. Entries whose pages went then stay pinned until
+  // the next miss, evict(), stats() or close().
+  bool unpin_in_background = true;
 };
 
 // The Error for a pin that `call` refused with this errno: Errc::exhausted for a shortage, naming

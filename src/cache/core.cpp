@@ -1,10 +1,12 @@
 #include "cache/core.hpp"
 
 #include <utility>
+#include <vector>
 
 #include "base/failure.hpp"
 #include "base/log.hpp"
 #include "cache/exit.hpp"
+#include "cache/gpu.hpp"
 #include "cache/miss.hpp"
 #include "cache/roster.hpp"
 #include "component/settings/cache.hpp"
@@ -46,13 +48,18 @@ void Core::disown() noexcept {
   abandon(std::move(handle_));
 }
 
-Result<Hold> Core::acquire(Request request) {
+// A plain miss is some twenty short functions, and calls between them cost more than their work.
+[[gnu::flatten]] Result<Hold> Core::acquire(const Buffer& buffer, Access access,
+                                            const AcquireOptions& options) {
+  Request request;
+  PINYARD_TRY(request.read(buffer, access, options));
   if (limits_.registrar.exclusive) request.pages = request.bytes;
   if (!limits_.registrar.keep_idle && request.keep == Keep::cached) request.keep = Keep::while_held;
   const bool current = catch_up(request.pages, request.on_gpu());
   if (current && request.keep != Keep::bypass) {
     if (Hold hit = try_find(request.query(traits::of(request.keep)))) return hit;
   }
+  if (request.on_gpu()) drop_freed_allocations(request);
   return Miss(*this, request, current).serve();
 }
 
@@ -66,10 +73,24 @@ bool Core::is_stale(const Entry& entry) noexcept {
   const bool on_gpu = (ranges::state_of(entry) & traits::on_gpu) != 0;
   // If the watcher cannot tell just now, all that is known has still been delivered.
   static_cast<void>(catch_up(pages_of(ranges::range_of(entry)), on_gpu));
-  if (ranges::is_stale(entry) || !on_gpu) return ranges::is_stale(entry);
-  const Result<Request> now =
-      guarded([&] { return Request::of(detail::registered_range(entry), Access::none, {}); });
-  return !now || now->stamp != entry.stamp;
+  return ranges::is_stale(entry) || (on_gpu && was_freed(entry));
+}
+
+// Such entries can never hit again, but would keep GPU memory pinned. Another id alone proves
+// nothing: runs of virtual-memory pieces overlap, and each has an id of its own.
+void Core::drop_freed_allocations(const Request& request) {
+  std::vector<Hold> suspects;
+  Edit(*this).for_each(request.allocation, [&](Entry& entry) {
+    if (entry.stamp == request.stamp || entry.stamp == 0) return;
+    suspects.emplace_back();  // first, so that no hold ends under the lock
+    suspects.back() = Edit::hold(entry);
+  });
+  for (const Hold& suspect : suspects) {
+    if (!suspect || !was_freed(suspect.entry())) continue;
+    Edit edit(*this);
+    counts_.invalidations += edit.invalidate(suspect.entry()) ? 1U : 0U;
+    edit.settle();
+  }
 }
 
 bool Core::catch_up(Range pages, bool on_gpu) const noexcept {
@@ -94,7 +115,9 @@ void Core::note_loss(Range range) noexcept {
   counts_.invalidations += edit.invalidate(range);
 }
 
-void Core::tidy() noexcept { Edit(*this).settle(); }
+void Core::tidy() noexcept {
+  if (limits_.registrar.unpin_in_background) Edit(*this).settle();
+}
 
 std::size_t Core::evict(std::size_t bytes) noexcept {
   deliver_losses();
@@ -177,8 +200,8 @@ void Core::print_statistics() noexcept {
 
 CacheStats Core::stats() noexcept {
   deliver_losses();
-  tidy();
   Edit edit(*this);
+  edit.settle();
   CacheStats stats = counts_;
   const Usage staying = edit.usage() - edit.leaving();
   stats.hits = edit.hits();

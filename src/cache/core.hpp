@@ -11,7 +11,7 @@
 #include "cache/limits.hpp"
 #include "cache/request.hpp"
 #include "component/checkpoint.hpp"
-#include "ranges/store.hpp"
+#include "ranges/edit.hpp"
 
 namespace pinyard::cache {
 
@@ -26,7 +26,7 @@ class Core final : public ranges::Store, public component::Participant {
   Result<void> adopt(std::shared_ptr<Core> self);
   void disown() noexcept;
 
-  Result<ranges::Hold> acquire(Request request);
+  Result<ranges::Hold> acquire(const Buffer& buffer, Access access, const AcquireOptions& options);
   ranges::Hold find(const Request& request) noexcept;
   bool is_stale(const ranges::Entry& entry) noexcept;
   void invalidate(Range range) noexcept;
@@ -56,6 +56,7 @@ class Core final : public ranges::Store, public component::Participant {
 
   [[nodiscard]] bool catch_up(Range pages, bool on_gpu) const noexcept;
   void deliver_losses() const noexcept;
+  [[gnu::noinline]] void drop_freed_allocations(const Request& request);
   ranges::Usage evict(Edit& edit, ranges::Usage goal, ranges::Match match = {}) noexcept;
   void retire_registrar() noexcept;
   void print_statistics() noexcept;

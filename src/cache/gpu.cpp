@@ -1,6 +1,7 @@
 #include "cache/gpu.hpp"
 
 #include <pinyard/detail/dma_buf.hpp>
+#include <pinyard/detail/untyped_cache.hpp>
 
 #include "base/failure.hpp"
 #include "component/device.hpp"
@@ -28,6 +29,12 @@ Result<void> prepare_for_dma(const Request& request) {
   PINYARD_TRY(driver);
   return (*driver)->prepare_for_dma(
       {memory, traits::device_in(request.kind), request.allocation, request.stamp});
+}
+
+bool was_freed(const ranges::Entry& entry) noexcept {
+  Request now;
+  const Buffer range = detail::registered_range(entry);
+  return !guarded([&] { return place_on_gpu(now, range); }) || now.stamp != entry.stamp;
 }
 
 }  // namespace pinyard::cache

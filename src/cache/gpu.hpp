@@ -6,8 +6,11 @@
 namespace pinyard::cache {
 
 // Gives the request its allocation, buffer id and device, as the driver reports them now.
-Result<void> place_on_gpu(Request& request, const Buffer& buffer);
+[[gnu::noinline]] Result<void> place_on_gpu(Request& request, const Buffer& buffer);
 
-Result<void> prepare_for_dma(const Request& request);
+[[gnu::noinline]] Result<void> prepare_for_dma(const Request& request);
+
+// Whether the allocation of a held entry has gone.
+bool was_freed(const ranges::Entry& entry) noexcept;
 
 }  // namespace pinyard::cache

@@ -21,8 +21,9 @@ struct Limits {
   static Limits choose(const CacheOptions& options, const RegistrarLimits& registrar);
 
   // Each names the limit that stands in the way, and how to raise it.
-  [[nodiscard]] Error shortage(ranges::Usage held, std::size_t more_bytes) const noexcept;
-  [[nodiscard]] Error too_large() const noexcept;
+  [[nodiscard, gnu::cold, gnu::noinline]] Error shortage(ranges::Usage held,
+                                                         std::size_t more_bytes) const noexcept;
+  [[nodiscard, gnu::cold, gnu::noinline]] Error too_large() const noexcept;
 };
 
 }  // namespace pinyard::cache

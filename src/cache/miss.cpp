@@ -78,15 +78,16 @@ Result<ranges::Hold> Miss::serve() {
 Result<void> Miss::reserve() {
   for (;;) {
     Edit edit(core_);
-    if (core_.closed_) return request_.refusal(fail(Errc::invalid, "the cache is closed"));
+    if (core_.closed_) return request_.invalid("the cache is closed");
     if (edit.frozen()) return component::frozen_error();
-    if (current_ && request_.keep != Keep::bypass && (hold_ = edit.find(request_.query()))) {
-      edit.prolong(hold_.entry(), tenure_for(request_.keep), traits::of(request_.keep));
-      return {};
+    edit.settle();
+    plan_ = asked();
+    if (request_.on_gpu() || core_.limits_.registrar.exclusive || !edit.is_clear(plan_.range)) {
+      if (find_after_all(edit)) return {};
+      if (core_.limits_.registrar.exclusive) clear_the_way(edit);
+      if (may_widen_) widen(edit);
     }
-    clear_the_way(edit);
-    make_plan(edit);
-    const Room room = make_room(edit);
+    const Room room = fits_at_once(edit) ? Room::ready : make_room(edit);
     if (room == Room::ready) {
       entry_ = &edit.reserve(plan_.range, request_.kind | traits::of(plan_.access), request_.stamp);
       disposals_seen_ = edit.disposals();
@@ -100,30 +101,21 @@ Result<void> Miss::reserve() {
   }
 }
 
-void Miss::clear_the_way(Edit& edit) noexcept {
-  if (request_.on_gpu()) {
-    // Allocations do not overlap, so an entry with another id stands for one that was freed.
-    edit.for_each(request_.allocation, [&](Entry& entry) {
-      if (entry.stamp != request_.stamp && entry.stamp != 0) {
-        ranges::set_state(entry, detail::state_stale);
-        edit.retire(entry);
-        ++core_.counts_.invalidations;
-      }
-    });
-  }
-  edit.settle();
-  if (core_.limits_.registrar.exclusive) {
-    const Usage before = edit.leaving();
-    edit.evict_all(request_.pages);  // if some of it is held, the registrar has the last word
-    core_.counts_.evictions += (edit.leaving() - before).entries;
-  }
+bool Miss::find_after_all(Edit& edit) noexcept {
+  if (!current_ || request_.keep == Keep::bypass) return false;
+  hold_ = edit.find(request_.query());
+  if (hold_) edit.prolong(hold_.entry(), tenure_for(request_.keep), traits::of(request_.keep));
+  return static_cast<bool>(hold_);
 }
 
-void Miss::make_plan(Edit& edit) noexcept {
-  plan_ = asked();
-  if (!may_widen_) {
-    return;
-  }
+// If some of the range is held, the registrar has the last word.
+void Miss::clear_the_way(Edit& edit) noexcept {
+  const Usage before = edit.leaving();
+  edit.evict_all(request_.pages);
+  core_.counts_.evictions += (edit.leaving() - before).entries;
+}
+
+void Miss::widen(Edit& edit) noexcept {
   const Limits& limits = core_.limits_;
   if (request_.on_gpu() && request_.allocation.size() <= limits.entry_bytes) {
     plan_.range = request_.allocation;
@@ -138,6 +130,12 @@ void Miss::make_plan(Edit& edit) noexcept {
       }
     });
   }
+}
+
+bool Miss::fits_at_once(const Edit& edit) const noexcept {
+  const Usage wanted = edit.usage() + Usage{1, plan_.range.size()};
+  const Limits& limits = core_.limits_;
+  return limits.hard.covers(wanted) && limits.soft.covers(wanted) && edit.leaving().none();
 }
 
 Miss::Room Miss::make_room(Edit& edit) noexcept {
@@ -240,16 +238,20 @@ void Miss::publish() noexcept {
   const Tenure tenure = watched_ ? tenure_for(request_.keep) : Tenure::unlisted;
   Edit edit(core_);
   core_.counts_.unwatched += !watched_ && request_.keep != Keep::bypass ? 1U : 0U;
-  if (tenure != Tenure::unlisted && !ranges::is_stale(*entry_)) {
-    edit.for_each(plan_.range, [&](Entry& old) {
-      if (is_kin(old) && ranges::tenure_of(old) <= tenure && plan_.includes(extent_of(old))) {
-        edit.retire(old);
-      }
-    });
-    edit.settle();
+  if (tenure != Tenure::unlisted && !ranges::is_stale(*entry_) && !edit.is_clear(plan_.range)) {
+    supersede(edit, tenure);
   }
   ranges::set_state(*entry_, traits::of(request_.keep) | (in_pool_ ? traits::in_pool : 0));
   hold_ = edit.publish(*entry_, tenure);
+}
+
+void Miss::supersede(Edit& edit, Tenure tenure) noexcept {
+  edit.for_each(plan_.range, [&](Entry& old) {
+    if (is_kin(old) && ranges::tenure_of(old) <= tenure && plan_.includes(extent_of(old))) {
+      edit.retire(old);
+    }
+  });
+  edit.settle();
 }
 
 bool Miss::retry_after(const Error& error) noexcept {

@@ -21,17 +21,22 @@ class Miss {
   using Edit = ranges::Store::Edit;
   enum class Room : std::uint8_t { ready, ask_again, none };
 
+  // What a plain miss runs through.
   Result<void> reserve();
-  void clear_the_way(Edit& edit) noexcept;
-  void make_plan(Edit& edit) noexcept;
-  Room make_room(Edit& edit) noexcept;
-  void honour_defaults(Edit& edit, ranges::Usage wanted) noexcept;
-
+  [[nodiscard]] bool fits_at_once(const Edit& edit) const noexcept;
   Result<void> pin() noexcept;
   Result<void> pin_host();
   Result<void> call_registrar() noexcept;
   void publish() noexcept;
-  bool retry_after(const Error& error) noexcept;
+
+  // For overlap, shortage and failure.
+  [[gnu::noinline]] bool find_after_all(Edit& edit) noexcept;
+  [[gnu::noinline]] void clear_the_way(Edit& edit) noexcept;
+  [[gnu::noinline]] void widen(Edit& edit) noexcept;
+  [[gnu::noinline]] Room make_room(Edit& edit) noexcept;
+  void honour_defaults(Edit& edit, ranges::Usage wanted) noexcept;
+  [[gnu::noinline]] void supersede(Edit& edit, ranges::Tenure tenure) noexcept;
+  [[gnu::noinline]] bool retry_after(const Error& error) noexcept;
 
   [[nodiscard]] Extent asked() const noexcept { return {request_.pages, request_.access}; }
   [[nodiscard]] bool widened() const noexcept { return !asked().includes(plan_); }

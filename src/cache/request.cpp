@@ -8,54 +8,43 @@
 #include "os/mapping.hpp"
 
 namespace pinyard::cache {
-namespace {
 
-Result<void> check_rights(const Buffer& buffer, Access access, Keep keep) noexcept {
-  if (!allows(Access::all, access)) {
-    return fail(Errc::invalid, Hex{static_cast<std::uint32_t>(access)}, " is not a set of Access");
+Result<void> Request::read(const Buffer& buffer, Access rights, const AcquireOptions& options) {
+  bytes = {buffer.address(), buffer.address() + buffer.size()};
+  pages = pages_of(bytes);
+  access = rights;
+  keep = options.keep;
+  kind = detail::traits::of(options);
+  if (bytes.begin == 0 || bytes.empty()) [[unlikely]]
+    return checked_range(buffer).error();
+  if (!pages.contains(bytes)) return invalid("its last page wraps around the address space");
+  if (!allows(Access::all, access)) return invalid("the Access has unknown bits");
+  if (keep < Keep::cached || keep > Keep::bypass) return invalid("there is no such Keep mode");
+  if (buffer.memory() > Memory::cuda_managed) return invalid("there is no such kind of Memory");
+  if (!allows(detail::UntypedCache::grantable(buffer), access)) [[unlikely]] {
+    return refusal(Error::literal(Errc::denied, "write access to a read-only Buffer"));
   }
-  if (keep < Keep::cached || keep > Keep::bypass) {
-    return fail(Errc::invalid, static_cast<int>(keep), " is not a Keep mode");
+  if (component::is_device(buffer.memory())) {
+    const Result<void> placed = place_on_gpu(*this, buffer);
+    return placed ? Result<void>() : refusal(placed.error());
   }
-  if (!allows(detail::UntypedCache::grantable(buffer), access)) {
-    return fail(Errc::denied, "the Buffer is read-only, and write access was asked for");
-  }
+  kind |= detail::traits::of(buffer.memory());
   return {};
-}
-
-Result<void> complete(Request& request, const Buffer& buffer) {
-  PINYARD_TRY(check_rights(buffer, request.access, request.keep));
-  if (!request.pages.contains(request.bytes)) {
-    return fail(Errc::invalid, "its last page wraps around the address space");
-  }
-  if (buffer.memory() > Memory::cuda_managed) {
-    return fail(Errc::invalid, static_cast<int>(buffer.memory()), " is not a kind of Memory");
-  }
-  if (component::is_device(buffer.memory())) return place_on_gpu(request, buffer);
-  request.kind |= detail::traits::of(buffer.memory());
-  return {};
-}
-
-}  // namespace
-
-Result<Request> Request::of(const Buffer& buffer, Access access, const AcquireOptions& options) {
-  const Result<Range> bytes = checked_range(buffer);
-  PINYARD_TRY(bytes);
-  Request request{.bytes = *bytes,
-                  .pages = pages_of(*bytes),
-                  .access = access,
-                  .keep = options.keep,
-                  .kind = detail::traits::of(options)};
-  if (const Result<void> completed = complete(request, buffer); !completed) {
-    return request.refusal(completed.error());
-  }
-  return request;
 }
 
 Error Request::refusal(const Error& cause) const noexcept {
   return with_context(cause, "cannot register ", Size{bytes.size()}, " at ", Hex{bytes.begin});
 }
 
-Range pages_of(Range bytes) noexcept { return bytes.rounded_out(os::page_size()); }
+Error Request::invalid(const char* why) const noexcept {
+  return refusal(Error::literal(Errc::invalid, why));
+}
+
+Range pages_of(Range bytes) noexcept {
+  static constinit std::atomic<std::size_t> page_size{0};  // asking libc costs two calls
+  if (page_size.load(std::memory_order_relaxed) == 0) [[unlikely]]
+    page_size = os::page_size();
+  return bytes.rounded_out(page_size.load(std::memory_order_relaxed));
+}
 
 }  // namespace pinyard::cache

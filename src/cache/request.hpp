@@ -22,10 +22,13 @@ struct Request {
   std::uint64_t kind = 0;   // see traits::kind_mask
   std::uint64_t stamp = 0;  // the GPU buffer id
 
-  // Asks the driver about GPU memory.
-  static Result<Request> of(const Buffer& buffer, Access access, const AcquireOptions& options);
+  // Checks the arguments, and asks the driver about GPU memory. It fills the request in place,
+  // because copies of it showed in the cost of a miss.
+  Result<void> read(const Buffer& buffer, Access rights, const AcquireOptions& options);
 
-  [[nodiscard]] Error refusal(const Error& cause) const noexcept;  // names the range
+  // These name the range.
+  [[nodiscard, gnu::cold, gnu::noinline]] Error refusal(const Error& cause) const noexcept;
+  [[nodiscard, gnu::cold, gnu::noinline]] Error invalid(const char* why) const noexcept;
 
   [[nodiscard]] bool on_gpu() const noexcept { return (kind & detail::traits::on_gpu) != 0; }
 

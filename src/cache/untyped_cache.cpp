@@ -71,23 +71,21 @@ void UntypedCache::abandon(Lookup& lookup) noexcept {
   if (Core* core = usable_core(&lookup); core != nullptr) core->disown();
 }
 
-Result<Hold> UntypedCache::acquire(Buffer buffer, Access access,
-                                   AcquireOptions options) const noexcept {
+Result<Hold> UntypedCache::acquire(const Buffer& buffer, Access access,
+                                   const AcquireOptions& options) const noexcept {
   if (lookup_ == nullptr) return Error::literal(Errc::invalid, "this cache is empty");
   Core* core = usable_core(lookup_);
   if (core == nullptr) return os::forked_error("cache");
-  return guarded([&]() -> Result<Hold> {
-    Result<Request> request = Request::of(buffer, access, options);
-    PINYARD_TRY(request);
-    return core->acquire(*request);
-  });
+  return guarded([&] { return core->acquire(buffer, access, options); });
 }
 
-Hold UntypedCache::find(Buffer buffer, Access access, AcquireOptions options) const noexcept {
+Hold UntypedCache::find(const Buffer& buffer, Access access,
+                        const AcquireOptions& options) const noexcept {
   Core* core = usable_core(lookup_);
   if (core == nullptr) return {};
-  const Result<Request> request = guarded([&] { return Request::of(buffer, access, options); });
-  return request ? core->find(*request) : Hold();
+  Request request;
+  const Result<void> valid = guarded([&] { return request.read(buffer, access, options); });
+  return valid ? core->find(request) : Hold();
 }
 
 void UntypedCache::invalidate(Buffer buffer) const noexcept {

@@ -10,13 +10,6 @@ Arena::Arena(PayloadLayout payload) noexcept
       stride_((detail::payload_offset(payload.alignment) + payload.size + alignment_ - 1) /
               alignment_ * alignment_) {}
 
-Entry& Arena::take() {
-  if (spare_.empty()) {
-    add_slab();
-  }
-  return *spare_.pop_front();
-}
-
 // Slabs start small, since many stores hold a handful of entries.
 void Arena::add_slab() {
   const std::size_t count = std::size_t{8} << std::min<std::size_t>(slabs_.size(), 6);

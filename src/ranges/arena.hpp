@@ -19,7 +19,10 @@ class Arena {
  public:
   explicit Arena(PayloadLayout payload) noexcept;
 
-  Entry& take();  // throws std::bad_alloc
+  Entry& take() {  // throws std::bad_alloc
+    if (spare_.empty()) add_slab();
+    return *spare_.pop_front();
+  }
   void give_back(Entry& entry) noexcept { spare_.push_front(entry); }
 
  private:

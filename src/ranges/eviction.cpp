@@ -1,7 +1,7 @@
 // A hold leaves no mark on its entry, so eviction is a trial. The accused stop being live, one
 // heavy fence makes every earlier hold visible, and those that nobody holds are convicted.
 
-#include "ranges/store.hpp"
+#include "ranges/edit.hpp"
 
 namespace pinyard::ranges {
 namespace {

@@ -5,27 +5,6 @@ namespace pinyard::ranges {
 Index::Index(detail::RadixRoot& first_root)
     : tiers_first_(tiers_.emplace_back(std::make_unique<Tier>(first_root)).get()) {}
 
-bool Index::insert(Entry& entry) {
-  std::size_t number = 0;
-  while (number < tiers_.size() && !tiers_[number]->layer.has_room_for(range_of(entry))) {
-    ++number;
-  }
-  if (number == max_layers) {
-    return false;
-  }
-  if (number == tiers_.size()) {
-    add_layer();
-  }
-  tiers_[number]->layer.insert(entry);
-  entry.place = static_cast<std::uint16_t>(in_layer + number);
-  return true;
-}
-
-void Index::erase(Entry& entry) noexcept {
-  tiers_[entry.place - in_layer]->layer.erase(entry);
-  entry.place = nowhere;
-}
-
 void Index::add_layer() {
   auto root = std::make_unique<detail::RadixRoot>();
   auto tier = std::make_unique<Tier>(*root);

@@ -22,18 +22,37 @@ class Index {
   explicit Index(detail::RadixRoot& first_root);
 
   // False if every layer is taken there. Throws std::bad_alloc, and then changes nothing.
-  bool insert(Entry& entry);
-  void erase(Entry& entry) noexcept;
+  bool insert(Entry& entry) {
+    for (std::size_t number = 0; number < max_layers; ++number) {
+      if (number == tiers_.size()) add_layer();
+      if (tiers_[number]->layer.insert(entry)) {
+        entry.place = static_cast<std::uint16_t>(in_layer + number);
+        return true;
+      }
+    }
+    return false;
+  }
 
-  // Offers what each layer has at `address` until `accept` returns true.
+  void erase(Entry& entry) noexcept {
+    tiers_[entry.place - in_layer]->layer.erase(entry);
+    entry.place = nowhere;
+  }
+
+  [[nodiscard]] bool is_clear(Range range) const noexcept {
+    for (const auto& tier : tiers_) {
+      if (!tier->layer.has_room_for(range)) return false;
+    }
+    return true;
+  }
+
+  // Offers what each layer has at `address`, perhaps an entry that covers nothing, until `accept`
+  // returns true.
   template <class Accept>
   bool candidates(std::uintptr_t address, Accept&& accept) const {
     // Pairs with the release in add_layer().
     for (const Tier* tier = tiers_first_; tier != nullptr;
          tier = tier->next.load(std::memory_order_acquire)) {
-      if (Entry* entry = tier->root.candidate(address); entry != nullptr && accept(*entry)) {
-        return true;
-      }
+      if (accept(tier->root.candidate(address))) return true;
     }
     return false;
   }

@@ -20,11 +20,13 @@ using detail::Slot;
 // through Lanes::take_claim().
 constinit Entry fence_needed;
 
+constinit Slot never_vacant{&fence_needed};
+constinit Lane no_lane{.cursor = &never_vacant};
+
 Entry* no_claim() noexcept { return light_fence_is_free() ? nullptr : &fence_needed; }
 
 // Pairs with the release in Hold::vacate(): what the last holder read precedes what follows.
 Entry* held_by(const Slot& slot) noexcept { return slot.held.load(std::memory_order_acquire); }
-bool is_vacant(const Slot& slot) noexcept { return held_by(slot) == nullptr; }
 
 Entry* claim_in(const Slot& slot) noexcept {
   Entry* claim = slot.claim.load(std::memory_order_relaxed);
@@ -87,7 +89,7 @@ class ThreadLane : public Lane {
   ThreadLane() {
     rings_.reserve(1);
     rings_.push_back(&ring_keeper->take());
-    ring = rings_.front()->slots.data();
+    cursor = ring = rings_.front()->slots.data();
   }
   ThreadLane(const ThreadLane&) = delete;
   ThreadLane& operator=(const ThreadLane&) = delete;
@@ -100,13 +102,14 @@ class ThreadLane : public Lane {
     const Lock lock(mutex_);
     for (std::size_t i = 1; i < std::min(rings_.size(), rings_to_try + 1); ++i) {
       current_ = (current_ + 1) % rings_.size();
-      ring = rings_[current_]->slots.data();
-      if (std::ranges::count_if(rings_[current_]->slots, is_vacant) > int{ring_slots / 2}) return;
+      cursor = ring = rings_[current_]->slots.data();
+      if (std::ranges::count_if(rings_[current_]->slots, &Slot::is_vacant) > int{ring_slots / 2})
+        return;
     }
     if (rings_.size() == rings_.capacity()) rings_.reserve(2 * rings_.size());
     rings_.push_back(&ring_keeper->take());
     current_ = rings_.size() - 1;
-    ring = rings_.back()->slots.data();
+    cursor = ring = rings_.back()->slots.data();
   }
 
   template <class Visit>
@@ -124,7 +127,7 @@ class ThreadLane : public Lane {
     std::swap(rings_.front(), rings_[std::exchange(current_, 0)]);
     const auto shed = [](Ring* each) {
       const bool empty = std::ranges::all_of(each->slots, [](const Slot& slot) {
-        return is_vacant(slot) && claim_in(slot) == nullptr;
+        return slot.is_vacant() && claim_in(slot) == nullptr;
       });
       if (empty) ring_keeper->give_back(*each);
       return empty;
@@ -137,14 +140,17 @@ class ThreadLane : public Lane {
   std::size_t current_ PINYARD_GUARDED_BY(mutex_) = 0;
 };
 
-Lanes::Lanes(detail::Lookup& lookup) noexcept : lookup_(lookup) {}
+Lanes::Lanes(detail::Lookup& lookup) noexcept : lookup_(lookup) { lookup.lanes.fill(&no_lane); }
 Lanes::~Lanes() = default;
 
-Lane* Lanes::mine() const noexcept { return lookup_.lanes[current_seat()]; }
+Lane* Lanes::mine() const noexcept {
+  Lane* lane = lookup_.lanes[current_seat()];
+  return lane != &no_lane ? lane : nullptr;
+}
 
 Lane* Lanes::join() noexcept {
   const std::uint32_t seat = take_seat();
-  if (seat == 0 || lookup_.lanes[seat] != nullptr) return lookup_.lanes[seat];
+  if (seat == 0 || mine() != nullptr) return mine();
   try {
     return lookup_.lanes[seat] = lanes_.emplace_back(std::make_unique<ThreadLane>()).get();
   } catch (const std::bad_alloc&) {
@@ -153,10 +159,9 @@ Lane* Lanes::join() noexcept {
 }
 
 Slot* Lanes::vacant_slot(Lane& lane) noexcept {
-  const std::uint64_t hits = lane.hits.load(std::memory_order_relaxed);
   const auto probe = [&](std::size_t steps) -> Slot* {
-    for (; steps > 0; --steps, ++lane.skew) {
-      if (is_vacant(lane.slot_for(hits))) return &lane.slot_for(hits);
+    for (; steps > 0; --steps, lane.advance()) {
+      if (lane.cursor->is_vacant()) return lane.cursor;
     }
     return nullptr;
   };

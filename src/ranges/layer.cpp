@@ -3,94 +3,147 @@
 #include <utility>
 
 namespace pinyard::ranges {
+namespace {
 
-std::uint64_t Layer::Span::filled(unsigned shift) const noexcept {
-  const std::uint64_t within = (std::uint64_t{1} << shift) - 1;
-  const std::uint64_t ragged_first = (first & within) != 0 ? 1 : 0;
-  const std::uint64_t ragged_last = (last & within) != within ? 1 : 0;
-  return touched(shift) & ~(ragged_first << (first >> shift)) & ~(ragged_last << (last >> shift));
+template <std::size_t... index>
+constexpr std::array<detail::RadixRoot::Cell, sizeof...(index)> all_naming(
+    void* target, std::index_sequence<index...> /*cells*/) noexcept {
+  return {(static_cast<void>(index), target)...};
 }
 
-bool Layer::has_room_for(Range range) const noexcept {
-  bool vacant = true;
-  for_each_top(range, [&](std::size_t top, Span span) {
-    vacant = vacant && is_vacant(&root_.cells[top * fanout], root_occupied_[top], top_shift, span);
-  });
-  return vacant;
+}  // namespace
+
+constinit Entry Layer::no_entry;
+constinit std::array<Layer::Node, Layer::root_level> Layer::no_nodes{{
+    {all_naming(&no_entry, std::make_index_sequence<fanout>())},
+    {all_naming(no_nodes.data(), std::make_index_sequence<fanout>())},
+    {all_naming(no_nodes.data() + 1, std::make_index_sequence<fanout>())},
+}};
+
+void* Layer::vacant_cell(unsigned level) noexcept {
+  return level == 0 ? static_cast<void*>(&no_entry) : &no_nodes[level - 1];
 }
 
-bool Layer::is_vacant(const Cell* cells, std::uint64_t occupied, unsigned shift,
-                      Span span) noexcept {
-  // An empty node is unlinked at once, so an occupied cell has an entry somewhere below it.
-  if ((occupied & span.filled(shift)) != 0) {
-    return false;
-  }
-  for (std::uint64_t left = occupied & span.touched(shift); left != 0; left &= left - 1) {
-    const auto index = static_cast<unsigned>(std::countr_zero(left));
-    const Node* node = node_in(cells[index]);
-    if (node == nullptr || !is_vacant(node->cells.data(), node->occupied, shift - Root::node_bits,
-                                      span.inside(index, shift))) {
-      return false;
+Layer::Layer(detail::RadixRoot& root) noexcept : root_(root) {
+  for (Cell& cell : root.cells) cell.store(vacant_cell(root_level), std::memory_order_relaxed);
+}
+
+template <unsigned level>
+bool Layer::is_vacant(const Cell* cells, Cells occupied, Span span) noexcept {
+  const Cells in_the_way = occupied & span.touched(level);
+  if ((in_the_way & ~span.ragged(level)) != 0) return false;
+  if constexpr (level > 0) {
+    for (Cells left = in_the_way; left != 0; left &= left - 1) {
+      const Node& node = node_in(cells[first_of(left)]);
+      const Span part = span.inside(first_of(left), level);
+      if (!is_vacant<level - 1>(node.cells.data(), node.occupied, part)) return false;
     }
   }
   return true;
 }
 
-void Layer::insert(Entry& entry) {
-  // Each of the two ends can be ragged at each level below the root.
-  constexpr std::size_t most_needed = std::size_t{2} * (top_shift / Root::node_bits);
-  while (spare_count_ < most_needed) {
-    give_back(nodes_.emplace_back());
-  }
-  assign(range_of(entry), reinterpret_cast<std::uintptr_t>(&entry) + Root::entry_tag);
-}
-
-void Layer::erase(const Entry& entry) noexcept { assign(range_of(entry), 0); }
-
-void Layer::assign(Range range, std::uintptr_t value) noexcept {
+bool Layer::is_vacant(Range range) const noexcept {
+  bool vacant = true;
   for_each_top(range, [&](std::size_t top, Span span) {
-    assign(&root_.cells[top * fanout], root_occupied_[top], top_shift, span, value);
+    vacant = vacant && is_vacant<root_level>(&root_.cells[top * fanout], root_occupied_[top], span);
   });
+  return vacant;
 }
 
-// The stores pair with the loads in RadixRoot::candidate().
-void Layer::assign(Cell* cells, std::uint64_t& occupied, unsigned shift, Span span,
-                   std::uintptr_t value) noexcept {
-  const std::uint64_t filled = span.filled(shift);
-  if (filled != 0) {
-    const int end = 64 - std::countl_zero(filled);
-    for (int index = std::countr_zero(filled); index < end; ++index) {
-      cells[index].store(value, std::memory_order_release);
-    }
-    occupied = value != 0 ? occupied | filled : occupied & ~filled;
+template <unsigned level>
+void Layer::insert(Cell* cells, Cells& occupied, Span span, Entry& entry,
+                   NodePerLevel& solids) noexcept {
+  if (const Cells whole = span.touched(level) & ~span.ragged(level); whole != 0) {
+    fill(cells, whole, whole_cell(level, entry, solids));
   }
-  for (std::uint64_t ragged = span.touched(shift) & ~filled; ragged != 0; ragged &= ragged - 1) {
-    const auto index = static_cast<unsigned>(std::countr_zero(ragged));
-    Node* node = node_in(cells[index]);
-    if (node == nullptr) {
-      node = &take_node();
-      cells[index].store(reinterpret_cast<std::uintptr_t>(node) + Root::node_tag,
-                         std::memory_order_release);
-      occupied |= std::uint64_t{1} << index;
-    }
-    assign(node->cells.data(), node->occupied, shift - Root::node_bits, span.inside(index, shift),
-           value);
-    if (node->occupied == 0) {
-      cells[index].store(0, std::memory_order_relaxed);
-      occupied &= ~(std::uint64_t{1} << index);
-      give_back(*node);
+  if constexpr (level > 0) {
+    for (Cells left = span.ragged(level); left != 0; left &= left - 1) {
+      const unsigned index = first_of(left);
+      if ((occupied >> index & 1U) == 0) {
+        fill(cells, Cells{1} << index, &pop(spare_vacant_[level - 1]));
+      }
+      Node& node = node_in(cells[index]);
+      insert<level - 1>(node.cells.data(), node.occupied, span.inside(index, level), entry, solids);
     }
   }
+  occupied |= span.touched(level);
 }
 
-Layer::Node& Layer::take_node() noexcept {
-  --spare_count_;
-  return *std::exchange(spare_, spare_->next_spare);
+// What a cell of this level names when the entry covers all of it.
+void* Layer::whole_cell(unsigned level, Entry& entry, NodePerLevel& solids) noexcept {
+  if (level == 0) return &entry;
+  Node*& node = solids[level - 1];
+  if (node == nullptr) {
+    node = &pop(spare_solid_[level - 1]);
+    node->occupied = ~Cells{0};
+    node->solid = &entry;
+    fill(node->cells.data(), node->occupied, whole_cell(level - 1, entry, solids));
+  }
+  return node;
 }
 
-void Layer::give_back(Node& node) noexcept {
-  node.next_spare = std::exchange(spare_, &node);
-  ++spare_count_;
+bool Layer::insert_from_root(Entry& entry) {
+  if (!has_room_for(range_of(entry))) return false;
+  stock_spares();
+  NodePerLevel solids{};
+  for_each_top(range_of(entry), [&](std::size_t top, Span span) {
+    insert<root_level>(&root_.cells[top * fanout], root_occupied_[top], span, entry, solids);
+  });
+  return true;
+}
+
+template <unsigned level>
+void Layer::erase(Cell* cells, Cells& occupied, Span span, NodePerLevel& solids) noexcept {
+  if (const Cells whole = span.touched(level) & ~span.ragged(level); whole != 0) {
+    if constexpr (level > 0) solids[level - 1] = &node_in(cells[first_of(whole)]);
+    fill(cells, whole, vacant_cell(level));
+    occupied &= ~whole;
+  }
+  if constexpr (level > 0) {
+    for (Cells left = span.ragged(level); left != 0; left &= left - 1) {
+      const unsigned index = first_of(left);
+      Node& node = node_in(cells[index]);
+      erase<level - 1>(node.cells.data(), node.occupied, span.inside(index, level), solids);
+      if (node.occupied != 0) continue;
+      fill(cells, Cells{1} << index, vacant_cell(level));
+      occupied &= ~(Cells{1} << index);
+      push(spare_vacant_[level - 1], node);
+    }
+  }
+}
+
+void Layer::erase_from_root(Range range) noexcept {
+  NodePerLevel solids{};
+  for_each_top(range, [&](std::size_t top, Span span) {
+    erase<root_level>(&root_.cells[top * fanout], root_occupied_[top], span, solids);
+  });
+  for (unsigned level = root_level; level-- > 0;) {
+    if (solids[level] == nullptr) continue;
+    if (level > 0) solids[level - 1] = &node_in(solids[level]->cells[0]);
+    push(spare_solid_[level], *solids[level]);
+  }
+}
+
+// At each level an entry can need one solid node, and a new node at each of its two ends.
+void Layer::stock_spares() {
+  for (unsigned level = 0; level < root_level; ++level) {
+    const auto add_to = [&](Node*& spares) {
+      Node& node = nodes_.emplace_back();
+      fill(node.cells.data(), ~Cells{0}, vacant_cell(level));
+      push(spares, node);
+    };
+    Node*& vacant = spare_vacant_[level];
+    while (vacant == nullptr || vacant->next_spare == nullptr) add_to(vacant);
+    if (spare_solid_[level] == nullptr) add_to(spare_solid_[level]);
+  }
+}
+
+Layer::Node& Layer::pop(Node*& spares) noexcept {
+  return *std::exchange(spares, spares->next_spare);
+}
+
+void Layer::push(Node*& spares, Node& node) noexcept {
+  node.next_spare = std::exchange(spares, &node);
 }
 
 }  // namespace pinyard::ranges

@@ -3,6 +3,7 @@
 #include <new>
 #include <utility>
 
+#include "ranges/edit.hpp"
 #include "ranges/fence.hpp"
 
 namespace pinyard::ranges {
@@ -13,16 +14,19 @@ using detail::state_stale;
 
 Store::Store(PayloadLayout payload) : arena_(payload), index_(root), lanes_(*this) {}
 
+detail::Lane* Store::own_lane() noexcept {
+  if (detail::Lane* lane = lanes_.mine()) return lane;
+  const std::lock_guard lock(mutex_);
+  return lanes_.join();
+}
+
 Hold Store::try_find(const Query& query) noexcept {
-  detail::Lane* lane = lanes_.mine();
-  if (lane == nullptr) [[unlikely]] {
-    const std::lock_guard lock(mutex_);
-    lane = lanes_.join();
-  }
   Hold found;
   index_.candidates(query.range.begin, [&](Entry& entry) {
-    const bool promising = lane != nullptr && query.match.accepts(state_of(entry));
-    detail::Slot* slot = promising ? Lanes::vacant_slot(*lane) : nullptr;
+    const bool promising =
+        (state_of(entry) & state_live) != 0 && query.match.accepts(state_of(entry));
+    detail::Lane* lane = promising ? own_lane() : nullptr;
+    detail::Slot* slot = lane != nullptr ? Lanes::vacant_slot(*lane) : nullptr;
     if (slot == nullptr) {
       return false;
     }
@@ -33,7 +37,7 @@ Hold Store::try_find(const Query& query) noexcept {
         entry.stamp != query.stamp) {
       return false;
     }
-    count_hit(*lane, lane->hits.load(std::memory_order_relaxed), entry);
+    count_hit(*lane, entry);
     found = std::move(hold);
     return true;
   });
@@ -62,15 +66,10 @@ void Store::finish(Entry& entry) noexcept {
   }
 }
 
-Store::Edit::~Edit() {
-  if (!dead_.empty()) {
-    dispose_of_dead();
-  }
-  if (store_.self_ != nullptr && store_.usage_.entries == 0) [[unlikely]] {
-    const std::shared_ptr<Store> last = std::move(store_.self_);
-    lock_.unlock();
-    last->on_deserted();
-  }
+void Store::Edit::free_store() noexcept {
+  const std::shared_ptr<Store> last = std::move(store_.self_);
+  lock_.unlock();
+  last->on_deserted();
 }
 
 // The dead count as usage until the end, so the store cannot be freed while it is unlocked.
@@ -129,43 +128,10 @@ Hold Store::Edit::hold(Entry& entry) noexcept {
   return {};
 }
 
-Entry& Store::Edit::reserve(Range range, std::uint64_t traits, std::uint64_t stamp) {
-  Entry& entry = store_.arena_.take();
-  entry.store = &store_;
-  entry.stamp = stamp;
-  entry.begin = range.begin;
-  entry.end = range.end;
-  entry.used.store(false, std::memory_order_relaxed);
-  entry.tenure = static_cast<std::uint8_t>(Tenure::unlisted);
-  entry.place = pending;
-  set_state(entry, traits, ~std::uint64_t{0});
-  store_.pending_.push_back(entry);
-  store_.usage_ += Usage::of(entry);
-  return entry;
-}
-
 void Store::Edit::cancel(Entry& entry) noexcept {
   unplace(entry);
   store_.usage_ -= Usage::of(entry);
   store_.arena_.give_back(entry);
-}
-
-Hold Store::Edit::publish(Entry& entry, Tenure tenure) noexcept {
-  unplace(entry);
-  bool listed = false;
-  try {
-    listed = tenure != Tenure::unlisted && !is_stale(entry) && store_.index_.insert(entry);
-  } catch (const std::bad_alloc&) {
-    listed = false;
-  }
-  const bool kept = listed && tenure >= Tenure::evictable;
-  entry.references.store(kept ? 2 : 1, std::memory_order_relaxed);
-  if (listed) {
-    enlist(entry, tenure);
-  } else {
-    loosen(entry);
-  }
-  return {&entry, nullptr};
 }
 
 void Store::Edit::prolong(Entry& entry, Tenure tenure, std::uint64_t more_traits) noexcept {
@@ -180,17 +146,6 @@ void Store::Edit::prolong(Entry& entry, Tenure tenure, std::uint64_t more_traits
   }
   set_state(entry, more_traits);
   enlist(entry, tenure);
-}
-
-void Store::Edit::enlist(Entry& entry, Tenure tenure) noexcept {
-  entry.tenure = static_cast<std::uint8_t>(tenure);
-  if (tenure == Tenure::evictable) {
-    store_.clock_.push_back(entry);
-  }
-  if (is_kept(entry)) {
-    ++store_.kept_;
-    set_state(entry, state_live);
-  }
 }
 
 void Store::Edit::retire(Entry& entry) noexcept {
@@ -208,17 +163,6 @@ void Store::Edit::retire(Entry& entry) noexcept {
   entry.tenure = static_cast<std::uint8_t>(Tenure::unlisted);
 }
 
-void Store::Edit::unplace(Entry& entry) noexcept {
-  if (entry.place >= in_layer) {
-    store_.index_.erase(entry);
-  } else if (entry.place == loose) {
-    store_.loose_.erase(entry);
-  } else if (entry.place == pending) {
-    store_.pending_.remove(entry);
-    entry.place = nowhere;
-  }
-}
-
 void Store::Edit::loosen(Entry& entry) noexcept {
   try {
     store_.loose_.insert(entry);
@@ -227,33 +171,27 @@ void Store::Edit::loosen(Entry& entry) noexcept {
   }
 }
 
-std::size_t Store::Edit::invalidate(Range range, Match match) noexcept {
-  const auto spoil = [&](Entry& entry) {
-    const bool affected =
-        match.accepts(state_of(entry)) && entry.begin < range.end && range.begin < entry.end;
-    if (affected) {
-      set_state(entry, state_stale);
-    }
-    return affected;
-  };
-  for (Entry* entry = store_.pending_.first(); entry != nullptr; entry = entry->next) {
-    spoil(*entry);
-  }
-  store_.loose_.for_each(range, spoil);
-  std::size_t listed = 0;
-  for_each(range, [&](Entry& entry) {
-    if (spoil(entry)) {
-      retire(entry);
-      ++listed;
-    }
-  });
+bool Store::Edit::invalidate(Entry& entry) noexcept {
+  set_state(entry, state_stale);
+  const bool listed = entry.place >= in_layer;
+  if (listed) retire(entry);
   return listed;
 }
 
-void Store::Edit::settle() noexcept {
-  if (store_.retiring_.empty()) {
-    return;
+std::size_t Store::Edit::invalidate(Range range, Match match) noexcept {
+  std::size_t listed = 0;
+  const auto spoil = [&](Entry& entry) {
+    if (match.accepts(state_of(entry)) && invalidate(entry)) ++listed;
+  };
+  for (Entry* entry = store_.pending_.first(); entry != nullptr; entry = entry->next) {
+    if (range_of(*entry).overlaps(range)) spoil(*entry);
   }
+  store_.loose_.for_each(range, spoil);
+  for_each(range, spoil);
+  return listed;
+}
+
+void Store::Edit::count_holders() noexcept {
   EntryList released = store_.lanes_.claim_retiring();
   while (Entry* entry = released.pop_front()) {
     bury(*entry);
@@ -266,12 +204,6 @@ void Store::Edit::settle() noexcept {
       loosen(*entry);
     }
   }
-}
-
-void Store::Edit::bury(Entry& entry) noexcept {
-  unplace(entry);
-  store_.leaving_ += Usage::of(entry);
-  dead_.push_back(entry);
 }
 
 }  // namespace pinyard::ranges

@@ -1,5 +1,7 @@
 #include "ranges/table.hpp"
 
+#include "ranges/edit.hpp"
+
 namespace pinyard::ranges {
 namespace {
 

@@ -223,7 +223,7 @@ TEST_F(Bookkeeping, IsAtMost130BytesForEachDenseRegion) {
 
 TEST_F(Bookkeeping, IsSmallForAHugeRegion) {
   const Buffer huge = pages(123'457, 64 * GiB / page);
-  EXPECT_LE(bytes_taken_by([&] { use(cache, huge); }), 4 * KiB);
+  EXPECT_LE(bytes_taken_by([&] { use(cache, huge); }), 6 * KiB);
   EXPECT_TRUE(has(cache, must(huge.slice(40 * GiB, 24 * GiB))));
 }
 

@@ -91,6 +91,7 @@ TEST(Index, AgreesWithAListOfRanges) {
   EXPECT_TRUE(rc::check([] {
     const auto root = std::make_unique<detail::RadixRoot>();
     Index index(*root);
+    void* const vacant = root->cells[0];
     Model model;
     for (int step = 0; step < 60; ++step) {
       const Range range = any_range();
@@ -110,7 +111,7 @@ TEST(Index, AgreesWithAListOfRanges) {
       }
     }
     RC_ASSERT(erase_while_visiting(index, everywhere) == model.overlapping(everywhere));
-    for (const auto& cell : root->cells) RC_ASSERT(cell.load() == 0U);
+    for (const auto& cell : root->cells) RC_ASSERT(cell.load() == vacant);
   }));
 }
 

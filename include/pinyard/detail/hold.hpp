@@ -49,7 +49,9 @@ struct Entry {
 
   // False for an empty or wrapping range.
   [[nodiscard]] bool covers(std::uintptr_t address, std::size_t size) const noexcept {
-    return address >= begin && address < end && size - 1 < end - address;
+    const std::uintptr_t past = address + size;
+    return __builtin_expect(address < past, 1) && __builtin_expect(begin <= address, 1) &&
+           __builtin_expect(past <= end, 1);
   }
 };
 
@@ -66,6 +68,11 @@ inline void* payload_of(Entry& entry, std::size_t alignment) noexcept {
 struct Slot {
   std::atomic<Entry*> held{nullptr};
   std::atomic<Entry*> claim{nullptr};  // a reference that the store took on the holder's behalf
+
+  // Pairs with the release in Hold::vacate(), which may have run on another thread.
+  [[nodiscard]] bool is_vacant() const noexcept {
+    return held.load(std::memory_order_acquire) == nullptr;
+  }
 };
 
 PINYARD_EXPORT void settle_claim(Slot& slot) noexcept;

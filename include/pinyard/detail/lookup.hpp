@@ -12,47 +12,29 @@
 
 namespace pinyard::inline v1::detail {
 
-// A radix table from 4 KiB granules to entries. A cell of any level may name an entry, so a large
-// entry takes few cells. Addresses wrap round the root, and nodes are reused under a reader's feet:
-// the answer is only a candidate, to be checked against the entry itself.
+// A radix table from 4 KiB granules to entries. No cell is null and every path has the same length,
+// so a lookup has no branch. Addresses wrap round the root, and nodes are reused under a reader's
+// feet: the answer is only a candidate, to be checked against the entry itself.
 struct RadixRoot {
-  using Cell = std::atomic<std::uintptr_t>;
+  using Cell = std::atomic<void*>;  // the cells of the node below; in a leaf, an entry
 
   static constexpr unsigned granule_bits = 12;
   static constexpr unsigned node_bits = 6;
   static constexpr unsigned root_shift = granule_bits + 3 * node_bits;
   static constexpr std::size_t node_cells = std::size_t{1} << node_bits;
   static constexpr std::size_t root_cells = 1024;
-  static constexpr std::uintptr_t node_tag = 1;
-  static constexpr std::uintptr_t entry_tag = 2;
 
   std::array<Cell, root_cells> cells{};
 
-  // Each load pairs with a release in Layer: a node or an entry is built before it is seen.
-  [[nodiscard, gnu::always_inline]] Entry* candidate(std::uintptr_t address) const noexcept {
-    std::uintptr_t cell =
-        cells[(address >> root_shift) % root_cells].load(std::memory_order_acquire);
-    cell = descend(cell, address >> (granule_bits + 2 * node_bits));
-    cell = descend(cell, address >> (granule_bits + node_bits));
-    cell = descend(cell, address >> granule_bits);
-    if ((cell & entry_tag) == 0) [[unlikely]] {
-      return nullptr;
-    }
-    auto* entry = reinterpret_cast<Entry*>(cell - entry_tag);
-    if (entry == nullptr) {
-      __builtin_unreachable();
-    }
-    return entry;
-  }
-
- private:
-  [[gnu::always_inline]] static std::uintptr_t descend(std::uintptr_t cell,
-                                                       std::uintptr_t index) noexcept {
-    if ((cell & node_tag) != 0) [[likely]] {
-      const auto* node = reinterpret_cast<const Cell*>(cell - node_tag);
-      return node[index % node_cells].load(std::memory_order_acquire);
-    }
-    return cell;
+  // Each load pairs with a release in Layer::fill(): a node or an entry is built before it is seen.
+  [[nodiscard, gnu::always_inline]] Entry& candidate(std::uintptr_t address) const noexcept {
+    const auto below = [](void* node, std::uintptr_t index) {
+      return static_cast<const Cell*>(node)[index % node_cells].load(std::memory_order_acquire);
+    };
+    void* next = cells[(address >> root_shift) % root_cells].load(std::memory_order_acquire);
+    next = below(next, address >> (granule_bits + 2 * node_bits));
+    next = below(next, address >> (granule_bits + node_bits));
+    return *static_cast<Entry*>(below(next, address >> granule_bits));
   }
 };
 
@@ -60,12 +42,12 @@ struct RadixRoot {
 struct alignas(64) Lane {
   static constexpr std::size_t ring_slots = 64;
 
-  std::atomic<std::uint64_t> hits{0};  // also turns the ring, so holds that overlap do not collide
-  std::uint64_t skew = 0;
-  Slot* ring = nullptr;
+  Slot* cursor = nullptr;  // the slot that the last hold took
+  Slot* ring = nullptr;    // null in the lane of threads that have none, whose slot is never vacant
+  std::atomic<std::uint64_t> hits{0};
 
-  [[nodiscard]] Slot& slot_for(std::uint64_t hit) const noexcept {
-    return ring[(hit + skew) % ring_slots];
+  Slot* advance() noexcept {
+    return cursor = ring + static_cast<std::size_t>(cursor - ring + 1) % ring_slots;
   }
 };
 
@@ -83,40 +65,38 @@ struct Lookup {
   // Plain loads and stores only. Empty means "ask the slow path", not "absent".
   [[nodiscard, gnu::always_inline]] Hold try_hit(std::uintptr_t address, std::size_t size,
                                                  Match match) noexcept {
-    Entry* entry = root.candidate(address);
-    Lane* lane = lanes[thread_seat];
-    if (entry == nullptr || lane == nullptr) [[unlikely]] {
-      return {};
+    Entry* entry = &root.candidate(address);
+    Lane& lane = *lanes[thread_seat];
+    Slot* slot = lane.cursor;
+    if (!slot->is_vacant()) [[unlikely]] {
+      if (lane.ring == nullptr) return {};
+      slot = lane.advance();
+      if (!slot->is_vacant()) return {};
     }
-    const std::uint64_t hits = lane->hits.load(std::memory_order_relaxed);
-    Slot& slot = lane->slot_for(hits);
-    // Pairs with the release in Hold::vacate(), which may have run on another thread.
-    if (slot.held.load(std::memory_order_acquire) != nullptr) [[unlikely]] {
-      return {};
-    }
-    slot.held.store(entry, std::memory_order_release);
+    slot->held.store(entry, std::memory_order_release);
     // Pairs with the heavy fence in Lanes: either the store sees this slot, or this thread sees
     // that the entry is no longer live.
     std::atomic_signal_fence(std::memory_order_seq_cst);
     if (!serves(*entry, address, size, match)) [[unlikely]] {
-      Hold::vacate(slot);
+      Hold::vacate(*slot);
       return {};
     }
-    count_hit(*lane, hits, *entry);
-    return {entry, &slot};
+    count_hit(lane, *entry);
+    return {entry, slot};
   }
 
   [[gnu::always_inline]] static bool serves(const Entry& entry, std::uintptr_t address,
                                             std::size_t size, Match match) noexcept {
     // Pairs with the release in set_state(): the range and the payload are visible.
     const std::uint64_t state = entry.state.load(std::memory_order_acquire);
-    return Match{match.mask | state_live, match.want | state_live}.accepts(state) &&
-           entry.covers(address, size);
+    if (!Match{match.mask | state_live, match.want | state_live}.accepts(state)) [[unlikely]] {
+      return false;
+    }
+    return entry.covers(address, size);
   }
 
-  [[gnu::always_inline]] static void count_hit(Lane& lane, std::uint64_t hits,
-                                               Entry& entry) noexcept {
-    lane.hits.store(hits + 1, std::memory_order_relaxed);
+  [[gnu::always_inline]] static void count_hit(Lane& lane, Entry& entry) noexcept {
+    lane.hits.store(lane.hits.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
     if (!entry.used.load(std::memory_order_relaxed)) [[unlikely]] {
       entry.used.store(true, std::memory_order_relaxed);
     }

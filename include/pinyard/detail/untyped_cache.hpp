@@ -41,6 +41,16 @@ inline Access registered_access(const Entry& entry) noexcept {
 }
 PINYARD_EXPORT bool registration_is_stale(const Entry& entry) noexcept;
 
+// Copies made field by field. Handing the original to a slow path would make the compiler build it
+// in memory on the fast path too.
+[[gnu::always_inline]] inline Buffer afresh(const Buffer& buffer) noexcept {
+  if (buffer.read_only()) return {reinterpret_cast<const void*>(buffer.address()), buffer.size()};
+  return {buffer.memory(), buffer.address(), buffer.size(), buffer.device()};
+}
+[[gnu::always_inline]] inline AcquireOptions afresh(const AcquireOptions& options) noexcept {
+  return {options.keep, options.strong_ordering, options.tag};
+}
+
 class PINYARD_EXPORT UntypedCache {
  public:
   static Result<UntypedCache> create(std::unique_ptr<UntypedRegistrar> registrar,
@@ -74,8 +84,9 @@ class PINYARD_EXPORT UntypedCache {
         traits::match(traits::of(options), traits::of(access) | traits::of(options.keep)));
   }
 
-  Result<Hold> acquire(Buffer buffer, Access access, AcquireOptions options) const noexcept;
-  Hold find(Buffer buffer, Access access, AcquireOptions options) const noexcept;
+  Result<Hold> acquire(const Buffer& buffer, Access access,
+                       const AcquireOptions& options) const noexcept;
+  Hold find(const Buffer& buffer, Access access, const AcquireOptions& options) const noexcept;
   void invalidate(Buffer buffer) const noexcept;
   std::size_t evict(std::size_t bytes) const noexcept;
   Result<void> close() const noexcept;

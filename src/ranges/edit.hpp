@@ -1,0 +1,175 @@
+// Everything that changes a store.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <mutex>
+#include <new>
+
+#include "ranges/store.hpp"
+
+namespace pinyard::ranges {
+
+// Holds the store's lock. Entries that die meanwhile are disposed of by the destructor, after it
+// unlocks. A Hold must not end while an Edit lasts.
+class Store::Edit {
+ public:
+  explicit Edit(Store& store) noexcept : store_(store), lock_(store.mutex_) {}
+  Edit(const Edit&) = delete;
+  Edit& operator=(const Edit&) = delete;
+  ~Edit();
+
+  // From reservation until dispose() has returned.
+  [[nodiscard]] Usage usage() const noexcept { return store_.usage_; }
+  // The part of usage() that this thread or another is about to dispose of.
+  [[nodiscard]] Usage leaving() const noexcept { return store_.leaving_; }
+  [[nodiscard]] bool will_dispose() const noexcept { return !dead_.empty(); }
+  [[nodiscard]] std::uint64_t disposals() const noexcept { return store_.disposals_; }
+  [[nodiscard]] std::uint64_t hits() const noexcept;
+
+  // These sleep, unlocked, until another thread has disposed of something, or of all that is
+  // leaving. That thread may be waiting for something that this one holds, so they give up, and
+  // return false, after `patience`.
+  static constexpr std::chrono::seconds patience{10};
+  bool await_disposal() noexcept;
+  bool await_leaving() noexcept;
+
+  Hold find(const Query& query) noexcept;
+  static Hold hold(Entry& entry) noexcept;  // empty if its last holder has just left
+
+  // True only if no listed entry overlaps `range`; cheaper than for_each().
+  [[nodiscard]] bool is_clear(Range range) const noexcept { return store_.index_.is_clear(range); }
+
+  // Visits the listed entries that overlap `range`, some perhaps twice. `visit` may retire them.
+  template <class Visit>
+  void for_each(Range range, Visit&& visit) const {
+    store_.index_.for_each(range, visit);
+  }
+
+  // A new entry whose payload can now be built without the lock. From here on it counts as usage
+  // and can go stale. Throws std::bad_alloc. It ends in cancel() or publish().
+  Entry& reserve(Range range, std::uint64_t traits, std::uint64_t stamp = 0);
+  void cancel(Entry& entry) noexcept;
+  // A stale entry, or one that the index has no room for, is published as unlisted.
+  Hold publish(Entry& entry, Tenure tenure) noexcept;
+  void prolong(Entry& entry, Tenure tenure, std::uint64_t more_traits = 0) noexcept;
+
+  // Unlists an entry; its holders keep it. Call settle() before this Edit ends.
+  void retire(Entry& entry) noexcept;
+  // Marks all that overlaps `range` as stale and retires it. Returns how many were listed. Nothing
+  // dies before a settle(), which a later Edit may do.
+  std::size_t invalidate(Range range, Match match = {}) noexcept;
+  bool invalidate(Entry& entry) noexcept;
+  // Finds out who holds what was retired, at the cost of one heavy fence. The rest dies.
+  void settle() noexcept {
+    if (!store_.retiring_.empty()) count_holders();
+  }
+
+  // Evicts idle entries, coldest first, until `goal` is met or none is left. Returns what went.
+  Usage evict(Usage goal, Match match = {}) noexcept;
+  // Evicts all that overlaps `range`, permanent or not; or nothing, if any of it is held.
+  bool evict_all(Range range, Match match = {}) noexcept;
+  bool evict_everything() noexcept;
+
+  // From a successful freeze() until thaw(), nothing is held and nothing can be found.
+  [[nodiscard]] bool freeze() noexcept;
+  void thaw() noexcept;
+  [[nodiscard]] bool frozen() const noexcept { return store_.frozen_; }
+  [[nodiscard]] bool any_held() noexcept;
+
+ private:
+  friend class Store;
+
+  void enlist(Entry& entry, Tenure tenure) noexcept;
+  void unplace(Entry& entry) noexcept;
+  void loosen(Entry& entry) noexcept;
+  void bury(Entry& entry) noexcept;
+  void count_holders() noexcept;
+  void dispose_of_dead() noexcept;
+  void free_store() noexcept;
+
+  void accuse(Entry& entry, EntryList& trial) noexcept;
+  bool accuse_all(Range range, Match match, EntryList& trial) noexcept;
+  void hear(const EntryList& trial) noexcept;
+  void acquit(Entry& entry) noexcept;
+  void convict(Entry& entry) noexcept;
+  bool has_unlisted_holders() noexcept;
+  Usage sweep(Usage goal, Match match, bool spare_used) noexcept;
+
+  Store& store_;
+  std::unique_lock<std::mutex> lock_;
+  EntryList dead_;
+};
+
+// What every miss runs through is inline.
+
+inline Store::Edit::~Edit() {
+  if (!dead_.empty()) {
+    dispose_of_dead();
+  }
+  if (store_.self_ != nullptr && store_.usage_.entries == 0) [[unlikely]]
+    free_store();
+}
+
+inline Entry& Store::Edit::reserve(Range range, std::uint64_t traits, std::uint64_t stamp) {
+  Entry& entry = store_.arena_.take();
+  entry.store = &store_;
+  entry.stamp = stamp;
+  entry.begin = range.begin;
+  entry.end = range.end;
+  entry.used.store(false, std::memory_order_relaxed);
+  entry.tenure = static_cast<std::uint8_t>(Tenure::unlisted);
+  entry.place = pending;
+  set_state(entry, traits, ~std::uint64_t{0});
+  store_.pending_.push_back(entry);
+  store_.usage_ += Usage::of(entry);
+  return entry;
+}
+
+inline Hold Store::Edit::publish(Entry& entry, Tenure tenure) noexcept {
+  unplace(entry);
+  bool listed = false;
+  try {
+    listed = tenure != Tenure::unlisted && !is_stale(entry) && store_.index_.insert(entry);
+  } catch (const std::bad_alloc&) {
+    listed = false;
+  }
+  const bool kept = listed && tenure >= Tenure::evictable;
+  entry.references.store(kept ? 2 : 1, std::memory_order_relaxed);
+  if (listed) {
+    enlist(entry, tenure);
+  } else {
+    loosen(entry);
+  }
+  return {&entry, nullptr};
+}
+
+inline void Store::Edit::enlist(Entry& entry, Tenure tenure) noexcept {
+  entry.tenure = static_cast<std::uint8_t>(tenure);
+  if (tenure == Tenure::evictable) {
+    store_.clock_.push_back(entry);
+  }
+  if (is_kept(entry)) {
+    ++store_.kept_;
+    set_state(entry, detail::state_live);
+  }
+}
+
+inline void Store::Edit::unplace(Entry& entry) noexcept {
+  if (entry.place >= in_layer) {
+    store_.index_.erase(entry);
+  } else if (entry.place == loose) {
+    store_.loose_.erase(entry);
+  } else if (entry.place == pending) {
+    store_.pending_.remove(entry);
+    entry.place = nowhere;
+  }
+}
+
+inline void Store::Edit::bury(Entry& entry) noexcept {
+  unplace(entry);
+  store_.leaving_ += Usage::of(entry);
+  dead_.push_back(entry);
+}
+
+}  // namespace pinyard::ranges
