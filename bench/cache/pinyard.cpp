@@ -1,0 +1,53 @@
+#include <cstdlib>
+
+#include <pinyard/cache.hpp>
+
+#include "cache/cases.hpp"
+
+namespace {
+
+struct FreeRegistrar {
+  using Key = void*;
+
+  static pinyard::Result<Key> pin(const pinyard::PinRequest& /*request*/) { return nullptr; }
+  static void unpin(Key /*key*/) {}
+};
+
+pinyard::Cache<void*> free_cache(std::size_t max_entries, pinyard::Watch watch) {
+  const pinyard::CacheOptions options{
+      .max_bytes = SIZE_MAX, .max_entries = max_entries, .watch = watch};
+  return pinyard::make_cache(FreeRegistrar{}, options).value();
+}
+
+class Pinyard {
+ public:
+  explicit Pinyard(std::size_t limit) : cache_(free_cache(limit, pinyard::Watch::automatic)) {}
+
+  [[gnu::always_inline]] void use(void* address, std::size_t size) {
+    const auto held = cache_.acquire({address, size}, pinyard::Access::local_write);
+    if (!held) std::abort();
+    const void* key = held->key();
+    asm volatile("" : : "r"(key));
+  }
+
+  std::size_t misses() const { return cache_.stats().misses; }
+
+ private:
+  pinyard::Cache<void*> cache_;
+};
+
+// The region starts at an odd page, where it takes the most cells of the index.
+void register_and_drop(benchmark::State& state) {
+  auto cache = free_cache(SIZE_MAX, pinyard::Watch::manual);
+  const pinyard::Buffer region(pinyard::Memory::host, 0x1234'5678'9000,
+                               static_cast<std::size_t>(state.range(0)) << 10U);
+  for (auto _ : state) {
+    cache.acquire(region, pinyard::Access::local_write).value();
+    cache.invalidate(region);
+  }
+}
+BENCHMARK(register_and_drop)->ArgName("KiB")->Arg(4)->Arg(1 << 10)->Arg(64 << 20);
+
+const bool registered = bench::register_cases<Pinyard>();
+
+}  // namespace
