@@ -111,7 +111,7 @@ TEST(Index, AgreesWithAListOfRanges) {
       }
     }
     RC_ASSERT(erase_while_visiting(index, everywhere) == model.overlapping(everywhere));
-    for (const auto& cell : root->cells) RC_ASSERT(cell.load() == vacant);
+    for (const auto& cell : root->cells) RC_ASSERT(std::equal_to<>()(cell.load(), vacant));
   }));
 }
 

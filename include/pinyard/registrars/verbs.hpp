@@ -1,0 +1,93 @@
+// A registrar for RDMA memory regions. Link with libibverbs (rdma-core 34 or later).
+#pragma once
+
+#include <infiniband/verbs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+
+#include <pinyard/detail/dma_buf.hpp>
+#include <pinyard/registrar.hpp>
+
+namespace pinyard::inline v1 {
+
+// Borrows the protection domain, which must outlive the cache and every registration. Regions are
+// addressed by virtual address, and allow relaxed ordering unless the request asks for strong.
+class VerbsRegistrar {
+ public:
+  struct Key {
+    ibv_mr* region = nullptr;
+    std::uint32_t lkey = 0;
+    std::uint32_t rkey = 0;
+  };
+
+  // These bits of AcquireOptions::tag are passed on as access flags. The others only keep entries
+  // apart.
+  static constexpr std::uint32_t tag_flags =
+      IBV_ACCESS_MW_BIND | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB;
+
+  explicit VerbsRegistrar(ibv_pd* domain) noexcept : domain_(domain) {}
+
+  [[nodiscard]] Result<Key> pin(const PinRequest& request) const noexcept {
+    if (domain_ == nullptr) {
+      return Error(Errc::invalid, "the verbs registrar has no protection domain");
+    }
+    const Buffer& range = request.range;
+    const unsigned flags = flags_for(request);
+    ibv_mr* region = range.memory() == Memory::cuda ? register_dma_buf(range, flags) : nullptr;
+    if (region == nullptr) {
+      // For GPU memory this needs a peer-memory module, such as nvidia-peermem.
+      region = ibv_reg_mr_iova2(domain_, reinterpret_cast<void*>(range.address()), range.size(),
+                                range.address(), flags);
+    }
+    if (region == nullptr) {
+      return pin_error("ibv_reg_mr", errno);
+    }
+    return Key{region, region->lkey, region->rkey};
+  }
+
+  static void unpin(const Key& key) noexcept { ibv_dereg_mr(key.region); }
+
+  [[nodiscard]] RegistrarLimits limits() const noexcept {
+    ibv_device_attr device{};
+    if (domain_ == nullptr || ibv_query_device(domain_->context, &device) != 0) {
+      return {};
+    }
+    return {.max_entries = static_cast<std::size_t>(std::max(device.max_mr, 0)),
+            .max_entry_bytes = device.max_mr_size};
+  }
+
+  static constexpr unsigned flags_for(const PinRequest& request) noexcept {
+    const auto flag_if = [&](Access any, unsigned flag) {
+      return (request.access & any) != Access::none ? flag : 0U;
+    };
+    // Verbs refuses remote writes and atomics without local writes.
+    const Access writes = Access::local_write | Access::remote_write | Access::remote_atomic;
+    return flag_if(writes, IBV_ACCESS_LOCAL_WRITE) |
+           flag_if(Access::remote_read, IBV_ACCESS_REMOTE_READ) |
+           flag_if(Access::remote_write, IBV_ACCESS_REMOTE_WRITE) |
+           flag_if(Access::remote_atomic, IBV_ACCESS_REMOTE_ATOMIC) |
+           (request.strong_ordering ? 0U : unsigned{IBV_ACCESS_RELAXED_ORDERING}) |
+           (request.tag & tag_flags);
+  }
+
+ private:
+  // Null where the GPU's driver or the adapter has no dma-buf.
+  [[nodiscard]] ibv_mr* register_dma_buf(const Buffer& range, unsigned flags) const noexcept {
+    const Result<detail::DmaBuf> exported = detail::export_dma_buf(range);
+    if (!exported) {
+      return nullptr;
+    }
+    ibv_mr* region = ibv_reg_dmabuf_mr(domain_, exported->offset, range.size(), range.address(),
+                                       exported->descriptor, static_cast<int>(flags));
+    close(exported->descriptor);  // the region keeps the dma-buf alive
+    return region;
+  }
+
+  ibv_pd* domain_;
+};
+
+}  // namespace pinyard::inline v1
