@@ -3,16 +3,10 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/arithmetic.hpp"
+
 namespace pinyard::pool {
 namespace {
-
-// Tables start on the largest base page in use, so that each can give its pages back.
-constexpr std::size_t table_alignment = std::size_t{64} << 10;
-constexpr std::size_t huge_alignment = std::size_t{2} << 20;
-
-constexpr std::size_t padded(std::size_t size, std::size_t alignment) noexcept {
-  return (size + alignment - 1) / alignment * alignment;
-}
 
 // Without slabs every block is a span, so the unit is as small as 2^20 records allow.
 unsigned unit_shift_for(std::size_t capacity, Heap heap, Memory memory) noexcept {
@@ -39,7 +33,7 @@ Geometry::Geometry(std::size_t capacity, Heap heap_kind, Memory memory) noexcept
       channels(scaled(capacity >> 17, channel_limit)) {
   std::size_t end = 0;
   const auto table = [&end](std::size_t size) {
-    return std::exchange(end, padded(end + size, table_alignment));
+    return std::exchange(end, align_up(end + size, 4 * KiB));
   };
   table(sizeof(Header) + seats * sizeof(Seat));
   members_offset = table(member_limit * sizeof(Member));
@@ -50,7 +44,7 @@ Geometry::Geometry(std::size_t capacity, Heap heap_kind, Memory memory) noexcept
     words_offsets[index] = table(needed ? units * words_per_unit[index] * sizeof(StateWord) : 0);
   }
   books_size = end;
-  extent_offset = capacity < huge_alignment ? end : padded(end, huge_alignment);
+  extent_offset = align_up(end, capacity < 2 * MiB ? 64 * KiB : 2 * MiB);
 }
 
 }  // namespace pinyard::pool

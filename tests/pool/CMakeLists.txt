@@ -1,4 +1,8 @@
-pinyard_add_test(pool_test SOURCES allocate_test.cpp channel_test.cpp)
+pinyard_add_test(pool_test LIBRARIES rapidcheck SOURCES
+  allocate_test.cpp channel_test.cpp file_test.cpp lifetime_test.cpp members_test.cpp
+  model_test.cpp trim_test.cpp)
+target_compile_definitions(pool_test PRIVATE
+  PINYARD_POOL_FIXTURE="${CMAKE_CURRENT_SOURCE_DIR}/data/format-1.pool")
 
 # Optimised, so that the inlined paths are the instructions that users run. Lazy binding would make
 # one run differ from the next.

@@ -1,0 +1,172 @@
+// Pools in files, sound and unsound.
+#include <csignal>
+#include <filesystem>
+#include <random>
+
+#include "pool/core.hpp"
+#include "pool/fixtures.hpp"
+#include "pool/inspect.hpp"
+#include "pool/pool_lock.hpp"
+#include "support/files.hpp"
+#include "support/pattern.hpp"
+
+namespace pinyard::test {
+namespace {
+
+constexpr std::array<std::size_t, 4> sample_sizes = {sizeof(Ticket), 1000, 5000, 9000};
+
+// What data/format-1.pool holds: a member was killed after it sent four blocks, the first with a
+// ticket in it, while it held one more and the lock.
+void write_sample_pool(const std::string& path) {
+  Child{[&](Link&) {
+    Pool pool = must(Pool::create({.size = 256 * KiB, .path = path, .heap = Heap::slab}));
+    Sender sender = must(pool.sender("sample"));
+    const Ticket ticket = must(stamped(pool, 77, 300).give());
+    for (const std::size_t size : sample_sizes) {
+      Block block = must(pool.allocate(size, size == 9000 ? 8192 : 0));
+      fill_pattern(block.buffer().writable_bytes().last(std::min(size, 32UL)), size);
+      if (size == sizeof ticket) must(copy(block.buffer(), {&ticket, size}));
+      must(sender.send(block, no_wait));
+    }
+    const Block held = must(pool.allocate(60));
+    pool::PoolLock lock{pool::core_of(detail::PoolAccess::front(pool)).membership()};
+    must(lock.acquire());
+    ::raise(SIGKILL);
+  }}.wait();
+}
+
+void expect_sample_pool(const std::string& path) {
+  EXPECT_OK(pool::check_file(path));
+  Pool pool = must(Pool::open(path));
+  EXPECT_EQ(pool.stats().members, 1U);
+  EXPECT_EQ(must(pool.reclaim()), 60U);
+  Receiver receiver = must(pool.receiver("sample"));
+  Ticket ticket{};
+  must(copy({&ticket, sizeof ticket}, must(receiver.receive(no_wait)).buffer()));
+  EXPECT_EQ(stamp_of(must(pool.take(ticket))), 77U);
+  for (const std::size_t size : std::span{sample_sizes}.subspan(1)) {
+    const Block block = must(receiver.receive(no_wait));
+    ASSERT_EQ(block.buffer().size(), size);
+    EXPECT_TRUE(has_pattern(block.buffer().bytes().last(32), size));
+  }
+  EXPECT_FAILS(receiver.receive(no_wait), Errc::gone);
+  EXPECT_TRUE(is_whole(pool));
+}
+
+// For the fixture of a new format.
+TEST(SamplePool, DISABLED_IsWrittenToTheWorkingFolder) { write_sample_pool("sample.pool"); }
+
+class PoolFile : public testing::Test {
+ protected:
+  PoolFile() { write_sample_pool(path_); }
+
+  void expect_refusal(const std::string& bytes, Errc code, std::string_view words) {
+    write_file(path_, bytes);
+    EXPECT_FAILS(Pool::open(path_), code, words);
+    EXPECT_FAILS(pool::check_file(path_), code, words);
+    EXPECT_TRUE(contents_of(path_) == bytes) << "the file was changed";
+  }
+
+  TempFolder folder_;
+  std::string path_ = folder_ / "sample.pool";
+  pool::Geometry geometry_{256 * KiB, Heap::slab};
+};
+
+TEST_F(PoolFile, KeepsWhatWasSentOrGivenAfterEveryMemberHasDied) { expect_sample_pool(path_); }
+
+TEST_F(PoolFile, OfTheFirstReleaseStillOpens) {
+  write_file(path_, contents_of(PINYARD_POOL_FIXTURE));
+  expect_sample_pool(path_);
+}
+
+TEST_F(PoolFile, InACopyEveryMemberIsDeadAndTheLockIsFree) {
+  Pool original = must(Pool::open(path_));
+  const Receiver receiver = must(original.receiver("sample"));
+  pool::PoolLock lock{pool::core_of(detail::PoolAccess::front(original)).membership()};
+  must(lock.acquire());
+  std::filesystem::copy_file(path_, folder_ / "copy");
+  expect_sample_pool(folder_ / "copy");
+}
+
+TEST_F(PoolFile, IsFoundByItsDescriptorUntilAnotherTakesItsPath) {
+  std::vector<std::byte> descriptor;
+  {
+    const Pool pool = must(Pool::open(path_));
+    descriptor.assign(pool.descriptor().begin(), pool.descriptor().end());
+  }
+  EXPECT_OK(Pool::attach(descriptor));
+  EXPECT_FAILS(Pool::create({.size = MiB, .path = path_}), Errc::busy);
+  std::filesystem::remove(path_);
+  EXPECT_FAILS(Pool::attach(descriptor), Errc::gone, "sample.pool");
+  write_sample_pool(path_);
+  EXPECT_FAILS(Pool::attach(descriptor), Errc::gone, "another");
+}
+
+TEST_F(PoolFile, IsRefusedIfTruncatedZeroedOrNewer) {
+  const std::string sound = contents_of(path_);
+  expect_refusal("", Errc::corrupt, "empty");
+  for (const std::size_t size : {20UL, 4096UL, sound.size() / 2, sound.size() - 1}) {
+    expect_refusal(sound.substr(0, size), Errc::corrupt, "truncated");
+  }
+  expect_refusal(std::string(sound.size(), '\0'), Errc::corrupt, "not a pool");
+  expect_refusal(sound.substr(0, 64) + std::string(sound.size() - 64, '\0'), Errc::corrupt, "span");
+  std::string newer = sound;
+  newer[offsetof(pool::Identity, version)] = 2;
+  expect_refusal(newer, Errc::unsupported, "version 2");
+  EXPECT_FAILS(Pool::open(folder_.path()), Errc::invalid);
+  EXPECT_FALSE(Pool::open(folder_ / "missing"));
+}
+
+TEST_F(PoolFile, IsRefusedIfAnyTableIsScribbledOn) {
+  must(must(Pool::open(path_)).check());  // frees the lock, under which the index may be stale
+  const std::string sound = contents_of(path_);
+  for (const std::size_t offset :
+       {offsetof(pool::Identity, capacity), offsetof(pool::Header, members_used),
+        offsetof(pool::Header, bins), offsetof(pool::Header, spare_slabs), sizeof(pool::Header),
+        geometry_.members_offset + sizeof(pool::Member), geometry_.channels_offset,
+        geometry_.channels_offset + offsetof(pool::Channel, head),
+        geometry_.channels_offset + offsetof(pool::Channel, cells), geometry_.records_offset,
+        geometry_.words_offsets[2]}) {
+    SCOPED_TRACE(offset);
+    expect_refusal(std::string{sound}.replace(offset, 8, "\xa5\xa5\xa5\xa5\xa5\xa5\xa5\xa5"),
+                   Errc::corrupt, "overwritten");
+  }
+}
+
+// Whatever is read from the pool is input: a stray write may cost blocks, but no crash and no hang.
+TEST(ScribbledPool, GivesErrorsToItsLiveMembers) {
+  std::mt19937_64 random{1};
+  int noticed = 0;
+  for (int round = 0; round < (under_sanitizer ? 200 : 1000); ++round) {
+    Pool pool = shared_pool(512 * KiB, round % 2 == 0 ? Heap::slab : Heap::range);
+    Sender sender = must(pool.sender("a"));
+    Receiver receiver = must(pool.receiver("a"));
+    std::array<Block, 12> blocks;
+    const auto work = [&] {
+      for (Block& block : blocks) {
+        block = pool.allocate(1 + random() % (64 << random() % 11)).value_or(Block{});
+        if (random() % 4 == 0) std::ignore = sender.send(block, no_wait);
+        if (random() % 4 == 0) std::ignore = block.resize(1 + random() % 9000);
+        if (random() % 4 == 0) std::ignore = pool.take(block.give().value_or(Ticket{}));
+      }
+    };
+    work();
+
+    const pool::Books& books = pool::core_of(detail::PoolAccess::front(pool)).books();
+    auto* const words = reinterpret_cast<std::uint32_t*>(books.base());
+    for (std::size_t index = 16; index < books.geometry().books_size / 4; ++index) {
+      if (words[index] == 0 || random() % 64 != 0) continue;
+      words[index] = static_cast<std::uint32_t>(random() % 2 == 0 ? random() : random() % 128);
+    }
+    noticed += pool.check() ? 0 : 1;
+    work();
+    for (int most = 20; most > 0; --most) std::ignore = receiver.receive(no_wait);
+    std::ignore = pool.reclaim({.tickets = true});
+    std::ignore = pool.trim();
+    std::ignore = pool.allocate(pool.stats().capacity);
+  }
+  EXPECT_GT(noticed, 100);
+}
+
+}  // namespace
+}  // namespace pinyard::test
