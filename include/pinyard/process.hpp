@@ -14,6 +14,7 @@ PINYARD_EXPORT std::string_view version() noexcept;
 // Sets "xpmem.log_align=23", or several settings with commas or line ends between them, in at most
 // 64 KiB. It beats the environment and the file, and applies to what is made afterwards.
 // invalid: a bad value or an unknown key; nothing has changed.
+// unsupported: the settings are in force, but a plug-in of the new plugin_path was refused.
 PINYARD_EXPORT Result<void> configure(std::string_view settings);
 
 // JSON: components with their versions and priorities, why one is off, and settings with their

@@ -1,2 +1,29 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp c/*.cpp vendors/*.cpp)
 pinyard_room(api ${sources})
+
+# Only the vendors' headers are used; their libraries are opened at run time.
+foreach(vendor IN ITEMS URING VERBS FABRIC)
+  if(TARGET PkgConfig::${vendor})
+    target_compile_definitions(pinyard_room_api PRIVATE PINYARD_WITH_${vendor})
+    target_include_directories(pinyard_room_api SYSTEM PRIVATE ${${vendor}_INCLUDE_DIRS})
+  endif()
+endforeach()
+if(NOT PINYARD_CUDA_MISSING)
+  target_compile_definitions(pinyard_room_api PRIVATE PINYARD_WITH_CUDA)
+  target_include_directories(pinyard_room_api SYSTEM PRIVATE "${PINYARD_CUDA_INCLUDE_DIR}")
+endif()
+
+set(exports "${CMAKE_CURRENT_SOURCE_DIR}/pinyard.map")
+target_link_options(pinyard PRIVATE "LINKER:--version-script=${exports}")
+set_property(TARGET pinyard APPEND PROPERTY LINK_DEPENDS "${exports}")
+
+# Plug-ins need the headers alone.
+add_library(pinyard_plugin INTERFACE)
+add_library(pinyard::plugin ALIAS pinyard_plugin)
+set_target_properties(pinyard_plugin PROPERTIES EXPORT_NAME plugin)
+target_include_directories(pinyard_plugin INTERFACE
+  $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+  $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+
+# A project that has only C enabled does not know to link the C++ run time.
+target_link_libraries(pinyard_static INTERFACE "$<$<LINK_LANGUAGE:C>:stdc++;m>")

@@ -1,41 +1,31 @@
 #include <pinyard/process.hpp>
 
+#include "api/log_callback.hpp"
 #include "base/failure.hpp"
-#include "base/log.hpp"
 #include "component/checkpoint.hpp"
+#include "component/plugins.hpp"
+#include "component/settings/process.hpp"
 #include "component/settings_sources.hpp"
 
 namespace pinyard::inline v1 {
-namespace {
-
-// Never freed: another thread may be calling it. Each keeps the last one reachable.
-struct LogTarget {
-  LogCallback callback;
-  void* context;
-  const LogTarget* previous;
-};
-
-constinit std::atomic<const LogTarget*> log_target{nullptr};
-
-void forward_line(log::Level level, const char* message, void* target) {
-  static_assert(LogLevel::debug == static_cast<LogLevel>(log::Level::debug));
-  const auto& to = *static_cast<const LogTarget*>(target);
-  to.callback(static_cast<LogLevel>(level), message, to.context);
-}
-
-}  // namespace
 
 std::string_view version() noexcept { return PINYARD_VERSION; }
 
 Result<void> configure(std::string_view text) {
-  return guarded([&] { return settings::apply(text); });
+  return guarded([&]() -> Result<void> {
+    const settings::Value* path_before = &settings::plugin_path.value();
+    PINYARD_TRY(settings::apply(text));
+    if (&settings::plugin_path.value() == path_before) return {};
+    const auto& refusals = component::plugins().refusals;
+    if (!refusals.empty()) return fail(Errc::unsupported, refusals.front());
+    return {};
+  });
 }
 
 void set_log_callback(LogCallback callback, void* context) noexcept {
-  auto* target = callback ? new (std::nothrow) LogTarget{callback, context, nullptr} : nullptr;
-  if (target == nullptr) return log::set_sink(nullptr, nullptr);
-  target->previous = log_target.exchange(target);
-  log::set_sink(forward_line, target);
+  static_assert(static_cast<LogLevel>(log::Level::error) == LogLevel::error &&
+                static_cast<LogLevel>(log::Level::debug) == LogLevel::debug);
+  api::route_log(callback, context);
 }
 
 Result<void> checkpoint(Checkpoint step) {

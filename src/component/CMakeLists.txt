@@ -1,2 +1,2 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB sources CONFIGURE_DEPENDS *.cpp plugin/*.cpp)
 pinyard_room(component ${sources})

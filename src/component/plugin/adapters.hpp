@@ -1,0 +1,14 @@
+#pragma once
+
+#include <memory>
+
+#include <pinyard/unstable/plugin.h>
+
+#include "component/component.hpp"
+
+namespace pinyard::component::plugin {
+
+// A plug-in's table as a component of its kind; invalid if anything in it is missing.
+Result<std::unique_ptr<Component>> adapt(const pinyard_component& given);
+
+}  // namespace pinyard::component::plugin

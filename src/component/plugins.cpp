@@ -1,0 +1,114 @@
+#include "component/plugins.hpp"
+
+#include <algorithm>
+#include <memory>
+
+#include "base/log.hpp"
+#include "base/text.hpp"
+#include "component/plugin/adapters.hpp"
+#include "component/plugin/files.hpp"
+#include "component/registry.hpp"
+#include "component/settings/process.hpp"
+#include "os/library.hpp"
+
+namespace pinyard::component {
+namespace {
+
+constexpr std::uint32_t max_plugin_components = 16;
+
+constinit std::atomic<const Plugins*> newest_plugins{nullptr};
+constinit os::PerProcess<Mutex> loading_plugins;
+
+Result<const pinyard_plugin*> open_plugin(const std::string& file) {
+  PINYARD_TRY(plugin::check_whole(file));
+  const auto library = os::Library::open(file.c_str());
+  PINYARD_TRY(library);
+  const pinyard_plugin* entry = nullptr;
+  if (!library->bind(entry, "pinyard_plugin_entry")) {
+    return fail(Errc::invalid, "it is no plug-in: it does not use PINYARD_PLUGIN()");
+  }
+  if (entry->interface_version != PINYARD_PLUGIN_INTERFACE) {
+    return fail(Errc::unsupported, "it was built for version ", entry->interface_version,
+                " of the plug-in interface, and pinyard " PINYARD_VERSION " has version ",
+                PINYARD_PLUGIN_INTERFACE, "; rebuild it");
+  }
+  if (entry->components == nullptr || entry->component_count - 1 >= max_plugin_components) {
+    return fail(Errc::invalid, "it must have 1 to ", max_plugin_components, " components");
+  }
+  return entry;
+}
+
+// All of a file's components, or none.
+Result<void> add_plugin(const std::string& file, Plugins& into) {
+  std::vector<Component*> taken = builtins();
+  for (const auto& earlier : into.loaded) {
+    if (earlier.file == file) return {};
+    taken.push_back(earlier.component);
+  }
+  const auto entry = open_plugin(file);
+  PINYARD_TRY(entry);
+
+  std::vector<std::unique_ptr<Component>> fresh;
+  for (const auto& given : std::span{(*entry)->components, (*entry)->component_count}) {
+    auto adapted = plugin::adapt(given);
+    PINYARD_TRY(adapted);
+    const Component& added = **adapted;
+    if (std::any_of(taken.begin(), taken.end(), [&](const Component* other) {
+          return other->kind() == added.kind() && other->name() == added.name();
+        })) {
+      return fail(Errc::invalid, "there is a ", kind_name(added.kind()), " named ", added.name(),
+                  " already");
+    }
+    taken.push_back(adapted->get());
+    fresh.push_back(std::move(*adapted));
+  }
+  for (auto& component : fresh) into.loaded.push_back({component.release(), file});
+  return {};
+}
+
+void add_path(std::string_view path, Plugins& into) {
+  const auto refuse = [&](std::string_view file, const Error& why) {
+    into.refusals.push_back(concat("the plug-in \"", file, "\" is refused: ", why.message()));
+  };
+  for (const std::string_view entry : split_list(path, ":")) {
+    const auto files = plugin::files_at(std::string{entry});
+    if (!files) refuse(entry, files.error());
+    for (const std::string& file : files.value_or(std::vector<std::string>{})) {
+      if (const auto added = add_plugin(file, into); !added) refuse(file, added.error());
+    }
+  }
+}
+
+// Null if another thread has loaded it meanwhile.
+const Plugins* load_current_path() {
+  const Lock lock{*loading_plugins};
+  const settings::Value& path = settings::plugin_path.value();
+  const Plugins* before = newest_plugins.load();
+  if (before != nullptr && before->path == &path) return nullptr;
+
+  auto fresh = std::make_unique<Plugins>(Plugins{.path = &path, .replaced = before});
+  if (before != nullptr) fresh->loaded = before->loaded;
+  add_path(path.text, *fresh);
+  newest_plugins.store(fresh.get());
+  return fresh.release();
+}
+
+}  // namespace
+
+std::string_view Plugins::file_of(const Component* component) const noexcept {
+  for (const Loaded& each : loaded) {
+    if (each.component == component) return each.file;
+  }
+  return {};
+}
+
+const Plugins& plugins() {
+  const Plugins* newest = newest_plugins.load();
+  if (newest != nullptr && newest->path == &settings::plugin_path.value()) return *newest;
+  if (const Plugins* fresh = load_current_path()) {
+    for (const std::string& refusal : fresh->refusals) log::write(log::Level::error, refusal);
+  }
+  return *newest_plugins.load();
+}
+
+}  // namespace pinyard::component
