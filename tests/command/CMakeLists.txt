@@ -1,0 +1,11 @@
+if(NOT TARGET pinyard_command)
+  return()
+endif()
+find_package(nlohmann_json CONFIG REQUIRED)
+
+pinyard_add_test(test_command SOURCES doctor_test.cpp pools_test.cpp usage_test.cpp
+                 LIBRARIES nlohmann_json::nlohmann_json)
+
+add_dependencies(test_command pinyard_command)
+target_compile_definitions(test_command PRIVATE COMMAND="$<TARGET_FILE:pinyard_command>"
+  MAN_PAGE="${PROJECT_SOURCE_DIR}/tools/pinyard/pinyard.1.in")

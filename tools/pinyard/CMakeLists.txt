@@ -1,0 +1,26 @@
+find_package(CLI11 CONFIG QUIET)
+find_package(fmt CONFIG QUIET)
+find_package(nlohmann_json CONFIG QUIET)
+if(NOT (CLI11_FOUND AND fmt_FOUND AND nlohmann_json_FOUND))
+  message(WARNING "pinyard: the command is not built; it needs CLI11, fmt and nlohmann-json "
+                  "(libcli11-dev libfmt-dev nlohmann-json3-dev)")
+  return()
+endif()
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp doctor/*.cpp)
+add_executable(pinyard_command ${sources})
+# Its libraries are large headers, and none of its own code is hot: compile it once, unoptimised.
+set_target_properties(pinyard_command PROPERTIES OUTPUT_NAME pinyard UNITY_BUILD ON)
+target_compile_options(pinyard_command PRIVATE -O0)
+# It looks into pools and at the watcher, which the shared library does not export.
+target_include_directories(pinyard_command PRIVATE . "${PROJECT_SOURCE_DIR}/src")
+target_link_libraries(pinyard_command PRIVATE
+  pinyard_static CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+if(TARGET PkgConfig::URING)
+  target_link_libraries(pinyard_command PRIVATE PkgConfig::URING)
+  target_compile_definitions(pinyard_command PRIVATE PINYARD_WITH_URING)
+endif()
+
+configure_file(pinyard.1.in pinyard.1 @ONLY)
+install(TARGETS pinyard_command)
+install(FILES "${CMAKE_CURRENT_BINARY_DIR}/pinyard.1" DESTINATION "${CMAKE_INSTALL_MANDIR}/man1")
