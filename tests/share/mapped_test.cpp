@@ -9,6 +9,7 @@
 #include "base/sanitizers.hpp"
 #include "owner.hpp"
 #include "support/files.hpp"
+#include "support/usage.hpp"
 
 namespace pinyard::test {
 namespace {
@@ -112,6 +113,16 @@ TEST(Mapped, ANewPoolAtAnOldAddressIsNotMistakenForIt) {
     EXPECT_EQ(must(peer.mechanism(loan.handle())), "mapped");
     EXPECT_TRUE(has_pattern(must(peer.map(loan.handle(), Access::none)).buffer().bytes(), round));
   }
+}
+
+TEST(Mapped, SharingAllOfALargePoolTakesNoMemory) {
+  const Pool pool = must(Pool::create({.size = 4 * GiB, .shared = true}));
+  Endpoint endpoint = must(Endpoint::create());
+  const std::size_t before = status_bytes("RssShmem");
+  const Export loan = must(endpoint.share(pool.extent(), Access::remote_read));
+  const View view = must(must(endpoint.connect(endpoint.address())).map(loan.handle(), {}));
+  EXPECT_EQ(view.buffer().size(), pool.extent().size());
+  EXPECT_LT(status_bytes("RssShmem"), before + 8 * MiB);
 }
 
 TEST(Mapped, APrivatePoolsBlockIsCopied) {

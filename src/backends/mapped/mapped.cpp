@@ -101,7 +101,10 @@ class PoolLender final : public component::Lender {
                                                   const ShareOptions&) override {
     auto region = pool::find_shared_region(buffer.address(), buffer.size());
     if (region == nullptr) return Error::literal(Errc::invalid, "the buffer's pool has ended");
-    pool::prefer_huge_pages(buffer.address(), buffer.size());
+    // Huge pages take their memory at once, which would ruin a large pool that is used sparsely.
+    if (buffer.size() <= settings::mapped_huge_pages_up_to.get()) {
+      pool::prefer_huge_pages(buffer.address(), buffer.size());
+    }
     return std::make_unique<PoolOffer>(std::move(region));
   }
 

@@ -43,6 +43,13 @@ inline constinit Number mapped_max_pools{{
     .help = "How many pools of its peers a process keeps mapped while it is not using them.",
 }};
 
+inline constinit Bytes mapped_huge_pages_up_to{{
+    .key = "mapped.huge_pages_up_to",
+    .initial = "512 MiB",
+    .help = "Sharing from 1 MiB up to this much of a pool puts it on huge pages, which takes its "
+            "memory at once.",
+}};
+
 inline constinit Text xpmem_library{{
     .key = "xpmem.library",
     .initial = "libxpmem.so.0",
@@ -73,9 +80,9 @@ inline constinit Bytes xpmem_max_bytes{{
 }};
 
 inline constexpr List of_share = {
-    &share_mechanisms, &share_timeout_ms,      &copy_chunk_size,
-    &copy_stream_from, &mapped_max_pools,      &xpmem_library,
-    &xpmem_log_align,  &xpmem_max_attachments, &xpmem_max_bytes,
+    &share_mechanisms,      &share_timeout_ms,        &copy_chunk_size, &copy_stream_from,
+    &mapped_max_pools,      &mapped_huge_pages_up_to, &xpmem_library,   &xpmem_log_align,
+    &xpmem_max_attachments, &xpmem_max_bytes,
 };
 
 }  // namespace pinyard::settings

@@ -1,0 +1,73 @@
+#include <pinyard/pool.hpp>
+#include <pinyard/share.hpp>
+
+#include "share/court.hpp"
+
+namespace {
+
+using namespace pinyard;
+
+enum class Source { pool, heap };
+
+Block block_of(std::size_t size) {
+  Pool pool = Pool::create({.size = size + (8 << 20), .shared = true}).value();
+  return pool.allocate(size, 4096).value();
+}
+
+// Each side lends its buffer once, as a program that exchanges halos does.
+class Reader {
+ public:
+  Reader(bench::Court& court, std::size_t size, Source source, std::string_view mechanisms)
+      : court_{court},
+        block_{source == Source::pool ? block_of(size) : Block{}},
+        heap_{size},
+        incoming_{size},
+        endpoint_{Endpoint::create({.mechanisms = mechanisms, .allow_any_ptracer = true}).value()},
+        loan_{endpoint_.share(outgoing(), Access::remote_read).value()},
+        peer_{endpoint_.connect(court.exchange(endpoint_.address())).value()},
+        handle_{court.exchange(loan_.handle())} {}
+
+  std::span<std::byte> outgoing() const {
+    return block_ ? block_.buffer().writable_bytes() : heap_.bytes();
+  }
+  void send() { court_.signal(); }
+  std::span<const std::byte> receive() {
+    court_.await();
+    peer_.read(handle_, 0, incoming_.bytes()).value();
+    return incoming_.bytes();
+  }
+
+ private:
+  bench::Court& court_;
+  Block block_;
+  bench::HeapBuffer heap_;
+  bench::HeapBuffer incoming_;
+  Endpoint endpoint_;
+  Export loan_;
+  Peer peer_;
+  Wire handle_;
+};
+
+void pool(benchmark::State& state) { bench::play<Reader>(state, Source::pool, ""); }
+void heap(benchmark::State& state) { bench::play<Reader>(state, Source::heap, ""); }
+void relay(benchmark::State& state) { bench::play<Reader>(state, Source::heap, "relay"); }
+BENCHMARK(pool)->Apply(bench::ping_pong_sizes);
+BENCHMARK(heap)->Apply(bench::ping_pong_sizes);
+BENCHMARK(relay)->Apply(bench::ping_pong_sizes);
+
+// A connection to oneself takes the same path as any other.
+void map(benchmark::State& state) {
+  const Block block = block_of(state.range(0));
+  Endpoint endpoint = Endpoint::create().value();
+  const Export loan = endpoint.share(block.buffer(), Access::remote_read).value();
+  Peer peer = endpoint.connect(endpoint.address()).value();
+  const Wire handle = loan.handle();
+  peer.map(handle, Access::remote_read).value();
+  for ([[maybe_unused]] auto iteration : state) {
+    auto view = peer.map(handle, Access::remote_read);
+    benchmark::DoNotOptimize(view.value().buffer().address());
+  }
+}
+BENCHMARK(map)->Arg(4 << 10)->Arg(256 << 20);
+
+}  // namespace
