@@ -109,6 +109,14 @@ class Order {
            2 * geometry.bytes(header.units_after_sweep.get()) + growth_between_sweeps;
   }
 
+  // Then space matters more than speed: a large block gets no rounding, and returns to the free
+  // spans as soon as it is freed.
+  [[nodiscard]] bool is_crowded() const noexcept {
+    const Header& header = books_.header();
+    return std::min(header.units_in_use.get(), header.units_after_sweep.get()) >
+           books_.geometry().units / 4 * 3;
+  }
+
   void find_seat(PoolLock& lock) noexcept {
     if (!has_class() || cache_ == nullptr || is_open(*cache_->seat)) {
       return;
@@ -123,7 +131,7 @@ class Order {
   }
 
   bool from_spans(PoolLock& lock) noexcept {
-    if (!has_class()) {
+    if (!has_class() || (shapes[size_class_].blocks == 1 && is_crowded())) {
       return as_exact_span(lock);
     }
     if (!has_stock()) {

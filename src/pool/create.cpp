@@ -62,6 +62,12 @@ Result<Pool> start_private(Ground ground, Heap asked) {
 Result<Pool> start_shared(Storage storage, const Books& books, std::string path) {
   const Geometry& geometry = books.geometry();
   const Buffer extent{storage.base() + geometry.extent_offset, geometry.capacity()};
+  // Has effect where shmem_enabled is "advise". A pool that is hardly used stays on small pages.
+  const bool chooses_pages = (books.header().identity.flags & fixed_page_size) == 0;
+  if (storage.lazy() && chooses_pages && extent.size() > huge_page) {
+    (void)::madvise(extent.writable_bytes().data() + huge_page, extent.size() - huge_page,
+                    MADV_HUGEPAGE);
+  }
   return Core::start({.extent = extent, .storage = std::move(storage), .path = std::move(path)},
                      books);
 }

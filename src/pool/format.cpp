@@ -37,13 +37,17 @@ void format(const Books& books, std::uint16_t flags) noexcept {
 }
 
 Result<Books> read_books(const Storage& storage) noexcept {
+  // The file may have been cut since it was mapped.
+  const Result<std::size_t> on_file = os::file_size(storage.descriptor());
+  PINYARD_TRY(on_file);
+  const std::size_t size = std::min(*on_file, storage.size());
   Identity identity{};
-  std::memcpy(&identity, storage.base(), std::min(sizeof identity, storage.size()));
+  std::memcpy(&identity, storage.base(), std::min(sizeof identity, size));
   if (identity.magic != format_magic) {
     return fail(Errc::corrupt, "not a pool: it does not begin with pinyard's magic number");
   }
-  if (storage.size() < sizeof identity) {
-    return fail(Errc::corrupt, "the pool was truncated to ", Size{storage.size()});
+  if (size < sizeof identity) {
+    return fail(Errc::corrupt, "the pool was truncated to ", Size{size});
   }
   if (identity.version > format_version) {
     return fail(Errc::unsupported, "the pool has format version ", identity.version,
@@ -52,8 +56,8 @@ Result<Books> read_books(const Storage& storage) noexcept {
   if (!has_sound_fields(identity)) return fail(Errc::corrupt, "the pool's header was overwritten");
   const Geometry geometry{identity.capacity, static_cast<Heap>(identity.heap)};
   const std::size_t needed = geometry.extent_offset + geometry.capacity();
-  if (storage.size() < needed) {
-    return fail(Errc::corrupt, "the pool was truncated: it has ", storage.size(), " of its ",
+  if (size < needed) {
+    return fail(Errc::corrupt, "the pool was truncated: it has ", size, " of its ",
                 needed, " bytes");
   }
   return Books{storage.base(), geometry};

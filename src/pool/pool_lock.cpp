@@ -41,7 +41,7 @@ bool PoolLock::acquire_within(std::chrono::milliseconds patience) noexcept {
     } else if (header.lock.compare_exchange_strong(seen, seen | lock_awaited)) {
       const std::uint32_t turn = header.lock_turns.get();
       os::futex_wait(header.lock, seen | lock_awaited, os::FutexScope::shared, lock_nap);
-      if (header.lock_turns.get() == turn) waited += lock_nap;
+      waited = header.lock_turns.get() == turn ? waited + lock_nap : 0ms;
     }
   }
   return false;

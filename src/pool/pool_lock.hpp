@@ -25,7 +25,7 @@ class PoolLock {
   // Spins for a moment at most.
   [[nodiscard]] bool try_acquire() noexcept;
 
-  // Waits for about this long, counting only the naps in which the lock did not change hands.
+  // Gives up once one holder has kept the lock for about this long.
   [[nodiscard]] bool acquire_within(std::chrono::milliseconds patience) noexcept;
 
   // busy: a live member kept it for half a minute.

@@ -155,8 +155,9 @@ std::optional<std::int64_t> close_caches(Core& core) noexcept {
 
   std::int64_t blocks = 0;
   for (const auto& tenant : core.tenants) {
-    if (!leaves_within(*tenant->cache->seat, std::chrono::seconds{30})) return std::nullopt;
-    blocks += blocks_counted(*tenant->cache);
+    const LocalCache& cache = *tenant->cache;
+    if (&cache != own && !leaves_within(*cache.seat, std::chrono::seconds{30})) return std::nullopt;
+    blocks += blocks_counted(cache);
   }
   return blocks;
 }

@@ -203,7 +203,7 @@ TEST(Pool, IsAtLeast85PercentFullAtItsFirstRefusal) {
   const auto logarithmic = [](std::mt19937_64& random) {
     return static_cast<std::size_t>(std::exp2(std::uniform_real_distribution{6.0, 20.0}(random)));
   };
-  for (const std::size_t churn : {0, 1, under_sanitizer ? 4 : 50}) {
+  for (const std::size_t churn : {0, 1, under_sanitizer ? 4 : 100}) {
     const double small = fill_under_churn(churn, logarithmic);
     const double large =
         fill_under_churn(churn, std::uniform_int_distribution<std::size_t>{64, MiB});

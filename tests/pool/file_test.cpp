@@ -117,6 +117,12 @@ TEST_F(PoolFile, IsRefusedIfTruncatedZeroedOrNewer) {
   EXPECT_FALSE(Pool::open(folder_ / "missing"));
 }
 
+TEST_F(PoolFile, CutUnderAMemberFailsItsCheck) {
+  const Pool pool = must(Pool::open(path_));
+  std::filesystem::resize_file(path_, geometry_.records_offset);
+  EXPECT_FAILS(pool.check(), Errc::corrupt, "truncated");
+}
+
 TEST_F(PoolFile, IsRefusedIfAnyTableIsScribbledOn) {
   must(must(Pool::open(path_)).check());  // frees the lock, under which the index may be stale
   const std::string sound = contents_of(path_);

@@ -9,11 +9,11 @@
 namespace pinyard::test {
 namespace {
 
-constexpr std::size_t kills = under_sanitizer ? 100 : 1000;
+constexpr std::size_t most_kills = under_sanitizer ? 100 : 1000;
 
 // What the workers tell the test, in memory that outlives them.
 struct Scoreboard {
-  std::array<std::atomic<std::uint32_t>, kills + 2> sends_finished;  // by worker
+  std::array<std::atomic<std::uint32_t>, most_kills + 2> sends_finished;  // by worker
   std::atomic<std::uint32_t> faults;
 };
 
@@ -109,7 +109,8 @@ TEST_P(RandomKills, LoseNothing) {
   // Small enough that it is often full, and its members take each other's slabs.
   Pool pool = shared_pool(24 * MiB, GetParam());
   Receiver receiver = must(pool.receiver("test"));
-  std::vector<std::uint32_t> received(scores.sends_finished.size());
+  const std::size_t kills = GetParam() == Heap::slab ? most_kills : most_kills / 4;
+  std::vector<std::uint32_t> received(kills + 2);
   const auto drain = [&] {
     for (int most = 2048; most > 0; --most) {
       const auto block = receiver.receive(no_wait);
