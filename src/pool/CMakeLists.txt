@@ -1,4 +1,8 @@
-pinyard_room(pool allocate.cpp audit.cpp block.cpp books.cpp census.cpp channel.cpp core.cpp
-  create.cpp descriptor.cpp doors.cpp format.cpp heaps.cpp inspect.cpp layout.cpp membership.cpp
-  notifier.cpp pins.cpp pool.cpp pool_lock.cpp receiver.cpp registry.cpp ring.cpp seats.cpp
-  sender.cpp shared_region.cpp spans.cpp stock.cpp sweep.cpp thread_cache.cpp trim.cpp)
+pinyard_room(pool
+  books/audit.cpp books/books.cpp books/census.cpp books/format.cpp books/layout.cpp
+  member/descriptor.cpp member/doors.cpp member/membership.cpp member/pool_lock.cpp
+  heap/allocate.cpp heap/pins.cpp heap/seats.cpp heap/spans.cpp heap/stock.cpp heap/sweep.cpp
+  heap/thread_cache.cpp heap/trim.cpp
+  channel/channel.cpp channel/notifier.cpp channel/receiver.cpp channel/ring.cpp
+  channel/sender.cpp
+  block.cpp core.cpp create.cpp heaps.cpp inspect.cpp pool.cpp registry.cpp shared_region.cpp)

@@ -1,7 +1,7 @@
 // The ways in which a block changes size or hands, other than through a channel.
 #include <algorithm>
 
-#include "pool/allocate.hpp"
+#include "pool/heap/allocate.hpp"
 
 namespace pinyard::pool {
 namespace {

@@ -1,7 +1,7 @@
 #include "pool/core.hpp"
 
 #include "base/log.hpp"
-#include "pool/descriptor.hpp"
+#include "pool/member/descriptor.hpp"
 #include "pool/registry.hpp"
 
 namespace pinyard::pool {

@@ -14,9 +14,9 @@
 #include "base/mutex.hpp"
 #include "os/fork.hpp"
 #include "pool/backing/storage.hpp"
-#include "pool/membership.hpp"
-#include "pool/pins.hpp"
-#include "pool/thread_cache.hpp"
+#include "pool/heap/pins.hpp"
+#include "pool/heap/thread_cache.hpp"
+#include "pool/member/membership.hpp"
 
 namespace pinyard::inline v1::detail {
 

@@ -3,11 +3,11 @@
 
 #include "component/device.hpp"
 #include "component/setting.hpp"
-#include "pool/audit.hpp"
+#include "pool/books/audit.hpp"
+#include "pool/books/format.hpp"
 #include "pool/core.hpp"
-#include "pool/descriptor.hpp"
-#include "pool/format.hpp"
 #include "pool/heaps.hpp"
+#include "pool/member/descriptor.hpp"
 
 namespace pinyard::pool {
 namespace {

@@ -11,10 +11,10 @@
 #include <memory>
 #include <set>
 
-#include "pool/audit.hpp"
-#include "pool/census.hpp"
-#include "pool/channel.hpp"
-#include "pool/format.hpp"
+#include "pool/books/audit.hpp"
+#include "pool/books/census.hpp"
+#include "pool/books/format.hpp"
+#include "pool/channel/channel.hpp"
 
 namespace pinyard::pool {
 namespace {

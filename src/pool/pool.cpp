@@ -1,10 +1,10 @@
 // What a Pool does as a whole.
-#include "pool/allocate.hpp"
-#include "pool/audit.hpp"
-#include "pool/census.hpp"
-#include "pool/format.hpp"
-#include "pool/sweep.hpp"
-#include "pool/trim.hpp"
+#include "pool/books/audit.hpp"
+#include "pool/books/census.hpp"
+#include "pool/books/format.hpp"
+#include "pool/heap/allocate.hpp"
+#include "pool/heap/sweep.hpp"
+#include "pool/heap/trim.hpp"
 
 namespace pinyard::inline v1 {
 

@@ -1,8 +1,8 @@
 #include "pool/registry.hpp"
 
 #include "component/settings/pool.hpp"
-#include "pool/notifier.hpp"
-#include "pool/seats.hpp"
+#include "pool/channel/notifier.hpp"
+#include "pool/heap/seats.hpp"
 
 namespace pinyard::pool {
 namespace {

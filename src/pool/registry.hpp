@@ -8,7 +8,7 @@
 #include "base/mutex.hpp"
 #include "base/range.hpp"
 #include "component/checkpoint.hpp"
-#include "pool/doors.hpp"
+#include "pool/member/doors.hpp"
 
 namespace pinyard::pool {
 

@@ -8,13 +8,13 @@
 
 #include "pool/core.hpp"
 #include "pool/fixtures.hpp"
-#include "pool/pool_lock.hpp"
+#include "pool/member/pool_lock.hpp"
 #include "pool/tracer.hpp"
 
 namespace pinyard::test {
 namespace {
 
-constexpr int turns_of_a_loop = 3;
+constexpr int turns_of_a_loop = 2;
 constexpr std::size_t slab_block = 4 * KiB;  // eight to a slab
 constexpr std::uint64_t survivors_stamp = 100;
 

@@ -6,7 +6,7 @@
 #include "pool/core.hpp"
 #include "pool/fixtures.hpp"
 #include "pool/inspect.hpp"
-#include "pool/pool_lock.hpp"
+#include "pool/member/pool_lock.hpp"
 #include "support/files.hpp"
 #include "support/pattern.hpp"
 

@@ -1,0 +1,88 @@
+#include "pool/channel/notifier.hpp"
+
+#include <sys/eventfd.h>
+
+#include <cerrno>
+
+#include "pool/channel/channel.hpp"
+#include "pool/registry.hpp"
+
+namespace pinyard::pool {
+
+Notifier::~Notifier() {
+  Registry& all = registry();
+  const Lock lock{all.threads};
+  std::erase(all.notifiers, this);
+  stop();
+}
+
+Result<void> Notifier::open() {
+  event_ = os::Descriptor{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
+  if (!event_) return system_failure(errno, "cannot make the receiver's descriptor");
+  {
+    // What is there already shows at once.
+    const Lock lock{mutex_};
+    raised_ = has_news() && ::eventfd_write(event_.get(), 1) == 0;
+  }
+  Registry& all = registry();
+  const Lock lock{all.threads};
+  all.notifiers.push_back(this);
+  return all.paused ? Result<void>{} : start();
+}
+
+void Notifier::settle() noexcept {
+  if (!ring_.empty()) return;
+  const Lock lock{mutex_};
+  if (raised_ && !has_news()) {
+    eventfd_t count = 0;
+    (void)::eventfd_read(event_.get(), &count);
+    raised_ = false;
+    changed_.notify_one();
+  }
+}
+
+void Notifier::stop() noexcept {
+  {
+    const Lock lock{mutex_};
+    stopping_ = true;
+    changed_.notify_one();
+  }
+  Bell{ring_.channel().arrival_bell}.ring();
+  thread_.join();
+}
+
+Result<void> Notifier::start() {
+  if (thread_) return {};
+  {
+    const Lock lock{mutex_};
+    stopping_ = false;
+  }
+  auto thread = os::ServiceThread::start("pinyard-poll", [this] { run(); });
+  PINYARD_TRY(thread);
+  thread_ = std::move(*thread);
+  return {};
+}
+
+bool Notifier::has_news() const noexcept { return !ring_.empty() || has_ended(membership_, ring_); }
+
+void Notifier::run() noexcept {
+  const Bell bell{ring_.channel().arrival_bell};
+  for (Naps naps;;) {
+    std::uint32_t listening = 0;
+    {
+      const Lock lock{mutex_};
+      while (raised_ && !stopping_) changed_.wait(mutex_);
+      if (stopping_) return;
+      listening = bell.listen();
+      if (has_news()) {
+        raised_ = true;
+        (void)::eventfd_write(event_.get(), 1);
+        naps = {};
+        continue;
+      }
+    }
+    bell.sleep(listening, naps.next());
+  }
+}
+
+}  // namespace pinyard::pool

@@ -1,0 +1,46 @@
+// Keeps trim() away from pages that any member has registered.
+//
+// The extent is divided into zones. Each member shows, in a bitmap that only it writes, the zones
+// in which it has pins, and keeps the counts to itself: a death leaves nothing to repair.
+#pragma once
+
+#include <array>
+#include <bitset>
+
+#include "pool/member/membership.hpp"
+#include "watch/vouch.hpp"
+
+namespace pinyard::pool {
+
+class Pins final : public watch::Voucher {
+ public:
+  Pins(const Membership& membership, Range extent) noexcept
+      : membership_(membership), extent_(extent) {}
+
+  void pinned(Range pages) noexcept override;
+  void unpinned(Range pages) noexcept override;
+
+ private:
+  [[nodiscard]] Range zones_of(Range pages) const noexcept;
+
+  const Membership& membership_;
+  Range extent_;
+  std::array<std::uint32_t, zone_count> counts_ = {};
+};
+
+// While it lasts, no member starts a new pin. Make it under the pool's lock.
+class PinFreeze {
+ public:
+  explicit PinFreeze(const Membership& membership) noexcept;
+  PinFreeze(const PinFreeze&) = delete;
+  PinFreeze& operator=(const PinFreeze&) = delete;
+  ~PinFreeze() { header_.trimmer.set(0); }
+
+  [[nodiscard]] bool is_pinned(std::size_t zone) const noexcept { return zones_[zone]; }
+
+ private:
+  Header& header_;
+  std::bitset<zone_count> zones_;
+};
+
+}  // namespace pinyard::pool

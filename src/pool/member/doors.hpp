@@ -1,0 +1,61 @@
+// Hands the file of an anonymous pool to processes that cannot reach it through /proc: those of
+// other users or other pid namespaces, and all of them once the descriptor's author has died.
+//
+// Each member has a door, an abstract socket named by the pool's id and its own. Anybody may knock,
+// or even take a vacant door's name, so the pool's secret never crosses one: the door sends a
+// random challenge, and the visitor answers with a keyed hash of that and the door's number.
+#pragma once
+
+#include <poll.h>
+
+#include <vector>
+
+#include "base/deadline.hpp"
+#include "base/mutex.hpp"
+#include "os/thread.hpp"
+#include "pool/member/membership.hpp"
+
+namespace pinyard::pool {
+
+// Tries every door. gone: nobody answers.
+Result<os::Descriptor> knock(const PoolId& pool, const Secret& secret);
+
+// The doors of this process, and the one thread that answers them. One caller at a time.
+class Doors {
+ public:
+  Result<void> open(const Membership& membership);
+  void close(int file) noexcept;
+  [[nodiscard]] bool empty() const noexcept;
+
+  Result<void> start();
+  void stop() noexcept;
+
+ private:
+  struct Door {
+    os::UnsharedDescriptor listener;
+    int file;
+    Secret secret;
+    MemberId member;
+  };
+  struct Visitor {
+    os::Descriptor socket;
+    int file;
+    std::uint64_t answer;
+    Deadline patience;
+  };
+
+  void run(int woken) noexcept;
+  // Does what needs no waiting, and lists what to wait for. True if no visitor is in.
+  Result<bool> serve(std::vector<pollfd>& awaited);
+  void wake() const noexcept;
+
+  os::Descriptor wake_;
+  os::ServiceThread thread_;
+  std::atomic<bool> stopping_ = false;
+
+  mutable Mutex mutex_;
+  std::vector<Door> doors_ PINYARD_GUARDED_BY(mutex_);
+  std::vector<Visitor> visitors_ PINYARD_GUARDED_BY(mutex_);
+};
+
+}  // namespace pinyard::pool

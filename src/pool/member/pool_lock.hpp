@@ -1,0 +1,49 @@
+// The one lock of a pool, for the slow paths.
+//
+// It is not a robust pthread mutex: those keep pointers in the shared memory, mistake threads of
+// different pid namespaces for each other, and stay locked in a copied file or after a reboot.
+// This one names its holder by serial, and a waiter takes it over once that member is dead.
+#pragma once
+
+#include <chrono>
+
+#include <pinyard/result.hpp>
+
+#include "pool/heap/spans.hpp"
+#include "pool/member/membership.hpp"
+
+namespace pinyard::pool {
+
+class PoolLock {
+ public:
+  explicit PoolLock(const Membership& membership) noexcept
+      : membership_(membership), spans_(membership.books) {}
+  PoolLock(const PoolLock&) = delete;
+  PoolLock& operator=(const PoolLock&) = delete;
+  ~PoolLock();
+
+  // Spins for a moment at most.
+  [[nodiscard]] bool try_acquire() noexcept;
+
+  // Gives up once one holder has kept the lock for about this long.
+  [[nodiscard]] bool acquire_within(std::chrono::milliseconds patience) noexcept;
+
+  // busy: a live member kept it for half a minute.
+  Result<void> acquire() noexcept;
+
+  // corrupt: what was read under the lock made no sense.
+  [[nodiscard]] Result<void> verdict() const noexcept;
+
+  [[nodiscard]] const Membership& membership() const noexcept { return membership_; }
+  [[nodiscard]] const Books& books() const noexcept { return membership_.books; }
+  [[nodiscard]] Spans& spans() noexcept { return spans_; }
+
+ private:
+  bool take(std::uint32_t seen, std::uint32_t flags) noexcept;
+
+  const Membership& membership_;
+  Spans spans_;
+  bool held_ = false;
+};
+
+}  // namespace pinyard::pool
