@@ -12,6 +12,8 @@
 #include <span>
 #include <string_view>
 
+#include "base/sanitizers.hpp"
+
 namespace pinyard::watch {
 namespace {
 
@@ -81,7 +83,7 @@ bool sanitizer_is_loaded() noexcept {
       std::ranges::any_of(std::array{"__asan_init", "__hwasan_init", "__msan_init", "__tsan_init"},
                           [](const char* name) { return dlsym(RTLD_DEFAULT, name) != nullptr; });
   dlerror();
-  return found;
+  return found || under_sanitizer;
 }
 
 bool valgrind_is_loaded() noexcept {

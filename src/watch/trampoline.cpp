@@ -2,8 +2,6 @@
 
 #include <atomic>
 
-#include "watch/kernel.hpp"
-
 #if defined(__x86_64__)
 
 extern "C" {
@@ -85,11 +83,6 @@ pinyard_trampoline:
 #endif
 
 namespace pinyard::watch {
-
-long SystemCall::run() const noexcept {
-  const auto [a, b, c, d, e, f] = arguments;
-  return kernel(number, a, b, c, d, e, f);
-}
 
 std::uintptr_t trampoline_to([[maybe_unused]] Interceptor interceptor) noexcept {
 #if defined(__x86_64__)

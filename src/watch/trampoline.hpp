@@ -4,13 +4,19 @@
 #include <array>
 #include <cstdint>
 
+#include "watch/kernel.hpp"
+
 namespace pinyard::watch {
 
 struct SystemCall {  // laid out as the trampoline pushes it
   long number;
   std::array<std::uintptr_t, 6> arguments;
 
-  [[nodiscard]] long run() const noexcept;  // the kernel's result: -errno on failure
+  // The kernel's result: -errno on failure.
+  [[nodiscard]] long run() const noexcept {
+    const auto [a, b, c, d, e, f] = arguments;
+    return kernel(number, a, b, c, d, e, f);
+  }
 };
 
 // Stands in for the system call, and returns what the kernel would.

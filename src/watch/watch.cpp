@@ -16,11 +16,10 @@ using Footing = Ladder::Footing;
 
 // Makes up for hooks that are missing or in doubt, by asking the kernel.
 bool ask_kernel_if_needed(State& state, Range range, Watch mode) noexcept {
-  if (mode == Watch::manual) return true;
-  if (mode == Watch::automatic) {
+  if (mode != Watch::strict) {
     if ((state.events.gate() & shut::hooks_suspect) != 0) state.ladder.retest_hooks();
     constexpr auto doubts = shut::no_hooks | shut::hooks_suspect | shut::testing_hooks;
-    if ((state.events.gate() & doubts) == 0) return true;
+    if (mode == Watch::manual || (state.events.gate() & doubts) == 0) return true;
   }
   if (state.vouchers.cover(range)) return true;
   state.delivery.deliver();

@@ -24,7 +24,7 @@ function(watch_module macro wanted source)
   endif()
   string(TOLOWER "watch_${macro}" name)
   add_library(${name} MODULE modules/${source})
-  target_include_directories(${name} PRIVATE ..)
+  target_include_directories(${name} PRIVATE .. "${PROJECT_SOURCE_DIR}/bench")
   target_link_libraries(${name} PRIVATE ${ARGN})
   add_dependencies(watch_harness ${name})
   watch_define(${macro} $<TARGET_FILE:${name}>)
@@ -62,3 +62,9 @@ pinyard_add_test(watch_test
   LIBRARIES watch_harness)
 add_dependencies(watch_test watch_allocator_user)
 target_compile_definitions(watch_test PRIVATE ALLOCATOR_USER="$<TARGET_FILE:watch_allocator_user>")
+
+if(TARGET PkgConfig::VERBS)
+  pinyard_add_test(watch_guest_test GUEST TIMEOUT 400
+    SOURCES guest_test.cpp verbs_judge.cpp behaviour_test.cpp
+    LIBRARIES watch_harness PkgConfig::VERBS)
+endif()

@@ -101,9 +101,9 @@ TEST(Faults, DeadPagesAreUnpinnedWithNoFurtherCall) {
   limit_memlock(8 * MiB);  // some kernels do not count what root pins
   const auto judge = make_uring_judge(Watch::automatic);
   for (const Via via : {Via::libc, Via::instruction}) {
-    const Bytes buffer = map(Via::libc, 64 * KiB);
+    const Bytes buffer = map(Via::libc, Judge::largest);
     ASSERT_TRUE(judge->agrees_on(buffer));
-    ASSERT_EQ(status_bytes("VmPin"), 64 * KiB);
+    ASSERT_EQ(status_bytes("VmPin"), Judge::largest);
     unmap(via, buffer);
     EXPECT_TRUE(eventually([] { return status_bytes("VmPin") == 0; }));
   }

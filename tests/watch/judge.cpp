@@ -30,7 +30,11 @@ class UringJudge final : public JudgeWithCache<UringRegistrar::Key> {
 
  private:
   void exchange(Bytes memory, Bytes seen, Bytes news) override {
-    const auto pinned = must(cache_.acquire(memory, Access::all));
+    auto acquired = cache_.acquire(memory, Access::all);
+    if (!acquired && acquired.error().native() == EOPNOTSUPP) {
+      throw Unavailable{"this kernel's io_uring refuses such memory"};
+    }
+    const auto pinned = must(std::move(acquired));
     const auto size = static_cast<unsigned>(memory.size());
     io_uring_prep_write_fixed(io_uring_get_sqe(&ring_), into_pipe_.get(), memory.data(), size, 0,
                               pinned.key());

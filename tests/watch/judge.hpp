@@ -9,6 +9,11 @@
 
 namespace pinyard::test {
 
+// This machine cannot take a route, or its device cannot pin that kind of memory.
+struct Unavailable {
+  const char* why;
+};
+
 class Judge {
  public:
   virtual ~Judge() = default;
@@ -20,7 +25,7 @@ class Judge {
   virtual bool has_cached(Bytes memory) = 0;
   virtual void forget_all() = 0;
 
-  static constexpr std::size_t largest = 64 * KiB;
+  static constexpr std::size_t largest = 16 * KiB;
 
  private:
   // Copies `memory` to `seen`, and then `news` to `memory`.

@@ -8,11 +8,6 @@
 
 namespace pinyard::test {
 
-// This machine cannot take a route.
-struct Unavailable {
-  const char* why;
-};
-
 // One route's run: cache() some memory, take its pages away, and check() the same addresses.
 class Trial {
  public:

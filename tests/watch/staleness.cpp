@@ -135,7 +135,7 @@ bool hooks_can_run() { return watch::has_trampoline && !under_sanitizer; }
 bool userfaultfd_can_run() { return static_cast<bool>(watch::Userfault::open_descriptor()); }
 
 void run_staleness_suite(Mode mode, JudgeMaker make_judge) {
-  EXPECT_TRUE(in_child([&] { take_every_route(mode, *make_judge(enter(mode))); }));
+  EXPECT_TRUE(in_child([&] { take_every_route(mode, *make_judge(enter(mode))); })) << mode;
 }
 
 }  // namespace pinyard::test

@@ -5,7 +5,7 @@
 
 extern "C" {
 bool neighbour_start();
-// Acquires and releases a page. Names the registration that served; a new one has a new name.
+// Acquires and releases a page. The result changes when that took a new registration.
 std::uint64_t neighbour_register(void* page);
 void neighbour_stop();
 }

@@ -7,16 +7,12 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
-struct region {
-  mca_rcache_base_registration_t base;
-  uint64_t name;
-};
-
 static mca_rcache_base_module_t* cache;
+static uint64_t pins;
 
 static int pin(void* context, void* base, size_t size, mca_rcache_base_registration_t* region) {
-  (void)base, (void)size;
-  ((struct region*)region)->name = ++*(uint64_t*)context;
+  (void)context, (void)base, (void)size, (void)region;
+  ++pins;
   return 0;
 }
 
@@ -26,9 +22,8 @@ static int unpin(void* context, mca_rcache_base_registration_t* region) {
 }
 
 bool neighbour_start(void) {
-  static uint64_t last_name;
-  mca_rcache_base_resources_t resources = {"neighbour", &last_name, sizeof(struct region), pin,
-                                           unpin};
+  mca_rcache_base_resources_t resources = {"neighbour", NULL,
+                                           sizeof(mca_rcache_base_registration_t), pin, unpin};
   if (opal_init(NULL, NULL) != 0) return false;
   if (mca_base_framework_open(&opal_rcache_base_framework, 0) != 0) return false;
   opal_leave_pinned = 1;
@@ -39,9 +34,8 @@ bool neighbour_start(void) {
 uint64_t neighbour_register(void* page) {
   mca_rcache_base_registration_t* region = NULL;
   if (cache->rcache_register(cache, page, 4096, 0, MCA_RCACHE_ACCESS_ANY, &region) != 0) abort();
-  const uint64_t name = ((struct region*)region)->name;
   cache->rcache_deregister(cache, region);
-  return name;
+  return pins;
 }
 
 /* This puts back the bytes that Open MPI found in libc. */

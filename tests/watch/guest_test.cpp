@@ -1,0 +1,62 @@
+// On Debian's kernel, with Soft-RoCE and huge pages. The cases share a boot, so each runs in a
+// child. boot.
+#include <gtest/gtest.h>
+
+#include "watch/fixture.hpp"
+#include "watch/neighbour.hpp"
+#include "watch/race.hpp"
+
+namespace pinyard::test {
+namespace {
+
+// The host runs the other modes before this judge.
+TEST(Guest, StalenessBeforeIoUring) {
+  for (const Mode mode : {Mode::ordinary_user, Mode::watching_off}) {
+    run_staleness_suite(mode, make_uring_judge);
+  }
+}
+
+TEST(Guest, StalenessBeforeVerbs) {
+  for (const Mode mode : all_modes) run_staleness_suite(mode, make_verbs_judge);
+}
+
+TEST(Guest, AnOrdinaryUserGetsTheBestRung) {
+  EXPECT_TRUE(in_child([] {
+    enter(Mode::ordinary_user);
+    EXPECT_EQ(rung(), watch::Rung::full);
+  }));
+}
+
+TEST(Guest, WholeHugePagesAreCachedInEveryMode) {
+  for (const Mode mode : {Mode::automatic, Mode::strict, Mode::userfaultfd_denied}) {
+    EXPECT_TRUE(in_child([&] {
+      auto cache = snapshot_cache(enter(mode));
+      const Bytes huge = map(Via::libc, 4 * MiB, nullptr, MAP_HUGETLB);
+      ASSERT_OK(cache.acquire(huge, Access::all));
+      EXPECT_TRUE(cache.find(huge, Access::all));
+    })) << mode;
+  }
+}
+
+TEST(Guest, TwoThreadsNeverHitStale) {
+  const auto expect_clean = [](Mode mode, Allocator allocator) {
+    EXPECT_TRUE(in_child([&] {
+      auto cache = snapshot_cache(enter(mode));
+      const Tally tally = race(cache, allocator, 100);
+      EXPECT_EQ(tally.stale, 0U);
+      EXPECT_GT(tally.hits, 190U);
+    }));
+  };
+  expect_clean(Mode::automatic, mapping_via<Via::libc>);
+  expect_clean(Mode::strict, mapping_via<Via::instruction>);
+}
+
+TEST(Guest, LibfabricsCacheKeepsWorking) {
+  if (*FABRIC_MODULE == '\0') GTEST_SKIP() << "libfabric was not found at build time";
+  for (const Order order : {Order::pinyard_first, Order::neighbour_first}) {
+    EXPECT_TRUE(in_child([&] { expect_coexistence(FABRIC_MODULE, order); }));
+  }
+}
+
+}  // namespace
+}  // namespace pinyard::test
