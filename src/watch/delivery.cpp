@@ -15,7 +15,7 @@ Result<void> Delivery::add(Listener& listener) noexcept {
 void Delivery::deliver() noexcept {
   if ((events_.gate() & (shut::losses_queued | shut::delivering)) == 0) return;
   const Lock lock{mutex_};
-  events_.deliver([this](Loss loss) PINYARD_REQUIRES(mutex_) { apply(loss); });
+  events_.deliver([this](Loss loss) PINYARD_UNCHECKED_LOCKING { apply(loss); });
 }
 
 bool Delivery::deliver(Range range) noexcept {
