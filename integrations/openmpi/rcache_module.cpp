@@ -1,0 +1,257 @@
+#include "rcache_module.hpp"
+
+#include <opal/mca/rcache/base/base.h>
+#include <opal/threads/thread_usage.h>
+#include <opal/util/output.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cinttypes>
+#include <cstring>
+#include <memory>
+#include <string>
+
+#include <pinyard/detail/untyped_cache.hpp>
+
+namespace pinyard::openmpi {
+namespace {
+
+using Record = mca_rcache_base_registration_t;  // the first part of the transport's own record
+
+static_assert(static_cast<int>(Access::local_write) == MCA_RCACHE_ACCESS_LOCAL_WRITE &&
+                  static_cast<int>(Access::remote_read) == MCA_RCACHE_ACCESS_REMOTE_READ &&
+                  static_cast<int>(Access::remote_write) == MCA_RCACHE_ACCESS_REMOTE_WRITE &&
+                  static_cast<int>(Access::remote_atomic) == MCA_RCACHE_ACCESS_REMOTE_ATOMIC,
+              "access bits pass unchanged");
+
+constexpr std::size_t record_alignment = alignof(std::max_align_t);
+
+// The flags that may change what register_mem does. They travel as the tag, so a registration
+// serves only requests that agree in all of them.
+constexpr std::uint32_t transport_flags = MCA_RCACHE_FLAGS_SO_MEM | MCA_RCACHE_FLAGS_CUDA_GPU_MEM |
+                                          MCA_RCACHE_FLAGS_CUDA_REGISTER_MEM |
+                                          MCA_RCACHE_FLAGS_RESV0 | MCA_RCACHE_FLAGS_RESV1 |
+                                          MCA_RCACHE_FLAGS_RESV2 | MCA_RCACHE_FLAGS_RESV3;
+
+AcquireOptions options_for(std::uint32_t flags) noexcept {
+  AcquireOptions options{.strong_ordering = (flags & MCA_RCACHE_FLAGS_SO_MEM) != 0,
+                         .tag = flags & (transport_flags | MCA_RCACHE_FLAGS_CACHE_BYPASS)};
+  if ((flags & MCA_RCACHE_FLAGS_PERSIST) != 0) options.keep = Keep::persistent;
+  if ((flags & MCA_RCACHE_FLAGS_CACHE_BYPASS) != 0) options.keep = Keep::bypass;
+  return options;
+}
+
+// An empty range stands for the page that it lies in.
+Result<Buffer> buffer_for(void* address, std::size_t size, std::uint32_t flags) noexcept {
+  size = std::max<std::size_t>(size, 1);
+  if ((flags & MCA_RCACHE_FLAGS_CUDA_GPU_MEM) != 0) return Buffer::classify(address, size);
+  return Buffer{address, size};
+}
+
+int status_for(const Error& error) noexcept {
+  if (error.native() < 0) return error.native();  // register_mem's own; an errno is positive
+  switch (error.code()) {
+    case Errc::invalid: return OPAL_ERR_BAD_PARAM;
+    case Errc::exhausted: return OPAL_ERR_OUT_OF_RESOURCE;
+    case Errc::unsupported: return OPAL_ERR_NOT_SUPPORTED;
+    default: return OPAL_ERROR;
+  }
+}
+
+// Keys are the transport's records, of sizeof_reg bytes each.
+class Transport final : public detail::UntypedRegistrar {
+ public:
+  Transport(mca_rcache_base_module_t& module, const mca_rcache_base_resources_t& resources,
+            const RegistrarLimits& own) noexcept
+      : UntypedRegistrar{std::max(resources.sizeof_reg, sizeof(Record)), record_alignment, own},
+        module_{&module},
+        resources_{resources} {}
+
+  Result<void> pin(const PinRequest& request, void* key) override {
+    auto* record = static_cast<Record*>(std::memset(key, 0, key_size));
+    OBJ_CONSTRUCT(record, mca_rcache_base_registration_t);
+    record->rcache = module_;
+    record->base = reinterpret_cast<unsigned char*>(request.range.address());
+    record->bound = record->base + request.range.size() - 1;
+    record->flags = request.tag;
+    record->access_flags = static_cast<std::int32_t>(request.access);
+    const int status =
+        resources_.register_mem(resources_.reg_data, record->base, request.range.size(), record);
+    if (status == OPAL_SUCCESS) return {};
+    OBJ_DESTRUCT(record);
+    return Error::literal(status == OPAL_ERR_OUT_OF_RESOURCE ? Errc::exhausted : Errc::system,
+                          "the transport refused it", status);
+  }
+
+  void unpin(void* key) override {
+    auto* record = static_cast<Record*>(key);
+    resources_.deregister_mem(resources_.reg_data, record);
+    OBJ_DESTRUCT(record);
+  }
+
+ private:
+  mca_rcache_base_module_t* module_;
+  mca_rcache_base_resources_t resources_;
+};
+
+struct Rcache : mca_rcache_base_module_t {
+  detail::UntypedCache cache;
+  std::string name;
+  bool print_stats = false;
+  std::atomic<std::uint32_t> flags_in_use{0};  // of transport_flags; tells find where to look
+
+  static Rcache& of(mca_rcache_base_module_t* module) noexcept {
+    return *static_cast<Rcache*>(module);
+  }
+};
+
+// Open MPI releases by the record alone, on any thread, so the hold becomes a counted one. Its
+// own ref_count decides nothing, and is kept for those who look at it.
+Record* hand_out(detail::Hold&& hold) noexcept {
+  detail::Entry& entry = std::move(hold).into_reference();
+  auto* record = static_cast<Record*>(detail::payload_of(entry, record_alignment));
+  OPAL_THREAD_ADD_FETCH32(&record->ref_count, 1);
+  return record;
+}
+
+int deregister_range(mca_rcache_base_module_t* /*module*/, Record* record) noexcept {
+  if (record == nullptr) return OPAL_ERR_BAD_PARAM;
+  OPAL_THREAD_ADD_FETCH32(&record->ref_count, -1);
+  std::byte* entry =
+      reinterpret_cast<std::byte*>(record) - detail::payload_offset(record_alignment);
+  detail::drop_reference(*reinterpret_cast<detail::Entry*>(entry));
+  return OPAL_SUCCESS;
+}
+
+Result<detail::Hold> acquire(Rcache& self, void* address, std::size_t size, std::uint32_t flags,
+                             Access access) noexcept {
+  if ((flags & MCA_RCACHE_FLAGS_INVALID) != 0) {
+    return Error::literal(Errc::invalid, "MCA_RCACHE_FLAGS_INVALID is not for callers");
+  }
+  const Result<Buffer> buffer = buffer_for(address, size, flags);
+  if (!buffer) return buffer.error();
+  if ((flags & transport_flags & ~self.flags_in_use.load(std::memory_order_relaxed)) != 0) {
+    self.flags_in_use.fetch_or(flags & transport_flags, std::memory_order_relaxed);
+  }
+  return self.cache.acquire(*buffer, access, options_for(flags));
+}
+
+[[gnu::noinline]] int register_slowly(Rcache& self, void* address, std::size_t size,
+                                      std::uint32_t flags, Access access, Record** out) noexcept {
+  *out = nullptr;
+  Result<detail::Hold> hold = acquire(self, address, size, flags, access);
+  if (!hold) {
+    opal_output_verbose(MCA_BASE_VERBOSE_WARN, opal_rcache_base_framework.framework_output,
+                        "pinyard: %s", hold.error().message().data());
+    return status_for(hold.error());
+  }
+  *out = hand_out(*std::move(hold));
+  if ((flags & MCA_RCACHE_FLAGS_PERSIST) != 0) {
+    __atomic_fetch_or(&(*out)->flags, MCA_RCACHE_FLAGS_PERSIST, __ATOMIC_RELAXED);
+  }
+  return OPAL_SUCCESS;
+}
+
+int register_range(mca_rcache_base_module_t* module, void* address, std::size_t size,
+                   std::uint32_t flags, std::int32_t access_flags, Record** out) noexcept {
+  Rcache& self = Rcache::of(module);
+  const auto access = static_cast<Access>(access_flags);
+  if (flags == 0) [[likely]] {
+    if (detail::Hold hold = self.cache.try_hit({address, size}, access, {})) [[likely]] {
+      *out = hand_out(std::move(hold));
+      return OPAL_SUCCESS;
+    }
+  }
+  return register_slowly(self, address, size, flags, access, out);
+}
+
+// Any registration will do, so each combination of the flags in use is tried. To find nothing is
+// a success.
+int find_range(mca_rcache_base_module_t* module, void* address, std::size_t size,
+               Record** out) noexcept {
+  Rcache& self = Rcache::of(module);
+  const std::uint32_t in_use = self.flags_in_use.load(std::memory_order_relaxed);
+  *out = nullptr;
+  std::uint32_t flags = 0;
+  do {
+    const Result<Buffer> buffer = buffer_for(address, size, flags);
+    detail::Hold hold;
+    if (buffer) hold = self.cache.find(*buffer, Access::none, options_for(flags));
+    if (hold) *out = hand_out(std::move(hold));
+    flags = (flags - in_use) & in_use;
+  } while (*out == nullptr && flags != 0);
+  return OPAL_SUCCESS;
+}
+
+// Open MPI calls this from its memory hooks, where malloc's lock may be held. It ends the process
+// on any failure, so a range that is still held just goes at its release.
+int invalidate_range(mca_rcache_base_module_t* /*module*/, void* address,
+                     std::size_t size) noexcept {
+  pages_lost(address, size);
+  return OPAL_SUCCESS;
+}
+
+// Modules of one name draw on one resource, so a namesake's idle entry helps as much as our own.
+bool evict_one(mca_rcache_base_module_t* module) noexcept {
+  Rcache& self = Rcache::of(module);
+  if (self.cache.evict(1) != 0) return true;
+  if (self.name.empty()) return false;
+  mca_rcache_base_selected_module_t* other = nullptr;
+  OPAL_LIST_FOREACH(other, &mca_rcache_base_modules, mca_rcache_base_selected_module_t) {
+    if (other->rcache_component != self.rcache_component) continue;
+    Rcache& sibling = Rcache::of(other->rcache_module);
+    if (sibling.name == self.name && sibling.cache.evict(1) != 0) return true;
+  }
+  return false;
+}
+
+void print_statistics(const Rcache& self) noexcept {
+  const CacheStats stats = self.cache.stats();
+  opal_output(0,
+              "pinyard rcache %s: hits=%" PRIu64 " misses=%" PRIu64 " unwatched=%" PRIu64
+              " evictions=%" PRIu64 " invalidations=%" PRIu64,
+              self.name.c_str(), stats.hits, stats.misses, stats.unwatched, stats.evictions,
+              stats.invalidations);
+}
+
+// What the transport still holds is never released, and so never calls it again.
+void finalize_rcache(mca_rcache_base_module_t* module) noexcept {
+  const std::unique_ptr<Rcache> self{&Rcache::of(module)};
+  if (self->print_stats) print_statistics(*self);
+  static_cast<void>(self->cache.close());
+  OBJ_DESTRUCT(&self->lock);
+}
+
+}  // namespace
+
+Result<mca_rcache_base_module_t*> make_rcache(mca_rcache_base_component_t& component,
+                                              const mca_rcache_base_resources_t& resources,
+                                              const RcacheOptions& options) {
+  if (resources.register_mem == nullptr || resources.deregister_mem == nullptr) {
+    return Error::literal(Errc::invalid, "the transport gave no register_mem or deregister_mem");
+  }
+  auto self = std::make_unique<Rcache>();
+  self->name = resources.cache_name != nullptr ? resources.cache_name : "";
+  self->print_stats = options.print_stats;
+
+  // Below MPI_THREAD_MULTIPLE a transport expects no call from a thread that it does not know.
+  const RegistrarLimits limits{.keep_idle = options.keep_idle,
+                               .unpin_in_background = opal_using_threads()};
+  Result<detail::UntypedCache> cache =
+      detail::UntypedCache::create(std::make_unique<Transport>(*self, resources, limits),
+                                   {.name = self->name, .watch = options.watch});
+  if (!cache) return cache.error();
+  self->cache = *std::move(cache);
+
+  self->rcache_component = &component;
+  self->rcache_register = register_range;
+  self->rcache_deregister = deregister_range;
+  self->rcache_find = find_range;
+  self->rcache_invalidate_range = invalidate_range;
+  self->rcache_evict = evict_one;
+  self->rcache_finalize = finalize_rcache;
+  OBJ_CONSTRUCT(&self->lock, opal_recursive_mutex_t);
+  return self.release();
+}
+
+}  // namespace pinyard::openmpi
