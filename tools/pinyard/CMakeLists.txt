@@ -21,6 +21,9 @@ if(TARGET PkgConfig::URING)
   target_compile_definitions(pinyard_command PRIVATE PINYARD_WITH_URING)
 endif()
 
+file(RELATIVE_PATH bin_to_lib "${CMAKE_INSTALL_FULL_BINDIR}" "${CMAKE_INSTALL_FULL_LIBDIR}")
+target_compile_definitions(pinyard_command PRIVATE PINYARD_BIN_TO_LIB="${bin_to_lib}")
+
 configure_file(pinyard.1.in pinyard.1 @ONLY)
 install(TARGETS pinyard_command)
 install(FILES "${CMAKE_CURRENT_BINARY_DIR}/pinyard.1" DESTINATION "${CMAKE_INSTALL_MANDIR}/man1")

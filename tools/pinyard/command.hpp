@@ -25,5 +25,6 @@ Command& doctor_command();
 Command& stat_command();
 Command& check_command();
 Command& reclaim_command();
+Command& mpirun_command();
 
 }  // namespace pinyard::tool
