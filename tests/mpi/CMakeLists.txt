@@ -1,0 +1,31 @@
+if(NOT TARGET openmpi_plugins OR NOT TARGET pinyard_command OR NOT TARGET pinyard-halo
+   OR NOT TARGET PkgConfig::URING)
+  add_test(NAME mpi_tests COMMAND echo "skipped: they need Open MPI 4.1, libibverbs and liburing")
+  set_tests_properties(mpi_tests PROPERTIES LABELS mpi SKIP_REGULAR_EXPRESSION skipped)
+  return()
+endif()
+
+# The plug-ins, loaded by Open MPI's portability layer into the test's own process.
+pinyard_add_test(mpi_plugins_test SOURCES opal.cpp rcache_test.cpp mpool_test.cpp
+                 LIBRARIES pinyard_opal PkgConfig::URING)
+target_compile_definitions(mpi_plugins_test PRIVATE PLUGINS="$<TARGET_FILE_DIR:mca_rcache_grdma>")
+add_dependencies(mpi_plugins_test openmpi_plugins)
+
+# An MPI program that knows nothing of pinyard.
+add_executable(mpi_client client.cpp)
+target_compile_definitions(mpi_client PRIVATE OMPI_SKIP_MPICXX)
+target_link_libraries(mpi_client PRIVATE PkgConfig::OPENMPI Threads::Threads)
+
+pinyard_add_test(mpi_jobs_test SOURCES job.cpp job_test.cpp mpirun_test.cpp halo_test.cpp)
+target_compile_definitions(mpi_jobs_test PRIVATE
+  BUILD_FOLDER="${PROJECT_BINARY_DIR}" CMAKE_PROGRAM="${CMAKE_COMMAND}"
+  PROGRAMS="$<TARGET_FILE_DIR:mpi_client>" OPENMPI_RELEASE="${OPENMPI_ompi-c_VERSION}")
+add_dependencies(mpi_jobs_test openmpi_plugins pinyard_command mpi_client pinyard-halo)
+if(TARGET pinyard-halo-mpich)
+  add_dependencies(mpi_jobs_test pinyard-halo-mpich)
+endif()
+
+if(NOT PINYARD_SANITIZE)  # too slow under emulation
+  pinyard_add_guest_run(mpi_halo_on_two_guests 300 "${CMAKE_CURRENT_SOURCE_DIR}/two-guests"
+                        $<TARGET_FILE:pinyard-halo>)
+endif()
