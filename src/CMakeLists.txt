@@ -7,6 +7,7 @@ set_target_properties(pinyard PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
 set_target_properties(pinyard_static PROPERTIES OUTPUT_NAME pinyard EXPORT_NAME static)
 # Patched libc code and the library's threads point into it, so it is never unloaded.
 target_link_options(pinyard PRIVATE LINKER:-z,nodelete LINKER:-z,now)
+target_link_options(pinyard_static INTERFACE LINKER:-z,nodelete)
 
 foreach(library IN ITEMS pinyard pinyard_static)
   target_compile_features(${library} PUBLIC cxx_std_20)

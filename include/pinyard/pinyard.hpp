@@ -9,16 +9,9 @@
 #pragma once
 
 #include <pinyard/buffer.hpp>
-#include <pinyard/result.hpp>
-#if __has_include(<pinyard/cache.hpp>)
 #include <pinyard/cache.hpp>
-#endif
-#if __has_include(<pinyard/pool.hpp>)
 #include <pinyard/pool.hpp>
-#endif
-#if __has_include(<pinyard/process.hpp>)
 #include <pinyard/process.hpp>
-#endif
-#if __has_include(<pinyard/share.hpp>)
+#include <pinyard/result.hpp>
 #include <pinyard/share.hpp>
-#endif
+#include <pinyard/watch.hpp>
