@@ -44,6 +44,8 @@ struct Operation {
   void (*prepare)(Victim&) = [](Victim&) {};
 };
 
+void PrintTo(const Operation& operation, std::ostream* out) { *out << operation.name; }
+
 void fill_two_slabs(Victim& victim) {
   for (Block& block : victim.others) block = must(victim.pool.allocate(slab_block));
 }
