@@ -27,8 +27,7 @@ Result<void> Registry::open_door(const Membership& membership) {
   if (!settings::pool_socket.get()) return {};
   const Lock lock{threads};
   if (!paused) PINYARD_TRY(doors_.start());
-  Result<void> opened =
-      guarded([&]() PINYARD_REQUIRES(threads) { return doors_.open(membership); });
+  Result<void> opened = guarded([&, doors = &doors_] { return doors->open(membership); });
   if (doors_.empty()) doors_.stop();
   return opened;
 }
