@@ -5,8 +5,8 @@
 
 #include "base/failure.hpp"
 #include "base/log.hpp"
-#include "cache/exit.hpp"
 #include "cache/gpu.hpp"
+#include "cache/handlers.hpp"
 #include "cache/miss.hpp"
 #include "cache/roster.hpp"
 #include "component/settings/cache.hpp"
@@ -44,7 +44,7 @@ Result<void> Core::adopt(std::shared_ptr<Core> self) {
 }
 
 void Core::disown() noexcept {
-  if (is_exiting()) return print_statistics();  // the core stays: see exit.hpp
+  if (is_exiting()) return print_statistics();  // the core stays: see handlers.hpp
   abandon(std::move(handle_));
 }
 
@@ -56,7 +56,7 @@ void Core::disown() noexcept {
   if (limits_.registrar.exclusive) request.pages = request.bytes;
   if (!limits_.registrar.keep_idle && request.keep == Keep::cached) request.keep = Keep::while_held;
   const bool current = catch_up(request.pages, request.on_gpu());
-  if (current && request.keep != Keep::bypass) {
+  if (current && request.keep != Keep::bypass && may_have(request.bytes.begin)) {
     if (Hold hit = try_find(request.query(traits::of(request.keep)))) return hit;
   }
   if (request.on_gpu()) drop_freed_allocations(request);
@@ -73,24 +73,28 @@ bool Core::is_stale(const Entry& entry) noexcept {
   const bool on_gpu = (ranges::state_of(entry) & traits::on_gpu) != 0;
   // If the watcher cannot tell just now, all that is known has still been delivered.
   static_cast<void>(catch_up(pages_of(ranges::range_of(entry)), on_gpu));
-  return ranges::is_stale(entry) || (on_gpu && was_freed(entry));
+  return ranges::is_stale(entry) || (on_gpu && GpuEntry::of(entry).was_freed());
 }
 
-// Such entries can never hit again, but would keep GPU memory pinned. Another id alone proves
-// nothing: runs of virtual-memory pieces overlap, and each has an id of its own.
+// Such entries can never hit again, but would keep GPU memory pinned. Those under the request are
+// checked each time, and all of them whenever the total has grown by an eighth. Another id alone
+// proves nothing: runs of virtual-memory pieces overlap, and each has an id of its own.
 void Core::drop_freed_allocations(const Request& request) {
-  std::vector<Hold> suspects;
-  Edit(*this).for_each(request.allocation, [&](Entry& entry) {
-    if (entry.stamp == request.stamp || entry.stamp == 0) return;
-    suspects.emplace_back();  // first, so that no hold ends under the lock
-    suspects.back() = Edit::hold(entry);
+  const std::size_t total = gpu_bytes_ + request.allocation.size();
+  const bool audit = total > audited_gpu_bytes_ + audited_gpu_bytes_ / 8;
+  std::vector<GpuEntry> freed;
+  Edit(*this).for_each(audit ? ranges::everywhere : request.allocation, [&](const Entry& entry) {
+    if (entry.stamp != request.stamp && entry.stamp != 0) freed.push_back(GpuEntry::of(entry));
   });
-  for (const Hold& suspect : suspects) {
-    if (!suspect || !was_freed(suspect.entry())) continue;
+  std::erase_if(freed, [](const GpuEntry& each) { return !each.was_freed(); });
+  for (const GpuEntry& each : freed) {
     Edit edit(*this);
-    counts_.invalidations += edit.invalidate(suspect.entry()) ? 1U : 0U;
-    edit.settle();
+    edit.for_each(Range::of(each.range), [&](Entry& entry) {
+      if (entry.stamp == each.stamp && edit.invalidate(entry)) ++counts_.invalidations;
+    });
   }
+  Edit(*this).settle();
+  if (audit || gpu_bytes_ < audited_gpu_bytes_) audited_gpu_bytes_ = gpu_bytes_.load();
 }
 
 bool Core::catch_up(Range pages, bool on_gpu) const noexcept {

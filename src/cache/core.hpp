@@ -70,6 +70,7 @@ class Core final : public ranges::Store, public component::Participant {
   std::shared_ptr<Core> handle_;
   component::Enrolment enrolment_;
   std::atomic<std::size_t> gpu_bytes_{0};
+  std::atomic<std::size_t> audited_gpu_bytes_{0};
   std::atomic<bool> has_pinned_{false};
   std::atomic<bool> has_printed_{false};
 

@@ -1,7 +1,6 @@
 #include "cache/gpu.hpp"
 
 #include <pinyard/detail/dma_buf.hpp>
-#include <pinyard/detail/untyped_cache.hpp>
 
 #include "base/failure.hpp"
 #include "component/device.hpp"
@@ -31,10 +30,9 @@ Result<void> prepare_for_dma(const Request& request) {
       {memory, traits::device_in(request.kind), request.allocation, request.stamp});
 }
 
-bool was_freed(const ranges::Entry& entry) noexcept {
+bool GpuEntry::was_freed() const noexcept {
   Request now;
-  const Buffer range = detail::registered_range(entry);
-  return !guarded([&] { return place_on_gpu(now, range); }) || now.stamp != entry.stamp;
+  return !guarded([&] { return place_on_gpu(now, range); }) || now.stamp != stamp;
 }
 
 }  // namespace pinyard::cache

@@ -1,6 +1,8 @@
 // What a cache asks of a GPU's driver.
 #pragma once
 
+#include <pinyard/detail/untyped_cache.hpp>
+
 #include "cache/request.hpp"
 
 namespace pinyard::cache {
@@ -10,7 +12,15 @@ namespace pinyard::cache {
 
 [[gnu::noinline]] Result<void> prepare_for_dma(const Request& request);
 
-// Whether the allocation of a held entry has gone.
-bool was_freed(const ranges::Entry& entry) noexcept;
+// What it takes to ask the driver about an entry, once the lock has been released.
+struct GpuEntry {
+  Buffer range;
+  std::uint64_t stamp = 0;
+
+  static GpuEntry of(const ranges::Entry& entry) noexcept {
+    return {detail::registered_range(entry), entry.stamp};
+  }
+  [[nodiscard]] bool was_freed() const noexcept;
+};
 
 }  // namespace pinyard::cache

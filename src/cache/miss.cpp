@@ -6,8 +6,8 @@
 
 #include "base/failure.hpp"
 #include "base/log.hpp"
-#include "cache/exit.hpp"
 #include "cache/gpu.hpp"
+#include "cache/handlers.hpp"
 #include "cache/roster.hpp"
 #include "watch/watch.hpp"
 
@@ -82,7 +82,8 @@ Result<void> Miss::reserve() {
     if (edit.frozen()) return component::frozen_error();
     edit.settle();
     plan_ = asked();
-    if (request_.on_gpu() || core_.limits_.registrar.exclusive || !edit.is_clear(plan_.range)) {
+    alone_ = !request_.on_gpu() && edit.is_clear(plan_.range);
+    if (!alone_ || core_.limits_.registrar.exclusive) {
       if (find_after_all(edit)) return {};
       if (core_.limits_.registrar.exclusive) clear_the_way(edit);
       if (may_widen_) widen(edit);
@@ -90,6 +91,7 @@ Result<void> Miss::reserve() {
     const Room room = fits_at_once(edit) ? Room::ready : make_room(edit);
     if (room == Room::ready) {
       entry_ = &edit.reserve(plan_.range, request_.kind | traits::of(plan_.access), request_.stamp);
+      publications_seen_ = edit.publications();
       disposals_seen_ = edit.disposals();
       core_.counts_.misses += std::exchange(counted_, true) ? 0U : 1U;
       return {};
@@ -135,7 +137,7 @@ void Miss::widen(Edit& edit) noexcept {
 bool Miss::fits_at_once(const Edit& edit) const noexcept {
   const Usage wanted = edit.usage() + Usage{1, plan_.range.size()};
   const Limits& limits = core_.limits_;
-  return limits.hard.covers(wanted) && limits.soft.covers(wanted) && edit.leaving().none();
+  return limits.hard.covers(wanted) && limits.soft.covers(wanted) && !limits.registrar.exclusive;
 }
 
 Miss::Room Miss::make_room(Edit& edit) noexcept {
@@ -154,8 +156,12 @@ Miss::Room Miss::make_room(Edit& edit) noexcept {
     return Room::ask_again;
   }
   const bool fits = limits.hard.covers(edit.usage() + need);
-  if (!edit.leaving().none() && (!fits || limits.registrar.exclusive) && patient_) {
+  if (patient_ && !edit.leaving().none() && (!fits || limits.registrar.exclusive)) {
     patient_ = edit.await_disposal();
+    return Room::ask_again;
+  }
+  if (patient_ && limits.registrar.exclusive && edit.is_in_flux(plan_.range)) {
+    patient_ = edit.await_calm(plan_.range);
     return Room::ask_again;
   }
   return fits ? Room::ready : Room::none;
@@ -233,12 +239,13 @@ void Miss::publish() noexcept {
     core_.gpu_bytes_.fetch_add(plan_.range.size(), std::memory_order_relaxed);
   }
   if (!core_.has_pinned_.load(std::memory_order_relaxed) && !core_.has_pinned_.exchange(true)) {
-    watch_for_exit();  // again: the first pin may have started the driver
+    renew_handlers();  // again: the first pin may have started the driver
   }
   const Tenure tenure = watched_ ? tenure_for(request_.keep) : Tenure::unlisted;
   Edit edit(core_);
   core_.counts_.unwatched += !watched_ && request_.keep != Keep::bypass ? 1U : 0U;
-  if (tenure != Tenure::unlisted && !ranges::is_stale(*entry_) && !edit.is_clear(plan_.range)) {
+  const bool still_alone = alone_ && edit.publications() == publications_seen_;
+  if (!still_alone && tenure != Tenure::unlisted && !ranges::is_stale(*entry_)) {
     supersede(edit, tenure);
   }
   ranges::set_state(*entry_, traits::of(request_.keep) | (in_pool_ ? traits::in_pool : 0));

@@ -49,9 +49,11 @@ class Miss {
   bool counted_ = false;
   bool patient_ = true;  // until a wait for another thread has run out
   unsigned shortages_ = 0;
-  std::uint64_t disposals_seen_ = 0;
 
   // Of the present attempt.
+  std::uint64_t publications_seen_ = 0;
+  std::uint64_t disposals_seen_ = 0;
+  bool alone_ = false;  // no entry overlapped the request
   Extent plan_;
   ranges::Entry* entry_ = nullptr;
   bool watched_ = false;

@@ -1,8 +1,9 @@
 #include "cache/roster.hpp"
 
-#include <pthread.h>
-
+#include <atomic>
+#include <chrono>
 #include <map>
+#include <thread>
 
 #include "base/mutex.hpp"
 #include "cache/core.hpp"
@@ -40,8 +41,12 @@ class Roster final : public watch::Listener {
   }
 
   void tidy() noexcept override {
+    ++tidying_;  // before any look at is_exiting(), as the exit handler does the reverse
     for_each([](Core& core) { core.tidy(); });
+    --tidying_;
   }
+
+  bool is_tidying() const noexcept { return tidying_ > 0; }
 
  private:
   std::shared_ptr<Core> next_after(const Core* previous) noexcept {
@@ -52,27 +57,28 @@ class Roster final : public watch::Listener {
     return nullptr;
   }
 
+  std::atomic<int> tidying_{0};
   Mutex mutex_;
   std::map<Core*, std::weak_ptr<Core>, std::less<>> cores_ PINYARD_GUARDED_BY(mutex_);
 };
 
 constinit os::PerProcess<Roster> roster;
 
-// A driver that marks pinned pages MADV_DONTFORK would leave the child without them.
+}  // namespace
+
+Result<detail::Gate> subscribe_caches(Watch mode) { return watch::subscribe(*roster, mode); }
+
 void evict_before_fork() noexcept {
   Roster* caches = roster.existing();
   if (caches == nullptr || !settings::cache_evict_on_fork.get()) return;
   caches->for_each([](Core& core) { core.evict_for_fork(); });
 }
 
-}  // namespace
-
-Result<detail::Gate> subscribe_caches(Watch mode) {
-  Result<detail::Gate> gate = watch::subscribe(*roster, mode);
-  // After the watcher's handlers, so that this one runs before them.
-  static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
-  if (gate) pthread_once(&once, [] { pthread_atfork(evict_before_fork, nullptr, nullptr); });
-  return gate;
+void await_background_unpins() noexcept {
+  const Roster* caches = roster.existing();
+  for (int turn = 0; caches != nullptr && caches->is_tidying() && turn < 1000; ++turn) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
 }
 
 void add_to_roster(const std::shared_ptr<Core>& core) { roster->add(core); }

@@ -5,7 +5,7 @@
 
 #include "base/failure.hpp"
 #include "cache/core.hpp"
-#include "cache/exit.hpp"
+#include "cache/handlers.hpp"
 #include "cache/roster.hpp"
 #include "component/setting.hpp"
 
@@ -62,7 +62,7 @@ Result<UntypedCache> UntypedCache::create(std::unique_ptr<UntypedRegistrar> regi
     PINYARD_TRY(gate);
     const auto core = std::make_shared<Core>(std::move(registrar), options, *gate);
     PINYARD_TRY(core->adopt(core));
-    cache::watch_for_exit();
+    cache::renew_handlers();
     return UntypedCache(*core, *gate);
   });
 }

@@ -24,6 +24,8 @@ class Store::Edit {
   // The part of usage() that this thread or another is about to dispose of.
   [[nodiscard]] Usage leaving() const noexcept { return store_.leaving_; }
   [[nodiscard]] bool will_dispose() const noexcept { return !dead_.empty(); }
+  // These change whenever an entry is published, or a batch has been disposed of.
+  [[nodiscard]] std::uint64_t publications() const noexcept { return store_.publications_; }
   [[nodiscard]] std::uint64_t disposals() const noexcept { return store_.disposals_; }
   [[nodiscard]] std::uint64_t hits() const noexcept;
 
@@ -33,6 +35,11 @@ class Store::Edit {
   static constexpr std::chrono::seconds patience{10};
   bool await_disposal() noexcept;
   bool await_leaving() noexcept;
+
+  // Whether an entry that overlaps `range` is between reserve() and publish(), or has just lost its
+  // last holder; and a wait, like those above, until none is.
+  [[nodiscard]] bool is_in_flux(Range range) const noexcept;
+  bool await_calm(Range range) noexcept;
 
   Hold find(const Query& query) noexcept;
   static Hold hold(Entry& entry) noexcept;  // empty if its last holder has just left
@@ -94,7 +101,10 @@ class Store::Edit {
   void acquit(Entry& entry) noexcept;
   void convict(Entry& entry) noexcept;
   bool has_unlisted_holders() noexcept;
-  Usage sweep(Usage goal, Match match, bool spare_used) noexcept;
+  // The later turns are for busy threads, which can mark every entry as used, and can hop from
+  // entry to entry ahead of the sweep so that all seem held.
+  enum class Turn : std::uint8_t { unused_only, any, all_at_once };
+  Usage sweep(Usage goal, Match match, Turn turn) noexcept;
 
   Store& store_;
   std::unique_lock<std::mutex> lock_;
@@ -119,7 +129,7 @@ inline Entry& Store::Edit::reserve(Range range, std::uint64_t traits, std::uint6
   entry.end = range.end;
   entry.used.store(false, std::memory_order_relaxed);
   entry.tenure = static_cast<std::uint8_t>(Tenure::unlisted);
-  entry.place = pending;
+  entry.place = nowhere;
   set_state(entry, traits, ~std::uint64_t{0});
   store_.pending_.push_back(entry);
   store_.usage_ += Usage::of(entry);
@@ -127,7 +137,10 @@ inline Entry& Store::Edit::reserve(Range range, std::uint64_t traits, std::uint6
 }
 
 inline Hold Store::Edit::publish(Entry& entry, Tenure tenure) noexcept {
-  unplace(entry);
+  store_.pending_.remove(entry);
+  ++store_.publications_;
+  if (store_.awaiting_calm_ > 0) [[unlikely]]
+    store_.changed_.notify_all();
   bool listed = false;
   try {
     listed = tenure != Tenure::unlisted && !is_stale(entry) && store_.index_.insert(entry);
@@ -151,7 +164,7 @@ inline void Store::Edit::enlist(Entry& entry, Tenure tenure) noexcept {
   }
   if (is_kept(entry)) {
     ++store_.kept_;
-    set_state(entry, detail::state_live);
+    set_state(entry, frozen() ? 0 : detail::state_live);
   }
 }
 
@@ -160,9 +173,6 @@ inline void Store::Edit::unplace(Entry& entry) noexcept {
     store_.index_.erase(entry);
   } else if (entry.place == loose) {
     store_.loose_.erase(entry);
-  } else if (entry.place == pending) {
-    store_.pending_.remove(entry);
-    entry.place = nowhere;
   }
 }
 

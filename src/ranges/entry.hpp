@@ -25,9 +25,8 @@ enum class Tenure : std::uint8_t {
 
 // Entry::place is one of these, or `in_layer` plus the number of a layer.
 inline constexpr std::uint16_t nowhere = 0;
-inline constexpr std::uint16_t pending = 1;
-inline constexpr std::uint16_t loose = 2;
-inline constexpr std::uint16_t in_layer = 3;
+inline constexpr std::uint16_t loose = 1;
+inline constexpr std::uint16_t in_layer = 2;
 
 inline Range range_of(const Entry& entry) noexcept { return Range{entry.begin, entry.end}; }
 inline Tenure tenure_of(const Entry& entry) noexcept { return static_cast<Tenure>(entry.tenure); }
@@ -35,6 +34,10 @@ inline bool is_kept(const Entry& entry) noexcept { return tenure_of(entry) >= Te
 
 inline std::uint64_t state_of(const Entry& entry) noexcept {
   return entry.state.load(std::memory_order_relaxed);
+}
+
+inline bool is_live(const Entry& entry) noexcept {
+  return (state_of(entry) & detail::state_live) != 0;
 }
 
 inline bool is_stale(const Entry& entry) noexcept {

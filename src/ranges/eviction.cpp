@@ -38,10 +38,9 @@ void Store::Edit::accuse(Entry& entry, EntryList& trial) noexcept {
   trial.push_back(entry);
 }
 
-void Store::Edit::hear(const EntryList& trial) noexcept {
-  if (!trial.empty()) {
-    store_.lanes_.clear_held(state_on_trial);
-  }
+// While the store is frozen nothing is live, so whatever a slot shows is about to be withdrawn.
+[[gnu::noinline]] void Store::Edit::hear(const EntryList& trial) noexcept {
+  if (!trial.empty() && !frozen()) store_.lanes_.clear_held(state_on_trial);
 }
 
 void Store::Edit::acquit(Entry& entry) noexcept {
@@ -59,24 +58,27 @@ void Store::Edit::convict(Entry& entry) noexcept {
 }
 
 Usage Store::Edit::evict(Usage goal, Match match) noexcept {
-  // The second turn ignores use, or a busy thread could keep every idle entry from going.
-  const Usage cold = sweep(goal, match, true);
-  return cold + sweep(goal - cold, match, false);
+  Usage evicted;
+  for (const Turn turn : {Turn::unused_only, Turn::any, Turn::all_at_once}) {
+    evicted += sweep(goal - evicted, match, turn);
+  }
+  return evicted;
 }
 
 // One turn of the clock.
-Usage Store::Edit::sweep(Usage goal, Match match, bool spare_used) noexcept {
+[[gnu::flatten]] Usage Store::Edit::sweep(Usage goal, Match match, Turn turn) noexcept {
   EntryList& clock = store_.clock_;
   Usage evicted;
   std::size_t unseen = clock.size();
   // Each round that meets held entries accuses more than it needs, so that fences stay few.
-  for (std::size_t surplus = 0; unseen > 0 && !evicted.covers(goal); surplus = 2 * surplus + 1) {
+  std::size_t surplus = turn == Turn::all_at_once ? unseen : 0;
+  for (; unseen > 0 && !evicted.covers(goal); surplus = 2 * surplus + 2) {
     EntryList trial;
     Usage accused = evicted;
     for (; unseen > 0 && (!accused.covers(goal) || trial.size() < surplus); --unseen) {
       Entry& entry = *clock.first();
-      const bool used = entry.used.load(std::memory_order_relaxed);
-      if (match.accepts(state_of(entry)) && !(used && spare_used) && !has_counted_holds(entry)) {
+      const bool spared = turn == Turn::unused_only && entry.used.load(std::memory_order_relaxed);
+      if (match.accepts(state_of(entry)) && !spared && !has_counted_holds(entry)) {
         accuse(entry, trial);
         accused += Usage::of(entry);
       } else {
@@ -136,8 +138,10 @@ bool Store::Edit::evict_everything() noexcept {
 }
 
 bool Store::Edit::freeze() noexcept {
-  store_.frozen_ = true;
-  if (any_held()) thaw();
+  if (has_unlisted_holders()) return false;
+  EntryList trial;
+  store_.frozen_ = accuse_all(everywhere, {}, trial);
+  while (Entry* entry = trial.pop_front()) acquit(*entry);
   return frozen();
 }
 
@@ -149,15 +153,10 @@ void Store::Edit::thaw() noexcept {
 }
 
 bool Store::Edit::any_held() noexcept {
-  if (has_unlisted_holders()) {
-    return true;
-  }
-  EntryList trial;
-  const bool idle = accuse_all(everywhere, {}, trial);
-  while (Entry* entry = trial.pop_front()) {
-    acquit(*entry);
-  }
-  return !idle;
+  const bool was_frozen = frozen();
+  if (!freeze()) return true;
+  if (!was_frozen) thaw();
+  return false;
 }
 
 }  // namespace pinyard::ranges

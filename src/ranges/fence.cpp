@@ -40,7 +40,8 @@ void light_fence() noexcept {
 }
 
 void heavy_fence() noexcept {
-  if (light_fence_is_free() && os::membarrier()) return;
+  // A restart from a checkpoint can lose the registration.
+  if (light_fence_is_free() && (os::membarrier() || os::register_membarrier())) return;
   full_fence();
   if (light_fence_is_free()) {
     // A seccomp filter has arrived since threads were told to use plain stores. Those leave a

@@ -140,7 +140,11 @@ class ThreadLane : public Lane {
   std::size_t current_ PINYARD_GUARDED_BY(mutex_) = 0;
 };
 
-Lanes::Lanes(detail::Lookup& lookup) noexcept : lookup_(lookup) { lookup.lanes.fill(&no_lane); }
+Lanes::Lanes(detail::Lookup& lookup) noexcept : lookup_(lookup) {
+  lookup.lanes.fill(&no_lane);
+  // Decided now: once a process has threads it takes milliseconds, which a first hit should not.
+  light_fence_is_free();
+}
 Lanes::~Lanes() = default;
 
 Lane* Lanes::mine() const noexcept {

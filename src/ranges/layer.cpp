@@ -112,7 +112,7 @@ void Layer::erase(Cell* cells, Cells& occupied, Span span, NodePerLevel& solids)
   }
 }
 
-void Layer::erase_from_root(Range range) noexcept {
+[[gnu::noinline]] void Layer::erase_from_root(Range range) noexcept {
   NodePerLevel solids{};
   for_each_top(range, [&](std::size_t top, Span span) {
     erase<root_level>(&root_.cells[top * fanout], root_occupied_[top], span, solids);

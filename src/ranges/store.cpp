@@ -23,8 +23,7 @@ detail::Lane* Store::own_lane() noexcept {
 Hold Store::try_find(const Query& query) noexcept {
   Hold found;
   index_.candidates(query.range.begin, [&](Entry& entry) {
-    const bool promising =
-        (state_of(entry) & state_live) != 0 && query.match.accepts(state_of(entry));
+    const bool promising = is_live(entry) && query.match.accepts(state_of(entry));
     detail::Lane* lane = promising ? own_lane() : nullptr;
     detail::Slot* slot = lane != nullptr ? Lanes::vacant_slot(*lane) : nullptr;
     if (slot == nullptr) {
@@ -85,7 +84,7 @@ void Store::Edit::dispose_of_dead() noexcept {
     store_.arena_.give_back(*entry);
   }
   ++store_.disposals_;
-  store_.disposed_.notify_all();
+  store_.changed_.notify_all();
 }
 
 std::uint64_t Store::Edit::hits() const noexcept {
@@ -94,11 +93,31 @@ std::uint64_t Store::Edit::hits() const noexcept {
 
 bool Store::Edit::await_disposal() noexcept {
   const std::uint64_t seen = store_.disposals_;
-  return store_.disposed_.wait_for(lock_, patience, [&] { return store_.disposals_ != seen; });
+  return store_.changed_.wait_for(lock_, patience, [&] { return store_.disposals_ != seen; });
 }
 
 bool Store::Edit::await_leaving() noexcept {
-  return store_.disposed_.wait_for(lock_, patience, [&] { return leaving().none(); });
+  return store_.changed_.wait_for(lock_, patience, [&] { return leaving().none(); });
+}
+
+bool Store::Edit::is_in_flux(Range range) const noexcept {
+  bool found = false;
+  const auto check = [&](const Entry& entry) {
+    found |= entry.references.load(std::memory_order_relaxed) == 0;
+  };
+  for (const Entry* entry = store_.pending_.first(); entry != nullptr; entry = entry->next) {
+    found |= range_of(*entry).overlaps(range);
+  }
+  store_.loose_.for_each(range, check);
+  for_each(range, check);
+  return found;
+}
+
+bool Store::Edit::await_calm(Range range) noexcept {
+  ++store_.awaiting_calm_;
+  const bool calm = store_.changed_.wait_for(lock_, patience, [&] { return !is_in_flux(range); });
+  --store_.awaiting_calm_;
+  return calm;
 }
 
 Hold Store::Edit::find(const Query& query) noexcept {
@@ -129,7 +148,8 @@ Hold Store::Edit::hold(Entry& entry) noexcept {
 }
 
 void Store::Edit::cancel(Entry& entry) noexcept {
-  unplace(entry);
+  store_.pending_.remove(entry);
+  store_.changed_.notify_all();
   store_.usage_ -= Usage::of(entry);
   store_.arena_.give_back(entry);
 }

@@ -37,6 +37,10 @@ class Store : public detail::Lookup {
 
   // Takes no lock after a thread's first hit. May miss an entry that Edit::find() would return.
   Hold try_find(const Query& query) noexcept;
+  // False if try_find() would find nothing there; cheaper.
+  [[nodiscard]] bool may_have(std::uintptr_t address) const noexcept {
+    return index_.candidates(address, [](const Entry& entry) { return is_live(entry); });
+  }
 
   // The owner lets go. Idle entries are disposed of now, and each of the rest by its last holder.
   // The store lives on until then.
@@ -60,7 +64,7 @@ class Store : public detail::Lookup {
 
   // Guards all that follows. Taken before a lane's lock; never held across dispose().
   std::mutex mutex_;
-  std::condition_variable disposed_;
+  std::condition_variable changed_;
   Arena arena_;
   Index index_;
   LooseSet loose_;
@@ -72,6 +76,8 @@ class Store : public detail::Lookup {
   Usage leaving_;
   bool frozen_ = false;
   std::size_t kept_ = 0;
+  std::size_t awaiting_calm_ = 0;
+  std::uint64_t publications_ = 0;
   std::uint64_t disposals_ = 0;
   std::uint64_t locked_hits_ = 0;
   std::shared_ptr<Store> self_;  // once abandoned

@@ -2,10 +2,14 @@
 #include <rapidcheck.h>
 
 #include <array>
+#include <thread>
 #include <vector>
+
+#include <pinyard/pool.hpp>
 
 #include "cache/fixture.hpp"
 #include "support/child.hpp"
+#include "support/usage.hpp"
 
 namespace pinyard::test {
 namespace {
@@ -60,6 +64,17 @@ TEST_F(Lookups, MoreRightsUpgradeTheEntryWhileTheOldOneIsHeld) {
   EXPECT_TRUE(old.stale());
   old.reset();
   EXPECT_EQ(ledger->live(), 1U);
+}
+
+TEST_F(Lookups, PoolMemoryNeedsNoWatcherAndGoesWithItsPool) {
+  auto pool = must(Pool::create({.size = 4 * MiB, .shared = true}));
+  const std::size_t threads = thread_count();
+  auto cache = watched_cache();
+  const auto extent = use(cache, pool.extent());
+  EXPECT_EQ(use(cache, must(pool.allocate(100)).buffer()), extent);
+  EXPECT_LE(thread_count(), threads);
+  pool.reset();
+  EXPECT_TRUE(eventually([&] { return ledger->live() == 0; }));
 }
 
 TEST_F(Lookups, KeysMayBeLargeAlignedAndOwning) {
@@ -208,6 +223,23 @@ TEST_F(Dropping, PagesLostReachesEveryCache) {
   pages_lost(Range::of(pages(0)).pointer(), 1);
   for (auto& cache : caches) EXPECT_FALSE(has(cache, pages(0)));
   EXPECT_TRUE(eventually([&] { return ledger->live() == 0; }));
+}
+
+TEST_F(Dropping, ARegistrarCanKeepUnpinsOffTheLibrarysThread) {
+  ledger->limits.unpin_in_background = false;
+  ledger->on_unpin = [own = std::this_thread::get_id()] {
+    EXPECT_EQ(std::this_thread::get_id(), own);
+  };
+  const auto witness = std::make_shared<Ledger>();
+  auto cache = manual_cache();
+  auto other = must(make_cache(LedgerRegistrar{witness}, {.watch = Watch::manual}));
+  use(cache, pages(0));
+  use(other, pages(0));
+  pages_lost(Range::of(pages(0)).pointer(), 1);
+  EXPECT_TRUE(eventually([&] { return witness->live() == 0; }));
+  EXPECT_EQ(ledger->live(), 1U);
+  use(cache, pages(1));
+  EXPECT_EQ(ledger->peak(), 1U);
 }
 
 using Merging = WithLedger;

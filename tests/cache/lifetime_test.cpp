@@ -1,7 +1,9 @@
 // Closing, fork, exit and checkpoints.
+#include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdlib>
 #include <string>
 
@@ -111,6 +113,21 @@ TEST_F(Forking, IdleEntriesGoFirstSoTheChildKeepsTheirPages) {
   EXPECT_TRUE(in_child([&] { EXPECT_TRUE(has_pattern(whole(memory).bytes(), 1)); }));
 }
 
+TEST_F(Forking, EvictionPrecedesTheLocksOfADriverThatStartedLater) {
+  EXPECT_TRUE(in_child([&] {
+    static std::atomic<bool> locked = false;
+    ledger->on_pin = [](const PinRequest&) {
+      pthread_atfork([] { locked = true; }, [] { locked = false; }, nullptr);
+      return Result<void>();
+    };
+    ledger->on_unpin = [] { EXPECT_FALSE(locked); };
+    auto cache = manual_cache();
+    use(cache, pages(0));
+    EXPECT_TRUE(in_child([] {}));
+    EXPECT_EQ(ledger->live(), 0U);
+  }));
+}
+
 // Stands for a driver that starts at its first use and tears itself down at exit.
 struct LazyDriver {
   using Key = int;
@@ -126,7 +143,7 @@ struct LazyDriver {
   ~LazyDriver() { unpin(0); }
 };
 
-TEST(Exit, NoRegistrarIsCalledOnceItsDriverMayBeGone) {
+TEST(AtExit, NoRegistrarIsCalledOnceItsDriverMayBeGone) {
   EXPECT_TRUE(in_child([] {
     // Registered first, so it runs last; it keeps the test program's own handlers from running.
     ASSERT_EQ(std::atexit([] { _exit(LazyDriver::torn_down ? 0 : 4); }), 0);
@@ -134,6 +151,31 @@ TEST(Exit, NoRegistrarIsCalledOnceItsDriverMayBeGone) {
     static Registration<int> held;
     use(cache, pages(0));
     held = hold(cache, pages(1), Access::none, {Keep::bypass});
+    std::exit(5);
+  }));
+}
+
+using Exiting = WithLedger;
+
+TEST_F(Exiting, WaitsForAnUnpinThatTheLibrarysThreadHasBegun) {
+  EXPECT_TRUE(in_child([&] {
+    static std::atomic<bool> in_unpin = false;
+    static std::atomic<bool> leaving = false;
+    ledger->on_pin = [](const PinRequest&) {
+      EXPECT_EQ(std::atexit([] { _exit(in_unpin ? 3 : 0); }), 0);
+      return Result<void>();
+    };
+    ledger->on_unpin = [] {
+      in_unpin = true;
+      eventually([] { return leaving.load(); });
+      usleep(20'000);
+      in_unpin = false;
+    };
+    auto cache = manual_cache();
+    use(cache, pages(0));
+    pages_lost(Range::of(pages(0)).pointer(), 1);
+    ASSERT_TRUE(eventually([] { return in_unpin.load(); }));
+    leaving = true;
     std::exit(5);
   }));
 }

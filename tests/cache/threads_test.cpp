@@ -58,6 +58,17 @@ TEST(Threads, TwoOnEightRegionsWithRoomForFour) {
   EXPECT_OK(cache.close());
 }
 
+TEST(Threads, OneThatHopsBetweenEntriesDoesNotMakeAllSeemHeld) {
+  auto cache = must(make_cache(FreeRegistrar{}, {.max_entries = 2, .watch = Watch::manual}));
+  const std::jthread hopper([&](const std::stop_token& stop) {
+    for (std::size_t hop = 0; !stop.stop_requested(); ++hop) {
+      const auto held = cache.find(pages(hop % 3), Access::none);
+      if (held) std::this_thread::yield();
+    }
+  });
+  for (std::size_t i = 0; i < 5000; ++i) ASSERT_OK(cache.acquire(pages(i % 3), Access::none));
+}
+
 using Holders = WithLedger;
 
 TEST_F(Holders, AnyNumberInOneThreadReleasedOnAnother) {
@@ -137,6 +148,20 @@ TEST_F(Holders, EveryCallRacesWithEveryOther) {
   }
   EXPECT_OK(cache.close());
   EXPECT_EQ(ledger->live(), 0U);
+}
+
+TEST_F(Holders, OfOneBufferNeverMakeAnExclusiveRegistrarOverlap) {
+  ledger->limits = {.exclusive = true, .keep_idle = false};
+  ledger->on_pin = [](const PinRequest&) { return std::this_thread::yield(), Result<void>(); };
+  auto cache = manual_cache();
+  const auto work = [&] {
+    for (int round = 0; round < 3000; ++round) use(cache, pages(0));
+  };
+  {
+    const std::jthread other(work);
+    work();
+  }
+  EXPECT_EQ(ledger->peak(), 1U);
 }
 
 using Callbacks = WithLedger;

@@ -112,6 +112,18 @@ TEST_F(Tables, FreezeFailsWhileHeldAndOtherwiseStopsLookups) {
   EXPECT_TRUE(table.find(0, page(0)));
 }
 
+TEST_F(Tables, ALookupThatWasStalledByAFreezeDoesNotCountAsAHolder) {
+  table.insert(0, page(0), token);
+  void* handle = table.find(0, page(0)).untyped().into_handle();
+  Entry& entry = Hold::entry_of(handle);
+  Hold::from_handle(handle).reset();
+  ASSERT_TRUE(table.freeze());
+  static_cast<detail::Slot*>(handle)->held = &entry;  // announced, but not yet checked
+  EXPECT_TRUE(table.evict_all(0));
+  EXPECT_EQ(values(), 0);
+  Hold::vacate(*static_cast<detail::Slot*>(handle));
+}
+
 TEST_F(Tables, AHoldSurvivesEachOfItsForms) {
   Hold counted = table.insert(0, page(0), token).untyped();
   void* counted_handle = std::move(counted).into_handle();

@@ -91,8 +91,10 @@ class UringRegistrar {
 
   class Table {
    public:
-    Table(io_uring& ring, std::vector<int> vacant) noexcept
-        : ring_(ring), slots_(vacant.size()), vacant_(std::move(vacant)) {}
+    Table(const io_uring& ring, std::vector<int> vacant) noexcept
+        : slots_(vacant.size()), vacant_(std::move(vacant)) {
+      ring_.ring_fd = ring.ring_fd;
+    }
     Table(const Table&) = delete;
     Table& operator=(const Table&) = delete;
     ~Table() { io_uring_unregister_buffers(&ring_); }
@@ -142,7 +144,9 @@ class UringRegistrar {
       return uname(&system) == 0 && strverscmp(system.release, "6.4") < 0;
     }
 
-    io_uring& ring_;
+    // Just the descriptor: after io_uring_register_ring_fd(), liburing would name the caller's ring
+    // by an index that only one thread has.
+    io_uring ring_{};
     const std::size_t slots_;
     const bool defers_unpin_ = kernel_defers_unpin();
     std::atomic<Clock::time_point> credited_by_{};

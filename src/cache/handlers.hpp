@@ -1,3 +1,5 @@
+// The handlers for fork() and exit().
+//
 // Exit is handled like a crash: drivers tear themselves down in an order that nobody controls, so
 // from then on no registrar is called, and the kernel frees what is pinned.
 #pragma once
@@ -8,9 +10,9 @@
 
 namespace pinyard::cache {
 
-// Exit handlers run in reverse order, so each call makes is_exiting() turn true before the
-// handlers and static destructors of everything that was set up so far.
-void watch_for_exit() noexcept;
+// Handlers run newest first. Each call puts ours ahead of those of every driver set up so far: of
+// its teardown at exit, and of the locks that it takes for a fork.
+void renew_handlers() noexcept;
 
 bool is_exiting() noexcept;
 
