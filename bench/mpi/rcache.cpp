@@ -59,8 +59,10 @@ class OpalRcache {
 // What a program pays that frees its buffer after each transfer.
 void fresh_mapping(benchmark::State& state) {
   OpalRcache cache{SIZE_MAX};
+  cache.use(Regions{1}[0], Regions::size);  // starts the watcher
   for (auto _ : state) cache.use(Regions{1}[0], Regions::size);
-  if (cache.misses() != static_cast<std::size_t>(state.iterations())) state.SkipWithError("stale");
+  if (cache.misses() - 1 != static_cast<std::size_t>(state.iterations()))
+    state.SkipWithError("stale");
 }
 
 }  // namespace

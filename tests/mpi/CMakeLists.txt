@@ -10,6 +10,12 @@ pinyard_add_test(mpi_plugins_test SOURCES opal.cpp rcache_test.cpp mpool_test.cp
                  LIBRARIES pinyard_opal PkgConfig::URING)
 target_compile_definitions(mpi_plugins_test PRIVATE PLUGINS="$<TARGET_FILE_DIR:mca_rcache_grdma>")
 add_dependencies(mpi_plugins_test openmpi_plugins)
+if(TARGET cuda_double)
+  target_sources(mpi_plugins_test PRIVATE gpu_test.cpp)
+  target_include_directories(mpi_plugins_test SYSTEM PRIVATE "${PINYARD_CUDA_INCLUDE_DIR}")
+  target_compile_definitions(mpi_plugins_test PRIVATE CUDA_DOUBLE="$<TARGET_FILE:cuda_double>")
+  add_dependencies(mpi_plugins_test cuda_double)
+endif()
 
 # An MPI program that knows nothing of pinyard.
 add_executable(mpi_client client.cpp)

@@ -2,6 +2,7 @@
 #include "transport_double.hpp"
 
 #include <liburing.h>
+#include <opal/mca/installdirs/base/base.h>
 #include <opal/threads/thread_usage.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -43,6 +44,19 @@ TEST(Rcache, TakesTheStockOnesPlace) {
   const mca_base_component_t& component = transport.rcache->rcache_component->rcache_version;
   EXPECT_STREQ(component.mca_component_name, "grdma");
   EXPECT_NE(component.mca_component_major_version, OPAL_MAJOR_VERSION);
+}
+
+TEST(Rcache, DoesNotOpenInAnotherRelease) {
+  open_framework(opal_installdirs_base_framework);
+  static mca_base_component_t later =
+      *opal_installdirs_base_framework.framework_static_components[0];
+  static std::array<const mca_base_component_t*, 2> built_in{&later, nullptr};
+  ++later.mca_project_release_version;
+  opal_installdirs_base_framework.framework_static_components = built_in.data();
+  testing::internal::CaptureStderr();
+  open_rcache();
+  EXPECT_NE(testing::internal::GetCapturedStderr().find("rebuild them"), std::string::npos);
+  EXPECT_THROW(TransportDouble{}, std::runtime_error);
 }
 
 TEST(Rcache, RegistersWholePagesOnceAndCountsHolders) {
