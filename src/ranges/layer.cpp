@@ -14,14 +14,12 @@ constexpr std::array<detail::RadixRoot::Cell, sizeof...(index)> all_naming(
 }  // namespace
 
 constinit Entry Layer::no_entry;
-constinit std::array<Layer::Node, Layer::root_level> Layer::no_nodes{{
-    {all_naming(&no_entry, std::make_index_sequence<fanout>())},
-    {all_naming(no_nodes.data(), std::make_index_sequence<fanout>())},
-    {all_naming(no_nodes.data() + 1, std::make_index_sequence<fanout>())},
-}};
+constinit Layer::Node Layer::no_leaf{all_naming(&no_entry, std::make_index_sequence<fanout>())};
+constinit Layer::Node Layer::no_middle{all_naming(&no_leaf, std::make_index_sequence<fanout>())};
+constinit Layer::Node Layer::no_upper{all_naming(&no_middle, std::make_index_sequence<fanout>())};
 
 void* Layer::vacant_cell(unsigned level) noexcept {
-  return level == 0 ? static_cast<void*>(&no_entry) : &no_nodes[level - 1];
+  return std::array<void*, root_level + 1>{&no_entry, &no_leaf, &no_middle, &no_upper}[level];
 }
 
 Layer::Layer(detail::RadixRoot& root) noexcept : root_(root) {

@@ -181,7 +181,7 @@ class Layer {
   static void push(Node*& spares, Node& node) noexcept;
 
   static Entry no_entry;
-  static std::array<Node, root_level> no_nodes;
+  static Node no_leaf, no_middle, no_upper;
 
   Root& root_;
   std::array<Cells, tops> root_occupied_{};
