@@ -1,4 +1,4 @@
-// The mlock registrar, against the real kernel.
+// The mlock registrar, against the real kernel. These tests run in the guest too.
 #include <sys/mman.h>
 
 #include <vector>
