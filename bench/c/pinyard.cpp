@@ -1,4 +1,4 @@
-// The cache's cases as a C program meets them: three calls into the shared library for each use.
+// The cache's cases as a C program meets them: two calls into the shared library for each use.
 #include <cstdlib>
 
 #include <pinyard/pinyard.h>
@@ -31,10 +31,12 @@ class PinyardFromC {
 
   void use(void* address, std::size_t size) {
     pinyard_registration* held = nullptr;
-    if (pinyard_cache_acquire(cache_, address, size, PINYARD_ACCESS_LOCAL_WRITE, nullptr, &held)) {
+    const void* key = nullptr;
+    if (pinyard_cache_acquire(cache_, address, size, PINYARD_ACCESS_LOCAL_WRITE, nullptr, &held,
+                              &key)) {
       std::abort();
     }
-    benchmark::DoNotOptimize(*static_cast<void* const*>(pinyard_registration_key(held)));
+    benchmark::DoNotOptimize(*static_cast<void* const*>(key));
     pinyard_registration_release(held);
   }
 

@@ -17,7 +17,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Where the compiler can, calls skip the jump through the procedure linkage table. */
+#if defined(__GNUC__) && !defined(__clang__) && __GNUC__ >= 6
+#define PINYARD_API __attribute__((visibility("default"), noplt))
+#else
 #define PINYARD_API __attribute__((visibility("default")))
+#endif
 
 #ifdef __cplusplus
 #define PINYARD_ENUM_BASE : uint32_t /* so that C++ can hold any value that C passes */
@@ -146,8 +151,9 @@ typedef struct pinyard_pin_request {
 } pinyard_pin_request;
 
 #define PINYARD_MAX_KEY_SIZE 256
-#define PINYARD_REGISTRAR_EXCLUSIVE 1u /* registrations may not overlap */
-#define PINYARD_REGISTRAR_NO_IDLE 2u   /* PINYARD_KEEP_CACHED acts as PINYARD_KEEP_WHILE_HELD */
+#define PINYARD_REGISTRAR_EXCLUSIVE 1u     /* registrations may not overlap */
+#define PINYARD_REGISTRAR_NO_IDLE 2u       /* PINYARD_KEEP_CACHED acts as PINYARD_KEEP_WHILE_HELD */
+#define PINYARD_REGISTRAR_NO_BACKGROUND 4u /* never call it from a thread of pinyard's */
 
 /* The device whose registrations a cache keeps. The calls may come from any thread, several at
  * once, and may allocate, unmap or use another cache. */
@@ -229,20 +235,24 @@ PINYARD_API pinyard_status pinyard_cache_create_fabric(struct fid_domain* domain
 PINYARD_API pinyard_status pinyard_cache_close(pinyard_cache* cache);
 PINYARD_API void pinyard_cache_destroy(pinyard_cache* cache);
 
-/* For host memory, and for any kind. */
+/* For host memory, and for any kind. Unless it is NULL, `key` gets pinyard_registration_key(),
+ * which saves a call. */
 PINYARD_API pinyard_status pinyard_cache_acquire(pinyard_cache* cache, const void* address,
                                                  size_t size, pinyard_access access,
                                                  const pinyard_acquire_options* options,
-                                                 pinyard_registration** registration);
+                                                 pinyard_registration** registration,
+                                                 const void** key);
 PINYARD_API pinyard_status pinyard_cache_acquire_buffer(pinyard_cache* cache, pinyard_buffer buffer,
                                                         pinyard_access access,
                                                         const pinyard_acquire_options* options,
-                                                        pinyard_registration** registration);
-/* Never pins. A miss is PINYARD_OK, with a NULL registration. */
+                                                        pinyard_registration** registration,
+                                                        const void** key);
+/* Never pins. A miss is PINYARD_OK, with a NULL registration and key. */
 PINYARD_API pinyard_status pinyard_cache_find(pinyard_cache* cache, pinyard_buffer buffer,
                                               pinyard_access access,
                                               const pinyard_acquire_options* options,
-                                              pinyard_registration** registration);
+                                              pinyard_registration** registration,
+                                              const void** key);
 PINYARD_API pinyard_status pinyard_cache_invalidate(pinyard_cache* cache, pinyard_buffer buffer);
 /* Drops idle entries, coldest first, and returns their bytes. SIZE_MAX: all of them. */
 PINYARD_API size_t pinyard_cache_evict(pinyard_cache* cache, size_t bytes);

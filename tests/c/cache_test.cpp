@@ -18,7 +18,7 @@ class CCacheTest : public testing::Test {
   pinyard_status acquire(std::size_t index, CRegistration& held,
                          const pinyard_acquire_options* how = nullptr) {
     return pinyard_cache_acquire(cache, page(index), 10, PINYARD_ACCESS_REMOTE_READ, how,
-                                 held.out());
+                                 held.out(), &last_key);
   }
   pinyard_cache_stats stats() {
     pinyard_cache_stats now{.struct_size = sizeof now};
@@ -37,6 +37,7 @@ class CCacheTest : public testing::Test {
   const std::size_t page_size = os::page_size();
   const os::Mapping pages = must(os::Mapping::create({.size = 8 * page_size}));
   std::function<pinyard_status()> answer = [] { return PINYARD_OK; };
+  const void* last_key = nullptr;
   int pinned = 0;
   int destroyed = 0;
   pinyard_registrar registrar{
@@ -56,6 +57,7 @@ TEST_F(CCacheTest, AHitGivesTheKeyThatPinWrote) {
   for (int i = 0; i < 3; ++i) {
     CRegistration held;
     ASSERT_C_OK(acquire(1, held, &how));
+    EXPECT_EQ(last_key, pinyard_registration_key(held));
     const auto& request = key_of<pinyard_pin_request>(held);
     EXPECT_EQ(request.range.address, page(1));
     EXPECT_EQ(request.tag, 7U);
@@ -73,10 +75,12 @@ TEST_F(CCacheTest, AHitGivesTheKeyThatPinWrote) {
 TEST_F(CCacheTest, FindsInvalidatesAndEvicts) {
   ASSERT_C_OK(create());
   std::array<CRegistration, 4> held;
-  ASSERT_C_OK(pinyard_cache_find(cache, pinyard_host(page(0), 1), 0, nullptr, held[3].out()));
+  ASSERT_C_OK(
+      pinyard_cache_find(cache, pinyard_host(page(0), 1), 0, nullptr, held[3].out(), nullptr));
   EXPECT_EQ(held[3], nullptr);
   for (std::size_t i = 0; i < 3; ++i) ASSERT_C_OK(acquire(i, held[i]));
-  ASSERT_C_OK(pinyard_cache_find(cache, pinyard_host(page(0), 1), 0, nullptr, held[3].out()));
+  ASSERT_C_OK(
+      pinyard_cache_find(cache, pinyard_host(page(0), 1), 0, nullptr, held[3].out(), nullptr));
   EXPECT_EQ(pinyard_registration_key(held[3]), pinyard_registration_key(held[0]));
 
   ASSERT_C_OK(pinyard_cache_invalidate(cache, pinyard_host(page(0), 1)));
@@ -138,17 +142,21 @@ TEST_F(CCacheTest, BadArgumentsAreRefusedEvenWhereTheyWouldHit) {
   ASSERT_C_OK(acquire(0, first));
   pinyard_acquire_options how{};
   EXPECT_C_FAILS(acquire(0, held, &how), PINYARD_INVALID, "struct_size");
+  EXPECT_EQ(last_key, nullptr);
   for (const std::uint32_t keep : {4U, 0xffffffffU}) {
     how = {.struct_size = sizeof how, .keep = static_cast<pinyard_keep>(keep)};
     EXPECT_C_FAILS(acquire(0, held, &how), PINYARD_INVALID, "no way to keep");
   }
-  EXPECT_C_FAILS(pinyard_cache_acquire(cache, page(0), 0, 0, nullptr, held.out()), PINYARD_INVALID);
-  EXPECT_C_FAILS(pinyard_cache_acquire(cache, page(0), 1, 32, nullptr, held.out()),
+  EXPECT_C_FAILS(pinyard_cache_acquire(cache, page(0), 0, 0, nullptr, held.out(), nullptr),
                  PINYARD_INVALID);
-  EXPECT_C_FAILS(pinyard_cache_acquire(cache, page(0), 1, 0, nullptr, nullptr), PINYARD_INVALID);
-  EXPECT_C_FAILS(pinyard_cache_acquire_buffer(cache, pinyard_host_const(page(0), 1),
-                                              PINYARD_ACCESS_LOCAL_WRITE, nullptr, held.out()),
-                 PINYARD_DENIED);
+  EXPECT_C_FAILS(pinyard_cache_acquire(cache, page(0), 1, 32, nullptr, held.out(), nullptr),
+                 PINYARD_INVALID);
+  EXPECT_C_FAILS(pinyard_cache_acquire(cache, page(0), 1, 0, nullptr, nullptr, nullptr),
+                 PINYARD_INVALID);
+  EXPECT_C_FAILS(
+      pinyard_cache_acquire_buffer(cache, pinyard_host_const(page(0), 1),
+                                   PINYARD_ACCESS_LOCAL_WRITE, nullptr, held.out(), nullptr),
+      PINYARD_DENIED);
 }
 
 TEST_F(CCacheTest, AFailedCreationLeavesTheContextWithTheCaller) {

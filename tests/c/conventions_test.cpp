@@ -51,7 +51,7 @@ TEST(CNull, IsRefusedWhereSomethingIsNeeded) {
       pinyard_describe(nullptr),
       pinyard_cache_create(nullptr, nullptr, cache.out()),
       pinyard_cache_create_mlock(nullptr, nullptr),
-      pinyard_cache_acquire(nullptr, &byte, 1, 0, nullptr, held.out()),
+      pinyard_cache_acquire(nullptr, &byte, 1, 0, nullptr, held.out(), nullptr),
       pinyard_cache_get_stats(nullptr, nullptr),
       pinyard_pool_create(nullptr, pool.out()),
       pinyard_pool_from_hints(nullptr, pool.out()),

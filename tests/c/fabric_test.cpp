@@ -28,7 +28,7 @@ TEST(CFabric, TheKeyHoldsTheProvidersRegion) {
   CRegistration held;
   ASSERT_C_OK(pinyard_cache_create_fabric(domain, info, nullptr, nullptr, cache.out()));
   ASSERT_C_OK(pinyard_cache_acquire(cache, bytes.data(), bytes.size(), PINYARD_ACCESS_ALL, nullptr,
-                                    held.out()));
+                                    held.out(), nullptr));
   const auto& key = key_of<pinyard_fabric_key>(held);
   EXPECT_EQ(key.remote_key, fi_mr_key(key.region));
   EXPECT_EQ(key.descriptor, fi_mr_desc(key.region));

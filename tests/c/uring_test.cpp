@@ -18,7 +18,7 @@ TEST(CUring, TheKeyServesAFixedRead) {
   CRegistration held;
   ASSERT_C_OK(pinyard_cache_create_uring(&ring, 0, nullptr, cache.out()));
   ASSERT_C_OK(pinyard_cache_acquire(cache, bytes.data(), bytes.size(), PINYARD_ACCESS_LOCAL_WRITE,
-                                    nullptr, held.out()));
+                                    nullptr, held.out(), nullptr));
 
   const os::Descriptor program = must(os::open_file("/proc/self/exe", O_RDONLY));
   io_uring_prep_read_fixed(io_uring_get_sqe(&ring), program.get(), bytes.data(), 4, 0,

@@ -9,3 +9,9 @@ pinyard_add_test(test_command SOURCES doctor_test.cpp pools_test.cpp usage_test.
 add_dependencies(test_command pinyard_command)
 target_compile_definitions(test_command PRIVATE COMMAND="$<TARGET_FILE:pinyard_command>"
   MAN_PAGE="${PROJECT_SOURCE_DIR}/tools/pinyard/pinyard.1.in")
+
+if(NOT PINYARD_CUDA_MISSING)
+  target_compile_definitions(test_command PRIVATE CUDA_DOUBLE="$<TARGET_FILE:cuda_double>")
+  target_include_directories(test_command SYSTEM PRIVATE "${PINYARD_CUDA_INCLUDE_DIR}")
+  add_dependencies(test_command cuda_double)
+endif()

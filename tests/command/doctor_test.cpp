@@ -1,7 +1,12 @@
 #include <sys/syscall.h>
 
 #include "command/command.hpp"
+#include "support/files.hpp"
 #include "support/restrictions.hpp"
+
+#ifdef CUDA_DOUBLE
+#include "cuda/double/control.hpp"
+#endif
 
 namespace pinyard::test {
 namespace {
@@ -54,6 +59,18 @@ TEST(Doctor, FailsWhenAVerbDoes) {
   EXPECT_EQ(found.json["verbs"]["allocate"], false);
   EXPECT_THAT(found("shared pool", "cure"), HasSubstr("memfd_create"));
 }
+
+#ifdef CUDA_DOUBLE
+TEST(Doctor, TriesCudaOnTheDoubleOfItsDriver) {
+  const TempFolder card;
+  const Diagnosis found{[&] {
+    ::setenv("PINYARD_CUDA_LIBRARY", CUDA_DOUBLE, 1);
+    ::setenv(cuda_double::card_variable, card.path().c_str(), 1);
+  }};
+  EXPECT_EQ(found("CUDA"), "works") << found("CUDA", "detail");
+  EXPECT_EQ(found("share: cuda"), "works") << found("share: cuda", "detail");
+}
+#endif
 
 TEST(Doctor, BlamesABadSettingOnce) {
   const Diagnosis found{with_variable("PINYARD_LOG_LEVEL", "loud")};

@@ -24,6 +24,21 @@ std::size_t shown_width(std::string_view text) {
   return std::count_if(shown.begin(), shown.end(), [](char byte) { return (byte & 0xc0) != 0x80; });
 }
 
+// What stands in backquotes counts as one word, so that it can be copied.
+std::vector<std::string> unbroken_words(std::string_view text) {
+  std::vector<std::string> words(1);
+  bool in_command = false;
+  for (const char c : trimmed(text)) {
+    if (c == '`') in_command = !in_command;
+    if (c == ' ' && !in_command) {
+      words.emplace_back();
+    } else {
+      words.back() += c;
+    }
+  }
+  return words;
+}
+
 }  // namespace
 
 std::string escaped(std::string_view text) {
@@ -54,16 +69,14 @@ void print_line(std::string_view line) { std::puts(escaped(line).c_str()); }
 
 void print_wrapped(std::string_view lead, std::string_view text) {
   std::string line{lead};
-  bool in_command = false;  // what stands in backquotes stays on one line, to be copied
-  for (const std::string_view word : split_list(text, " ")) {
+  for (const std::string& word : unbroken_words(text)) {
     const bool started = line.size() > lead.size();
-    if (started && !in_command && line.size() + word.size() >= line_width) {
+    if (started && line.size() + word.size() >= line_width) {
       print_line(std::exchange(line, std::string(lead.size(), ' ')));
     } else if (started) {
       line += ' ';
     }
     line += word;
-    in_command ^= std::count(word.begin(), word.end(), '`') % 2 == 1;
   }
   print_line(line);
 }

@@ -72,7 +72,8 @@ typedef struct pinyard_component {
   int checkpoint_ready; /* otherwise a checkpoint is refused while it is open */
 
   /* Each may be NULL. query() says why the component cannot run here, and changes nothing. open()
-   * comes before its first use, and again in a forked child; close() comes after its last. */
+   * comes before any call but query() and serves(), and again in a forked child. close() comes
+   * after the last use, though a watcher or a device may stay open for the life of the process. */
   pinyard_status (*query)(pinyard_plugin_error* error);
   pinyard_status (*open)(pinyard_plugin_error* error);
   void (*close)(void);
@@ -91,7 +92,7 @@ typedef struct pinyard_plugin {
   const pinyard_component* components;
 } pinyard_plugin;
 
-PINYARD_API extern const pinyard_plugin pinyard_plugin_entry;
+__attribute__((visibility("default"))) extern const pinyard_plugin pinyard_plugin_entry;
 
 /* At file scope, given an array of pinyard_component. */
 #define PINYARD_PLUGIN(array)                                            \

@@ -19,8 +19,10 @@ namespace {
 constexpr std::size_t key_alignment = alignof(std::max_align_t);
 static_assert(detail::payload_offset(key_alignment) == detail::payload_offset(1));
 
-pinyard_registration* handle_of(detail::Hold hold) noexcept {
-  return static_cast<pinyard_registration*>(std::move(hold).into_handle());
+[[gnu::always_inline]] inline void hand_over(detail::Hold hold, pinyard_registration** registration,
+                                             const void** key) noexcept {
+  if (key != nullptr) *key = hold ? detail::payload_of(hold.entry(), key_alignment) : nullptr;
+  *registration = static_cast<pinyard_registration*>(std::move(hold).into_handle());
 }
 
 detail::Entry& entry_of(const pinyard_registration* registration) noexcept {
@@ -36,7 +38,9 @@ class CallbackRegistrar final : public detail::UntypedRegistrar {
                           .max_entries = calls.max_entries,
                           .max_entry_bytes = calls.max_entry_bytes,
                           .exclusive = (calls.flags & PINYARD_REGISTRAR_EXCLUSIVE) != 0,
-                          .keep_idle = (calls.flags & PINYARD_REGISTRAR_NO_IDLE) == 0}},
+                          .keep_idle = (calls.flags & PINYARD_REGISTRAR_NO_IDLE) == 0,
+                          .unpin_in_background =
+                              (calls.flags & PINYARD_REGISTRAR_NO_BACKGROUND) == 0}},
         calls_{calls} {}
   ~CallbackRegistrar() override {
     if (owns_context_ && calls_.destroy != nullptr) calls_.destroy(calls_.context);
@@ -71,8 +75,10 @@ Result<pinyard_registrar> registrar_from(const pinyard_registrar* registrar) noe
     return fail(Errc::invalid, "a key has at most ", PINYARD_MAX_KEY_SIZE, " bytes, not ",
                 calls->key_size, "; keep a pointer in it");
   }
-  PINYARD_TRY(require_known(calls->flags, PINYARD_REGISTRAR_EXCLUSIVE | PINYARD_REGISTRAR_NO_IDLE,
-                            "a registrar's flags"));
+  PINYARD_TRY(require_known(
+      calls->flags,
+      PINYARD_REGISTRAR_EXCLUSIVE | PINYARD_REGISTRAR_NO_IDLE | PINYARD_REGISTRAR_NO_BACKGROUND,
+      "a registrar's flags"));
   return calls;
 }
 
@@ -83,10 +89,10 @@ AcquireOptions plain_options(const pinyard_acquire_options& options) noexcept {
 // Checks every argument, and then has `look` find the hold.
 template <class Look>
 pinyard_status look_up(const pinyard_buffer& buffer, const pinyard_acquire_options* options,
-                       pinyard_registration** registration, Look look) noexcept {
+                       pinyard_registration** registration, const void** key, Look look) noexcept {
   return run([&]() -> Result<void> {
     PINYARD_TRY(require(registration, "the place for the registration"));
-    *registration = nullptr;
+    hand_over({}, registration, key);
     const auto range = buffer_from(buffer);
     PINYARD_TRY(range);
     const auto given = read_struct(options);
@@ -95,16 +101,48 @@ pinyard_status look_up(const pinyard_buffer& buffer, const pinyard_acquire_optio
     PINYARD_TRY(require_known(given->reserved, 0, "the reserved field"));
     Result<detail::Hold> hold = look(*range, plain_options(*given));
     PINYARD_TRY(hold);
-    *registration = handle_of(std::move(*hold));
+    hand_over(std::move(*hold), registration, key);
     return {};
   });
 }
 
-[[gnu::noinline, gnu::cold]] pinyard_status acquire_host_slowly(
-    pinyard_cache* cache, const void* address, size_t size, pinyard_access access,
-    const pinyard_acquire_options* options, pinyard_registration** registration) noexcept {
-  return pinyard_cache_acquire_buffer(cache, pinyard_host(const_cast<void*>(address), size), access,
-                                      options, registration);
+[[gnu::noinline]] pinyard_status acquire_host_slowly(pinyard_cache* cache, const void* address,
+                                                     size_t size, pinyard_access access,
+                                                     const pinyard_acquire_options* options,
+                                                     pinyard_registration** registration,
+                                                     const void** key) noexcept {
+  return pinyard_cache_acquire_buffer(cache, to_c(Buffer{const_cast<void*>(address), size}), access,
+                                      options, registration, key);
+}
+
+[[gnu::always_inline]] inline bool hit(pinyard_cache* cache, const void* address, size_t size,
+                                       pinyard_access access, AcquireOptions options,
+                                       pinyard_registration** registration,
+                                       const void** key) noexcept {
+  if (cache == nullptr || registration == nullptr) [[unlikely]] {
+    return false;
+  }
+  detail::Hold hold =
+      owner(cache).try_hit({const_cast<void*>(address), size}, Access{access}, options);
+  if (!hold) [[unlikely]] {
+    return false;
+  }
+  hand_over(std::move(hold), registration, key);
+  return true;
+}
+
+// Apart, so that a call without options saves no registers for it.
+[[gnu::noinline]] pinyard_status acquire_host_with(pinyard_cache* cache, const void* address,
+                                                   size_t size, pinyard_access access,
+                                                   const pinyard_acquire_options* options,
+                                                   pinyard_registration** registration,
+                                                   const void** key) noexcept {
+  const bool current = options->struct_size == sizeof *options && options->reserved == 0;
+  if (current && hit(cache, address, size, access, plain_options(*options), registration, key))
+      [[likely]] {
+    return PINYARD_OK;
+  }
+  return acquire_host_slowly(cache, address, size, access, options, registration, key);
 }
 
 }  // namespace
@@ -126,25 +164,20 @@ Result<CacheOptions> options_from(const pinyard_cache_options* options) noexcept
 
 pinyard_status pinyard_cache_acquire(pinyard_cache* cache, const void* address, size_t size,
                                      pinyard_access access, const pinyard_acquire_options* options,
-                                     pinyard_registration** registration) {
-  const bool plain =
-      options == nullptr || (options->struct_size == sizeof *options && options->reserved == 0);
-  if (plain && cache != nullptr && registration != nullptr) [[likely]] {
-    const Buffer buffer{const_cast<void*>(address), size};
-    const auto& core = c::owner(cache);
-    detail::Hold hold = options == nullptr
-                            ? core.try_hit(buffer, Access{access}, {})
-                            : core.try_hit(buffer, Access{access}, c::plain_options(*options));
-    if (hold) [[likely]] {
-      *registration = c::handle_of(std::move(hold));
-      return PINYARD_OK;
-    }
+                                     pinyard_registration** registration, const void** key) {
+  if (options != nullptr) [[unlikely]] {
+    return c::acquire_host_with(cache, address, size, access, options, registration, key);
   }
-  return c::acquire_host_slowly(cache, address, size, access, options, registration);
+  if (c::hit(cache, address, size, access, {}, registration, key)) [[likely]] {
+    return PINYARD_OK;
+  }
+  return c::acquire_host_slowly(cache, address, size, access, nullptr, registration, key);
 }
 
 const void* pinyard_registration_key(const pinyard_registration* registration) {
-  if (registration == nullptr) return nullptr;
+  if (registration == nullptr) [[unlikely]] {
+    return nullptr;
+  }
   return detail::payload_of(c::entry_of(registration), c::key_alignment);
 }
 
@@ -155,8 +188,8 @@ void pinyard_registration_release(pinyard_registration* registration) {
 pinyard_status pinyard_cache_acquire_buffer(pinyard_cache* cache, pinyard_buffer buffer,
                                             pinyard_access access,
                                             const pinyard_acquire_options* options,
-                                            pinyard_registration** registration) {
-  return c::look_up(buffer, options, registration,
+                                            pinyard_registration** registration, const void** key) {
+  return c::look_up(buffer, options, registration, key,
                     [&](Buffer range, AcquireOptions how) -> Result<detail::Hold> {
                       detail::Hold hold = c::owner(cache).try_hit(range, Access{access}, how);
                       if (hold) return hold;
@@ -166,8 +199,8 @@ pinyard_status pinyard_cache_acquire_buffer(pinyard_cache* cache, pinyard_buffer
 
 pinyard_status pinyard_cache_find(pinyard_cache* cache, pinyard_buffer buffer,
                                   pinyard_access access, const pinyard_acquire_options* options,
-                                  pinyard_registration** registration) {
-  return c::look_up(buffer, options, registration, [&](Buffer range, AcquireOptions how) {
+                                  pinyard_registration** registration, const void** key) {
+  return c::look_up(buffer, options, registration, key, [&](Buffer range, AcquireOptions how) {
     detail::Hold hold = c::owner(cache).try_hit(range, Access{access}, how);
     return hold ? std::move(hold) : c::owner(cache).find(range, Access{access}, how);
   });

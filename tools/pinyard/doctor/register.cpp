@@ -124,8 +124,8 @@ Finding register_with(ibv_pd* domain, const char* device) {
   if (pinyard_cache_create_verbs(domain, nullptr, &cache) != PINYARD_OK) {
     return {Verdict::off, pinyard_last_error(), {}, "Install libibverbs-dev, and build again."};
   }
-  const pinyard_status status = pinyard_cache_acquire(cache, pages.data(), pages.size(),
-                                                      PINYARD_ACCESS_REMOTE_WRITE, nullptr, &held);
+  const pinyard_status status = pinyard_cache_acquire(
+      cache, pages.data(), pages.size(), PINYARD_ACCESS_REMOTE_WRITE, nullptr, &held, nullptr);
   Finding finding{Verdict::works, concat("registered a buffer with ", device)};
   if (status != PINYARD_OK) finding = {Verdict::off, pinyard_last_error(), {}, memlock_cure};
   pinyard_registration_release(held);
