@@ -88,8 +88,11 @@ constinit os::PerProcess<Roll> roll;
 Result<void> require_ready_components() {
   for (Component* component : all_components()) {
     if (component->checkpoint_ready() || !component->is_open()) continue;
-    return fail(Errc::unsupported, "the ", kind_name(component->kind()), " ", component->name(),
-                " is in use and cannot be checkpointed; end what uses it first");
+    const bool stays_open = component->kind() == Kind::watcher || component->kind() == Kind::device;
+    return fail(
+        Errc::unsupported, "the ", kind_name(component->kind()), " ", component->name(),
+        " is in use and cannot be checkpointed; ",
+        stays_open ? "it stays open for good, so run without it" : "end what uses it first");
   }
   return {};
 }

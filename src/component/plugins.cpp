@@ -17,7 +17,6 @@ namespace {
 constexpr std::uint32_t max_plugin_components = 16;
 
 constinit std::atomic<const Plugins*> newest_plugins{nullptr};
-constinit os::PerProcess<Mutex> loading_plugins;
 
 Result<const pinyard_plugin*> open_plugin(const std::string& file) {
   PINYARD_TRY(plugin::check_whole(file));
@@ -43,7 +42,7 @@ Result<void> add_plugin(const std::string& file, Plugins& into) {
   std::vector<Component*> taken = builtins();
   for (const auto& earlier : into.loaded) {
     if (earlier.file == file) return {};
-    taken.push_back(earlier.component);
+    taken.push_back(earlier.component.get());
   }
   const auto entry = open_plugin(file);
   PINYARD_TRY(entry);
@@ -62,7 +61,7 @@ Result<void> add_plugin(const std::string& file, Plugins& into) {
     taken.push_back(adapted->get());
     fresh.push_back(std::move(*adapted));
   }
-  for (auto& component : fresh) into.loaded.push_back({component.release(), file});
+  for (auto& component : fresh) into.loaded.push_back({std::move(component), file});
   return {};
 }
 
@@ -79,36 +78,30 @@ void add_path(std::string_view path, Plugins& into) {
   }
 }
 
-// Null if another thread has loaded it meanwhile.
-const Plugins* load_current_path() {
-  const Lock lock{*loading_plugins};
-  const settings::Value& path = settings::plugin_path.value();
-  const Plugins* before = newest_plugins.load();
-  if (before != nullptr && before->path == &path) return nullptr;
-
-  auto fresh = std::make_unique<Plugins>(Plugins{.path = &path, .replaced = before});
-  if (before != nullptr) fresh->loaded = before->loaded;
-  add_path(path.text, *fresh);
-  newest_plugins.store(fresh.get());
-  return fresh.release();
-}
-
 }  // namespace
 
 std::string_view Plugins::file_of(const Component* component) const noexcept {
   for (const Loaded& each : loaded) {
-    if (each.component == component) return each.file;
+    if (each.component.get() == component) return each.file;
   }
   return {};
 }
 
+// No lock is held while loading, since the caller may be a library's constructor, which holds the
+// loader's. Threads that race open the same files, and the first list stands.
 const Plugins& plugins() {
-  const Plugins* newest = newest_plugins.load();
-  if (newest != nullptr && newest->path == &settings::plugin_path.value()) return *newest;
-  if (const Plugins* fresh = load_current_path()) {
+  for (;;) {
+    const Plugins* newest = newest_plugins.load();
+    const settings::Value& path = settings::plugin_path.value();
+    if (newest != nullptr && newest->path == &path) return *newest;
+
+    auto fresh = std::make_unique<Plugins>(Plugins{.path = &path, .replaced = newest});
+    if (newest != nullptr) fresh->loaded = newest->loaded;
+    add_path(path.text, *fresh);
+    if (!newest_plugins.compare_exchange_strong(newest, fresh.get())) continue;
     for (const std::string& refusal : fresh->refusals) log::write(log::Level::error, refusal);
+    return *fresh.release();
   }
-  return *newest_plugins.load();
 }
 
 }  // namespace pinyard::component

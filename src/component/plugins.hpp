@@ -1,6 +1,7 @@
 // Third-party components, from the setting plugin_path.
 #pragma once
 
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -13,7 +14,7 @@ namespace pinyard::component {
 // Never changed or freed once it is published.
 struct Plugins {
   struct Loaded {
-    Component* component;
+    std::shared_ptr<Component> component;
     std::string file;
   };
 

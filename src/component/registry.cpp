@@ -9,7 +9,7 @@ namespace pinyard::component {
 
 std::vector<Component*> all_components() {
   std::vector<Component*> components = builtins();
-  for (const auto& plugged : plugins().loaded) components.push_back(plugged.component);
+  for (const auto& plugged : plugins().loaded) components.push_back(plugged.component.get());
   std::stable_sort(components.begin(), components.end(), [](const auto* a, const auto* b) {
     return std::pair{a->kind(), -a->priority()} < std::pair{b->kind(), -b->priority()};
   });

@@ -66,7 +66,8 @@ std::string Setting::allowed() const {
   if (declaration_.max != UINT64_MAX) {
     return concat(what, " from ", min, " to ", spelling(type_, declaration_, declaration_.max));
   }
-  return concat(what, " of ", min, " or more");
+  if (declaration_.min != 0) return concat(what, " of ", min, " or more");
+  return type_ == Type::size ? "a size, such as 64K or 1.5 GiB" : "a whole number of 0 or more";
 }
 
 Result<Value> Setting::parse(std::string_view text) const {

@@ -48,8 +48,12 @@ Setting& nearest_setting(std::string_view key) {
   return *settings[nearest - known.begin()];
 }
 
-bool is_named(const Setting& setting, std::string_view key) {
-  return flat_key(setting.declaration().key) == flat_key(key);
+Setting* setting_named(std::string_view key) {
+  const std::string flat = flat_key(key);
+  for (Setting* setting : all()) {
+    if (flat_key(setting->declaration().key) == flat) return setting;
+  }
+  return nullptr;
 }
 
 Value initial_value(const Setting& setting) {
@@ -73,12 +77,12 @@ Result<void> read_text(std::string_view text, Source source, std::string_view na
   PINYARD_TRY(assignments);
   for (const auto& [key, value, line] : *assignments) {
     std::string origin = concat(name, ", line ", line);
-    Setting& setting = nearest_setting(key);
-    if (!is_named(setting, key)) {
+    Setting* setting = setting_named(key);
+    if (setting == nullptr) {
       return fail(Errc::invalid, origin, ": unknown setting ", Quoted{key}, "; did you mean ",
-                  setting.declaration().key, "?");
+                  nearest_setting(key).declaration().key, "?");
     }
-    into[&setting] = given_value(setting, value, source, std::move(origin));
+    into[setting] = given_value(*setting, value, source, std::move(origin));
   }
   return {};
 }
@@ -100,13 +104,13 @@ void read_environment(Reading& reading, Values& into) {
     const std::string_view name = pair.substr(0, pair.find('='));
     if (!name.starts_with("PINYARD_") || name == file_variable || name == pair) continue;
     const std::string_view text = trimmed(pair.substr(name.size() + 1));
-    Setting& setting = nearest_setting(name);
-    if (!is_named(setting, name)) {
+    Setting* setting = setting_named(name);
+    if (setting == nullptr) {
       // No error: build systems and module files set variables such as PINYARD_ROOT.
       reading.warnings.push_back(
-          concat("unknown variable ", Quoted{name}, "; did you mean ", setting.variable(), "?"));
-    } else if (!text.empty() || setting.type() == Type::text) {
-      into[&setting] = given_value(setting, unquoted(text), Source::environment, concat(name));
+          concat("unknown variable ", Quoted{name}, "; did you mean ", nearest_setting(name).variable(), "?"));
+    } else if (!text.empty() || setting->type() == Type::text) {
+      into[setting] = given_value(*setting, unquoted(text), Source::environment, concat(name));
     }
   }
 }

@@ -103,6 +103,7 @@ TEST_F(CheckpointWithPins, PrepareUnpinsAndResumeCarriesOn) {
       EXPECT_EQ(busy.cache.stats().entries, 0U);
       EXPECT_FAILS(busy.cache.acquire(busy.heap(), Access::local_write), Errc::busy, "checkpoint");
       EXPECT_FAILS(busy.peer.map(busy.loan.handle(), Access::remote_read), Errc::busy);
+      EXPECT_FAILS(busy.read_loan(busy.peer, busy.loan.handle()), Errc::busy);
       EXPECT_FAILS(Endpoint::create(), Errc::busy, "checkpoint");
 
       ASSERT_OK(checkpoint(Checkpoint::resume));

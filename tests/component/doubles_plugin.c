@@ -34,6 +34,7 @@ static pinyard_status make_file(const pinyard_pool_options* options, size_t size
     return PINYARD_EXHAUSTED;
   }
   *file = memfd_create("from-the-double", MFD_CLOEXEC);
+  if (options->size == 12345) return PINYARD_OK; /* and leaves it empty */
   return ftruncate(*file, (off_t)size) == 0 ? PINYARD_OK : PINYARD_SYSTEM;
 }
 
@@ -44,11 +45,19 @@ static pinyard_status never_here(pinyard_plugin_error* error) {
 
 /* The device has one allocation, in host memory, and keeps its bytes inverted. */
 static pinyard_buffer allocation;
+static int device_is_open;
+
+static pinyard_status open_device(pinyard_plugin_error* error) {
+  (void)error;
+  device_is_open = 1;
+  return PINYARD_OK;
+}
 
 static int serves_cuda(pinyard_memory memory) { return memory == PINYARD_MEMORY_CUDA; }
 
 static int find(const void* address, size_t size, pinyard_buffer* found, uint64_t* id) {
   const uintptr_t offset = (uintptr_t)address - (uintptr_t)allocation.address;
+  if (!device_is_open) abort();
   *found = allocation;
   *id = 1;
   return offset < allocation.size && size <= allocation.size - offset;
@@ -89,7 +98,7 @@ static const pinyard_component components[] = {
      .close = close_backing,
      .backing = &backing},
     {.name = "absent", .version = "0", .query = never_here, .backing = &backing},
-    {.name = "double", .version = "2.1", .priority = 100, .device = &device},
+    {.name = "double", .version = "2.1", .priority = 100, .open = open_device, .device = &device},
 };
 
 PINYARD_PLUGIN(components);

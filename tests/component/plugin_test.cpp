@@ -80,6 +80,7 @@ TEST(Plugin, ABackingServesPoolsAndIsOpenMeanwhile) {
     const auto large = Pool::create({.size = 9 << 20, .shared = true});
     ASSERT_FAILS(large, Errc::exhausted, "double: it holds 8 MiB");
     EXPECT_EQ(large.error().native(), 77);
+    EXPECT_FAILS(Pool::create({.size = 12345, .shared = true}), Errc::invalid, "gave no file of");
 
     EXPECT_EQ(in_doubles<int>("backing_closes"), 0);
     pool.reset();
@@ -116,6 +117,8 @@ TEST(Plugin, AWatcherReportsLostPages) {
 
 TEST(Plugin, ADeviceAllocatesClassifiesAndCopies) {
   with_plugin(PLUGINS "doubles.so", [] {
+    char on_the_host = 0;
+    EXPECT_EQ(must(Buffer::classify(&on_the_host, 1)).memory(), Memory::host);
     for (int round = 0; round < 2; ++round) {  // the double has room for one pool at a time
       const Block block =
           must(must(Pool::create({.size = 1 << 20, .memory = Memory::cuda})).allocate(3));

@@ -76,10 +76,13 @@ class PluggedBacking final : public Adapter<Backing> {
     const pinyard_pool_options converted = to_c(options, path);
     int file = -1;
     PINYARD_TRY(call(given_, given_.backing->make_file, &converted, size, &file));
-    if (file < 0 && (options.shared || !path.empty())) {
-      return fail(Errc::invalid, "the backing ", name(), " gave no file for a shared pool");
+    os::Descriptor made{file};
+    // A short file would end in SIGBUS.
+    const bool needed = made || options.shared || !path.empty();
+    if (needed && options.memory == Memory::host && os::file_size(file).value_or(0) < size) {
+      return fail(Errc::invalid, "the backing ", name(), " gave no file of ", Size{size});
     }
-    return os::Descriptor{file};
+    return made;
   }
 
  private:
@@ -160,7 +163,9 @@ class PluggedDevice final : public Adapter<DeviceDriver> {
     return is_device(memory) && given_.device->serves(static_cast<pinyard_memory>(memory)) != 0;
   }
   Result<std::optional<Buffer>> classify(Range range) override {
-    const auto found = find(range);
+    // The caller asks every driver, open or not. One that cannot open has no memory.
+    const auto use = Use<PluggedDevice>::open(*this);
+    const auto found = use ? find(range) : std::nullopt;
     if (!found) return std::optional<Buffer>{};
     return std::optional{Buffer{found->memory, range.begin, range.size(), found->device}};
   }
