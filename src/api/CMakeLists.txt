@@ -25,5 +25,9 @@ target_include_directories(pinyard_plugin INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
   $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 
-# A project that has only C enabled does not know to link the C++ run time.
+# Where only C is enabled, CMake knows no C++ features, nor to link the C++ run time.
+set_target_properties(pinyard pinyard_static PROPERTIES
+  INTERFACE_COMPILE_FEATURES "$<$<BOOL:$<CXX_COMPILER_ID>>:cxx_std_20>")
 target_link_libraries(pinyard_static INTERFACE "$<$<LINK_LANGUAGE:C>:stdc++;m>")
+# A module that contains the library must stay loaded, as the shared library does.
+target_link_options(pinyard_static INTERFACE LINKER:-z,nodelete)
