@@ -65,12 +65,14 @@ long HookedCall::unmap() noexcept {
   const Range pages = pages_of(call_.arguments[0], call_.arguments[1]);
   if (if_watched(pages).empty()) return call_.run();
 
-  // An event costs a round trip to the reader, and unregistering a walk over the page tables. Old
-  // kernels let us unregister another userfaultfd's area, so we must be sure that it is ours.
-  const bool ours = (events_.gate() & (shut::losses_queued | shut::delivering)) == 0 &&
-                    events_.watched().overlap(pages) == Overlap::whole;
+  // An event costs a round trip to the reader, and unregistering a walk over the page tables. With
+  // losses queued the set may be out of date, and the area that of another userfaultfd.
+  const bool current = (events_.gate() & (shut::losses_queued | shut::delivering)) == 0;
+  const bool small = pages.size() <= MiB && events_.watched().overlap(pages) == Overlap::whole;
   const Events::Flight flight{events_, pages};
-  const bool silenced = ours && flight && pages.size() <= MiB && state_.userfault.unwatch(pages);
+  const Userfault& userfault = state_.userfault;
+  const bool silenced = small && flight && userfault.running() &&
+                        (current ? userfault.unwatch(pages) : userfault.unwatch_if_ours(pages));
   const long result = call_.run();
   if (result == 0 || silenced) events_.report({pages});
   return result;
@@ -83,6 +85,8 @@ long HookedCall::remap() noexcept {
       (flags & MREMAP_FIXED) != 0 ? if_watched(pages_of(target, new_length)) : Range{};
   const Events::Flight leaving{events_, old_pages};
   const Events::Flight arriving{events_, replaced};
+  const bool may_move = new_length > old_length || (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0;
+  if (may_move) give_up_if_split(old_pages);
   const long result = call_.run();
   if (result < 0) {
     events_.report({replaced});  // the target is unmapped before the source is checked
@@ -186,6 +190,19 @@ void HookedCall::let_merge(Range pages) noexcept {
   if (pages.empty() || !state_.userfault.running()) return;
   const auto area = state_.intake.area_at(pages.begin);
   if (area && area->private_anonymous) state_.userfault.watch(area->range);
+}
+
+// mremap may need its source to be one area, and it may be our registration that keeps two apart.
+void HookedCall::give_up_if_split(Range pages) noexcept {
+  if (pages.empty() || !state_.userfault.running()) return;
+  AreaScan scan = state_.intake.scan();
+  auto area = scan.next(pages.begin);
+  if (area && area->range.contains(pages)) return;
+  for (; area && area->range.overlaps(pages); area = scan.next(area->range.end)) {
+    if (area->private_anonymous && state_.userfault.unwatch_if_ours(area->range)) {
+      events_.report({area->range});
+    }
+  }
 }
 
 }  // namespace pinyard::watch

@@ -37,6 +37,7 @@ class HookedCall {
   [[nodiscard]] Range with_huge_tail(Range pages) const noexcept;
   void report_new_mapping(Range pages) noexcept;
   void let_merge(Range pages) noexcept;
+  void give_up_if_split(Range pages) noexcept;
 
   State& state_;
   Events& events_;

@@ -14,13 +14,15 @@
 namespace pinyard::watch {
 namespace {
 
-// The self-test's page, and the last call that named it. One test runs at a time.
+// The self-test's page, and the call that it awaits for it. One test runs at a time.
 constinit std::atomic<std::uintptr_t> trial_page{UINTPTR_MAX};
 constinit std::atomic<long> trial_call{any_call};
 
 long intercept(const SystemCall& call) noexcept {
   const std::uintptr_t address = call.arguments[call.number == SYS_shmat ? 1 : 0];
-  if (address == trial_page.load(std::memory_order_relaxed)) trial_call.store(call.number);
+  if (address == trial_page.load(std::memory_order_relaxed) && call.number == trial_call.load()) {
+    trial_call.store(any_call);
+  }
 
   State* state = State::existing();
   if (call.number == SYS_mprotect && touches_patched_code(pages_of(address, call.arguments[1]))) {
@@ -34,9 +36,9 @@ long intercept(const SystemCall& call) noexcept {
 
 template <class Call>
 Result<void> expect_hook(const char* function, long number, Call call) noexcept {
-  trial_call.store(any_call);
+  trial_call.store(number);
   call();
-  if (trial_call.load() == number) return {};
+  if (trial_call.exchange(any_call) == any_call) return {};
   return fail(Errc::unsupported, "calls of ", function,
               " bypass the hooks: another library has replaced it, or this libc is unfamiliar");
 }

@@ -1,7 +1,5 @@
 #include "watch/intake.hpp"
 
-#include <unistd.h>
-
 #include <cerrno>
 #include <cstdlib>
 #include <tuple>
@@ -38,10 +36,6 @@ std::int64_t count_mappings() noexcept {
 
 }  // namespace
 
-void Intake::close() noexcept {
-  if (const int query = query_.exchange(-1); query >= 0) ::close(query);
-}
-
 Coverage Intake::admit(Range pages) noexcept {
   // Late news of this address's previous owner would mark the new registration as stale.
   if (userfault_.running() && userfault_.settle()) std::ignore = delivery_.deliver(pages);
@@ -53,10 +47,10 @@ Coverage Intake::admit(Range pages) noexcept {
 }
 
 Coverage Intake::admit_areas(Range pages, bool crowded, RangeSet::Edit& watched) const noexcept {
-  AreaScan scan{query_.load()};
+  std::optional<AreaScan> areas{std::in_place, query_.get()};
   for (std::uintptr_t address = pages.begin; address < pages.end;) {
-    auto area = scan.containing(address);
-    if (scan.failed()) return unwatched_because("/proc/self/maps cannot be read");
+    auto area = areas->containing(address);
+    if (areas->failed()) return unwatched_because("/proc/self/maps cannot be read");
     if (!area) return {Cover::unmapped};
     if (!area->private_anonymous) {
       return unwatched_because(
@@ -65,9 +59,11 @@ Coverage Intake::admit_areas(Range pages, bool crowded, RangeSet::Edit& watched)
     if (crowded && area->range.size() < always_worth_an_area) {
       return unwatched_because("the process has too many mappings; see watch.max_mappings");
     }
+    const Range listed = area->range;
     if (const Coverage outcome = subscribe(*area, pages); !outcome.cacheable()) return outcome;
     if (!watched.insert(area->range)) return unwatched_because("65,536 ranges are watched already");
     address = area->range.end;
+    if (area->range != listed) areas.emplace(query_.get());  // the text read so far is out of date
   }
   return {Cover::watched};
 }

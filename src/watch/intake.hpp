@@ -7,6 +7,7 @@
 
 #include "watch/areas.hpp"
 #include "watch/delivery.hpp"
+#include "watch/kept_descriptor.hpp"
 #include "watch/userfault.hpp"
 
 namespace pinyard::watch {
@@ -16,15 +17,16 @@ class Intake {
   Intake(Delivery& delivery, Userfault& userfault) noexcept
       : delivery_(delivery), userfault_(userfault) {}
 
-  void open() noexcept { query_.store(open_area_query()); }
-  void close() noexcept;
+  void open() noexcept { query_.keep(open_area_query()); }
+  void close() noexcept { query_.close(); }
 
   // Watches every area that `pages` touches, whole: a part would split the area.
   Coverage admit(Range pages) noexcept;
 
   // Safe inside a hook.
+  [[nodiscard]] AreaScan scan() const noexcept { return AreaScan{query_.get()}; }
   [[nodiscard]] std::optional<Area> area_at(std::uintptr_t address) const noexcept {
-    return AreaScan{query_.load()}.containing(address);
+    return scan().containing(address);
   }
 
  private:
@@ -34,7 +36,7 @@ class Intake {
 
   Delivery& delivery_;
   Userfault& userfault_;
-  std::atomic<int> query_{-1};
+  KeptDescriptor query_;
   std::atomic<std::int64_t> admissions_until_count_{0};
   std::atomic<bool> crowded_{false};
 };

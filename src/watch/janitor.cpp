@@ -40,15 +40,16 @@ void Janitor::stand_down() noexcept {
 }
 
 void Janitor::serve(unsigned shift) noexcept {
-  const auto on_duty = [&] { return shift_.load() == shift && !exiting_.load(); };
+  const auto on_duty = [&] { return shift_.load() == shift; };
+  const auto due = [&] { return !exiting_.load() && chores_.due(); };
   while (on_duty()) {
-    const bool worked = chores_.due();
-    busy_.store(true);  // before the next look at exiting_, as stand_down() does the reverse
-    if (worked && on_duty()) chores_.run();
+    busy_.store(true);  // before the look at exiting_, as stand_down() does the reverse
+    const bool worked = due();
+    if (worked) chores_.run();
     busy_.store(false);
 
     doorbell_.announce(worked);
-    if (on_duty() && (worked || !chores_.due())) doorbell_.wait(worked);
+    if (on_duty() && (worked || !due())) doorbell_.wait(worked);
   }
   doorbell_.urge();  // a successor may have missed a ring because of our last announcement
 }

@@ -24,8 +24,8 @@ class Janitor {
 
   Janitor(Doorbell& doorbell, Chores& chores) noexcept : doorbell_(doorbell), chores_(chores) {}
 
-  // Cheap once it runs.
-  Result<void> start() noexcept { return running_.load() ? Result<void>{} : launch(); }
+  [[nodiscard]] bool running() const noexcept { return running_.load(); }
+  Result<void> start() noexcept { return running() ? Result<void>{} : launch(); }
   void stop() noexcept;
 
   // For exit(): does no more chores, since they call registrars whose drivers are going away.

@@ -44,18 +44,12 @@ Range RangeSet::Edit::erase(Range range) noexcept {
   return range;
 }
 
-Overlap RangeSet::overlap(Range range) const noexcept {
-  const std::uint64_t version = version_.load(std::memory_order_acquire);
-  Overlap answer = Overlap::none;
-  if (const std::size_t index = first_ending_after(range.begin); index < size()) {
-    const Range span = at(index);
-    if (span.begin < range.end) {
-      answer =
-          span.begin <= range.begin && range.end <= span.end ? Overlap::whole : Overlap::partial;
-    }
-  }
-  const bool steady = version % 2 == 0 && version == version_.load(std::memory_order_relaxed);
-  return steady ? answer : Overlap::unknown;
+Overlap RangeSet::search(Range range) const noexcept {
+  const std::size_t index = first_ending_after(range.begin);
+  if (index >= size()) return Overlap::none;
+  const Range span = at(index);
+  if (span.begin >= range.end) return Overlap::none;
+  return span.contains(range) ? Overlap::whole : Overlap::partial;
 }
 
 Range RangeSet::at(std::size_t index) const noexcept {

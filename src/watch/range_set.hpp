@@ -40,7 +40,12 @@ class RangeSet {
     RangeSet& set_;
   };
 
-  [[nodiscard]] Overlap overlap(Range range) const noexcept;
+  [[nodiscard]] Overlap overlap(Range range) const noexcept {
+    const std::uint64_t version = version_.load(std::memory_order_acquire);
+    const Overlap answer = size() == 0 ? Overlap::none : search(range);
+    const bool steady = version % 2 == 0 && version == version_.load(std::memory_order_relaxed);
+    return steady ? answer : Overlap::unknown;
+  }
 
   // For the editing thread only.
   [[nodiscard]] std::size_t size() const noexcept { return size_.load(std::memory_order_acquire); }
@@ -52,6 +57,7 @@ class RangeSet {
     std::uintptr_t end;
   };
 
+  [[nodiscard]] Overlap search(Range range) const noexcept;
   [[nodiscard]] std::size_t first_ending_after(std::uintptr_t address) const noexcept;
   void put(std::size_t index, Range range) noexcept;
   void resize_gap(std::size_t first, std::size_t last, std::size_t count) noexcept;

@@ -4,10 +4,8 @@
 #include <linux/close_range.h>
 #include <linux/userfaultfd.h>
 #include <poll.h>
-#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 
-#include <algorithm>
 #include <span>
 #include <tuple>
 
@@ -28,11 +26,10 @@ long probe(int descriptor, Range range = {}) noexcept {
 
 // Every unmap of watched memory waits for the reader. With a descriptor table of its own, it goes
 // on even if the application closes descriptors that it does not know.
-void keep_only_descriptors(int first, int second) noexcept {
-  const auto [low, high] = std::minmax(first, second);
-  if (kernel(SYS_close_range, high + 1, ~0U, CLOSE_RANGE_UNSHARE) != 0) return;
-  if (low > 0) kernel(SYS_close_range, 0, low - 1, 0);
-  if (low + 1 < high) kernel(SYS_close_range, low + 1, high - 1, 0);
+bool keep_only_descriptor(int kept) noexcept {
+  const bool unshared = kernel(SYS_close_range, kept + 1, ~0U, CLOSE_RANGE_UNSHARE) == 0;
+  if (unshared && kept > 0) kernel(SYS_close_range, 0, kept - 1, 0);
+  return unshared;
 }
 
 Loss loss_in(const uffd_msg& message) noexcept {
@@ -72,33 +69,33 @@ Result<os::Descriptor> Userfault::open_descriptor() noexcept {
 Result<void> Userfault::start() {
   auto descriptor = open_descriptor();
   PINYARD_TRY(descriptor);
-  os::Descriptor alarm{eventfd(0, EFD_CLOEXEC)};
-  if (!alarm) return system_failure(errno, "cannot open an eventfd");
+  auto pages = os::Mapping::create({.size = 2 * os::page_size(), .protection = PROT_NONE});
+  PINYARD_TRY(pages);
+  madvise(pages->data(), pages->size(), MADV_DONTFORK);  // which also keeps them from merging
   reader_ready_.store(false);
-  auto reader = os::ServiceThread::start(
-      "pinyard-watch", [this, fd = descriptor->get(), end = alarm.get()] { read_events(fd, end); });
+  stopping_.store(false);
+  saw_change_pending_.store(false);
+  auto reader = os::ServiceThread::start("pinyard-watch",
+                                         [this, fd = descriptor->get()] { read_events(fd); });
   PINYARD_TRY(reader);
   reader_ = std::move(*reader);
-  alarm_ = std::move(alarm);
 
   // A starting thread may allocate, so nothing is watched until it has become the reader.
   std::ignore =
       wait_until([this] { return reader_ready_.load(); }, std::chrono::nanoseconds::max());
-  descriptor_.store(descriptor->release());
+  descriptor_.keep(descriptor->release());
+  alarm_ = pages->release();
   auto tested = test_self();
   if (!tested) stop();
   return tested;
 }
 
 Result<void> Userfault::test_self() noexcept {
-  auto page = os::Mapping::create({.size = os::page_size(), .protection = PROT_NONE});
-  PINYARD_TRY(page);
-  if (const int error = watch(page->range())) {
+  if (const int error = watch(alarm_)) {
     return system_failure(error, "userfaultfd cannot watch anonymous memory");
   }
-  saw_change_pending_.store(false);
-  const Range range = page->release();
-  kernel(SYS_munmap, range.begin, range.size());
+  alarm_.end -= os::page_size();
+  kernel(SYS_munmap, alarm_.end, os::page_size());
   if (!saw_change_pending_.load() || !settle()) {
     return fail(Errc::unsupported, "userfaultfd did not report a trial unmap");
   }
@@ -107,35 +104,30 @@ Result<void> Userfault::test_self() noexcept {
 
 void Userfault::stop() noexcept {
   // Closing would do, if no child of a raw fork could still hold a copy; every unmap would then
-  // wait for ever. Registering first tells our areas from those of another userfaultfd.
+  // wait for ever.
   AreaScan scan;
   for (auto area = scan.next(0); area; area = scan.next(area->range.end)) {
-    if (area->private_anonymous && watch(area->range) == 0) unwatch(area->range);
+    if (area->private_anonymous && !area->range.overlaps(alarm_)) unwatch_if_ours(area->range);
   }
-  close(descriptor_.exchange(-1));
-  eventfd_write(alarm_.get(), 1);
+  stopping_.store(true);
+  kernel(SYS_munmap, alarm_.begin, alarm_.size());
   reader_.join();
-  alarm_.reset();
-}
-
-void Userfault::close_in_child() noexcept {
-  if (running()) close(descriptor_.exchange(-1));
-  alarm_.reset();
+  descriptor_.close();
 }
 
 int Userfault::watch(Range area) const noexcept {
   uffdio_register request{.range = {area.begin, area.size()}, .mode = UFFDIO_REGISTER_MODE_WP};
-  return static_cast<int>(-kernel(SYS_ioctl, descriptor_.load(), UFFDIO_REGISTER, &request));
+  return static_cast<int>(-kernel(SYS_ioctl, descriptor_.get(), UFFDIO_REGISTER, &request));
 }
 
 bool Userfault::unwatch(Range area) const noexcept {
   uffdio_range request{area.begin, area.size()};
-  return running() && kernel(SYS_ioctl, descriptor_.load(), UFFDIO_UNREGISTER, &request) == 0;
+  return running() && kernel(SYS_ioctl, descriptor_.get(), UFFDIO_UNREGISTER, &request) == 0;
 }
 
 long Userfault::probe_when_settled(Range range) const noexcept {
   long answer = 0;
-  const auto answered = [&] { return (answer = probe(descriptor_.load(), range)) != -EAGAIN; };
+  const auto answered = [&] { return (answer = probe(descriptor_.get(), range)) != -EAGAIN; };
   std::ignore = wait_until(answered, std::chrono::milliseconds{250});
   return answer;
 }
@@ -155,15 +147,18 @@ bool Userfault::settle(Range watched) const noexcept {
 }
 
 // It never allocates, takes no lock and unmaps nothing: the thread it answers may hold any lock.
-void Userfault::read_events(int descriptor, int alarm) noexcept {
-  keep_only_descriptors(descriptor, alarm);
+void Userfault::read_events(int descriptor) noexcept {
+  const bool own_copy = keep_only_descriptor(descriptor);
   reader_ready_.store(true);
-  for (;;) {
-    std::array<pollfd, 2> sources{{{descriptor, POLLIN}, {alarm, POLLIN}}};
-    kernel(SYS_ppoll, sources.data(), sources.size());
-    if (sources[0].revents != 0 && !report_messages(descriptor)) return;
-    if (sources[1].revents != 0) return;
+  for (bool working = true; working;) {
+    // Until an event has come, there is no knowing that the alarm would.
+    timespec patience{.tv_nsec = 10'000'000};
+    pollfd source{descriptor, POLLIN};
+    const bool proven = saw_change_pending_.load();
+    kernel(SYS_ppoll, &source, 1, proven ? nullptr : &patience);
+    working = source.revents != 0 ? report_messages(descriptor) : proven || !stopping_.load();
   }
+  if (own_copy) kernel(SYS_close, descriptor);  // before glibc empties this thread's stack
 }
 
 bool Userfault::report_messages(int descriptor) noexcept {
@@ -174,10 +169,13 @@ bool Userfault::report_messages(int descriptor) noexcept {
   std::array<uffd_msg, 16> messages{};
   const long bytes = kernel(SYS_read, descriptor, messages.data(), sizeof messages);
   if (bytes < 0) return bytes == -EAGAIN || bytes == -EINTR;
+  bool alarmed = false;
   for (const uffd_msg& message : std::span(messages).first(bytes / sizeof(uffd_msg))) {
-    events_.report(loss_in(message));
+    const Loss loss = loss_in(message);
+    events_.report(loss);
+    alarmed = alarmed || (stopping_.load() && loss.pages == alarm_);
   }
-  return true;
+  return !alarmed;
 }
 
 }  // namespace pinyard::watch

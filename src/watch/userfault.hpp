@@ -9,6 +9,7 @@
 #include "os/descriptor.hpp"
 #include "os/thread.hpp"
 #include "watch/events.hpp"
+#include "watch/kept_descriptor.hpp"
 
 namespace pinyard::watch {
 
@@ -21,12 +22,14 @@ class Userfault {
   // Not from two threads at once. start() ends with a real unmap, which must be seen.
   Result<void> start();
   void stop() noexcept;
-  void close_in_child() noexcept;
+  void close_in_child() noexcept { descriptor_.close(); }
 
   // All below is safe inside a hook.
-  [[nodiscard]] bool running() const noexcept { return descriptor_.load() >= 0; }
+  [[nodiscard]] bool running() const noexcept { return descriptor_.get() >= 0; }
   int watch(Range area) const noexcept;  // 0 or an errno; EBUSY: another userfaultfd has it
+  // Old kernels let anyone unregister any area, so the first is only for one known to be ours.
   bool unwatch(Range area) const noexcept;
+  bool unwatch_if_ours(Range area) const noexcept { return watch(area) == 0 && unwatch(area); }
 
   // Waits until the reader has every change that began before this call. The kernel only says
   // whether any change is pending, so a storm of them makes it give up.
@@ -35,16 +38,17 @@ class Userfault {
   [[nodiscard]] bool settle(Range watched) const noexcept;
 
  private:
-  void read_events(int descriptor, int alarm) noexcept;
-  bool report_messages(int descriptor) noexcept;
+  void read_events(int descriptor) noexcept;
+  bool report_messages(int descriptor) noexcept;  // false: the reader is to end
   [[nodiscard]] long probe_when_settled(Range range) const noexcept;
   Result<void> test_self() noexcept;
 
   Events& events_;
-  std::atomic<int> descriptor_{-1};
-  os::Descriptor alarm_;  // an eventfd that ends the reader
+  KeptDescriptor descriptor_;
+  Range alarm_;  // a watched page, whose unmap wakes the reader without any descriptor
   os::ServiceThread reader_;
   std::atomic<bool> reader_ready_{false};
+  std::atomic<bool> stopping_{false};
   std::atomic<bool> saw_change_pending_{false};
 };
 

@@ -36,10 +36,7 @@ bool Vouchers::remove(Range pages) noexcept {
   return pinned;
 }
 
-bool Vouchers::cover(Range range) noexcept {
-  if (const Overlap overlap = vouched_.overlap(range); overlap != Overlap::unknown) {
-    return overlap == Overlap::whole;
-  }
+bool Vouchers::cover_after_edit(Range range) noexcept {
   const Lock lock{mutex_};
   return vouched_.overlap(range) == Overlap::whole;
 }
@@ -51,12 +48,10 @@ Voucher* Vouchers::find(Range range) noexcept {
   return inside ? found->second.voucher : nullptr;
 }
 
-bool Vouchers::pin(Range pages) {
-  if (vouched_.overlap(pages) == Overlap::none) return false;
+void Vouchers::pin(Range pages) {
   const Lock lock{mutex_};
   pins_.emplace(Bounds{pages.begin, pages.end}, serial_);
   tell(&Voucher::pinned, pages, serial_);
-  return true;
 }
 
 void Vouchers::unpin(Range pages) noexcept {

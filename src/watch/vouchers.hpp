@@ -16,10 +16,16 @@ class Vouchers {
   Result<void> add(Range pages, Voucher& voucher);
   bool remove(Range pages) noexcept;  // true if some of it was still pinned
 
-  [[nodiscard]] bool cover(Range range) noexcept;
+  [[nodiscard]] bool may_own(Range range) const noexcept {
+    return vouched_.overlap(range) != Overlap::none;
+  }
+  [[nodiscard]] bool cover(Range range) noexcept {
+    const Overlap overlap = vouched_.overlap(range);
+    return overlap == Overlap::whole || (overlap == Overlap::unknown && cover_after_edit(range));
+  }
   Voucher* find(Range range) noexcept;
 
-  bool pin(Range pages);  // true if a voucher was told
+  void pin(Range pages);
   void unpin(Range pages) noexcept;
 
  private:
@@ -30,6 +36,7 @@ class Vouchers {
   };
   using Bounds = std::pair<std::uintptr_t, std::uintptr_t>;
 
+  bool cover_after_edit(Range range) noexcept;
   void tell(void (Voucher::*news)(Range) noexcept, Range pages, std::uint64_t serial) noexcept
       PINYARD_REQUIRES(mutex_);
 

@@ -28,6 +28,10 @@ bool ask_kernel_if_needed(State& state, Range range, Watch mode) noexcept {
   return overlap == Overlap::whole ? state.userfault.settle(range) : state.userfault.settle();
 }
 
+bool is_watched(State& state, Range pages) noexcept {
+  return state.events.watched().overlap(pages) == Overlap::whole;
+}
+
 Result<void> climb(State& state, Watch mode) noexcept {
   PINYARD_TRY(state.janitor.start());
   if (mode == Watch::manual || state.ladder.footing(mode) != Footing::untried) return {};
@@ -45,6 +49,17 @@ Coverage check_footing(const State& state, Range pages, Watch mode) noexcept {
   }
   if (!pages.overlaps(below_the_break())) return {Cover::watched};
   return {Cover::unwatched, "another library has taken over brk, and userfaultfd is off"};
+}
+
+[[gnu::noinline]] Coverage cover_afresh(State& state, Range pages, Watch mode) noexcept {
+  if (!climb(state, mode)) return {Cover::unwatched, "no thread or memory is left for the watcher"};
+  if (mode == Watch::manual) return {Cover::watched};
+
+  const Coverage footing = check_footing(state, pages, mode);
+  if (!footing.cacheable() || is_watched(state, pages)) return footing;
+  const Coverage admitted = state.intake.admit(pages);
+  // If the hooks failed a test meanwhile, the ladder's purge may have come before our admission.
+  return admitted.cacheable() ? check_footing(state, pages, mode) : admitted;
 }
 
 }  // namespace
@@ -77,21 +92,19 @@ Coverage cover(Range pages, Watch mode) noexcept {
   State* state = State::existing();
   if (state == nullptr) return {Cover::unwatched, "no cache was made in this process"};
   if (state->vouchers.cover(pages)) return {Cover::vouched};
-  if (!climb(*state, mode))
-    return {Cover::unwatched, "no thread or memory is left for the watcher"};
-  if (mode == Watch::manual) return {Cover::watched};
-
-  const Coverage footing = check_footing(*state, pages, mode);
-  if (!footing.cacheable() || state->events.watched().overlap(pages) == Overlap::whole)
-    return footing;
-  const Coverage admitted = state->intake.admit(pages);
-  // If the hooks failed a test meanwhile, the ladder's purge may have come before our admission.
-  return admitted.cacheable() ? check_footing(*state, pages, mode) : admitted;
+  const bool ready = mode == Watch::manual ||
+                     (state->ladder.footing(mode) == Footing::all && is_watched(*state, pages));
+  return ready && state->janitor.running() ? Coverage{Cover::watched}
+                                           : cover_afresh(*state, pages, mode);
 }
 
 Result<bool> pinning(Range pages) noexcept {
   State* state = State::existing();
-  return guarded([&]() -> Result<bool> { return state != nullptr && state->vouchers.pin(pages); });
+  if (state == nullptr || !state->vouchers.may_own(pages)) return false;
+  return guarded([&]() -> Result<bool> {
+    state->vouchers.pin(pages);
+    return true;
+  });
 }
 
 void unpinned(Range pages) noexcept {

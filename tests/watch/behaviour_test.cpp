@@ -144,6 +144,21 @@ TEST_F(Watching, LetsTheApplicationMoveWhatItMappedInSteps) {
   munmap(moved, pages(60));
 }
 
+TEST_F(Watching, LetsTheApplicationMoveWhatWasSplitWhenItWasAcquired) {
+  SKIP_WITHOUT_HOOKS();
+  const Plot plot{pages(4)};
+  std::byte* const start = plot.bytes().data();
+  stamp(start);
+  ASSERT_EQ(madvise(start, pages(2), MADV_DONTFORK), 0);
+  const auto held = must(cache.acquire(plot.bytes().first(1), Access::all));
+  ASSERT_EQ(madvise(start, pages(2), MADV_DOFORK), 0);
+
+  void* moved = mremap(start, pages(4), pages(40), MREMAP_MAYMOVE);
+  ASSERT_NE(moved, MAP_FAILED);
+  EXPECT_TRUE(held.stale());
+  munmap(moved, pages(40));
+}
+
 TEST_F(Watching, NeverSplitsAMapping) {
   const Plot plot{pages(512)};
   std::mt19937 random{1};

@@ -1,4 +1,5 @@
 // Faults that users of other registration caches have met.
+#include <fcntl.h>
 #include <malloc.h>
 #include <unistd.h>
 
@@ -151,9 +152,20 @@ TEST(Faults, SurvivesTheApplicationClosingEveryDescriptor) {
   const Plot plot{pages(1)};
   ASSERT_TRUE(caches_afresh(cache, plot.bytes().data()));
   closefrom(3);
+  std::array<os::Descriptor, 4> reused;
+  for (auto& file : reused) file = must(os::open_file("/dev/null", O_RDONLY));
+  const auto expect_open = [&] {
+    for (const auto& file : reused) EXPECT_NE(fcntl(file.get(), F_GETFD), -1);
+  };
+
   map(Via::instruction, pages(1), plot.bytes().data(), MAP_FIXED);
   const std::uint64_t word = stamp(plot.bytes().data());
   EXPECT_EQ(must(cache.acquire(plot.bytes(), Access::all)).key(), word);
+  EXPECT_TRUE(in_child(expect_open));
+  ASSERT_OK(checkpoint(Checkpoint::prepare));
+  ASSERT_OK(checkpoint(Checkpoint::resume));
+  expect_open();
+  EXPECT_TRUE(follows_an_unmap(cache, Via::instruction));
 }
 
 }  // namespace
