@@ -1,3 +1,5 @@
+#include <vector>
+
 #include <pinyard/pool.hpp>
 #include <pinyard/share.hpp>
 
@@ -55,19 +57,30 @@ BENCHMARK(pool)->Apply(bench::ping_pong_sizes);
 BENCHMARK(heap)->Apply(bench::ping_pong_sizes);
 BENCHMARK(relay)->Apply(bench::ping_pong_sizes);
 
-// A connection to oneself takes the same path as any other.
-void map(benchmark::State& state) {
-  const Block block = block_of(state.range(0));
+// Maps each of `count` blocks in turn. A connection to oneself takes the same path as any other.
+void map_blocks(benchmark::State& state, std::size_t count, std::size_t size) {
+  const Block blocks = block_of(count * size);
   Endpoint endpoint = Endpoint::create().value();
-  const Export loan = endpoint.share(block.buffer(), Access::remote_read).value();
   Peer peer = endpoint.connect(endpoint.address()).value();
-  const Wire handle = loan.handle();
-  peer.map(handle, Access::remote_read).value();
-  for ([[maybe_unused]] auto iteration : state) {
-    auto view = peer.map(handle, Access::remote_read);
-    benchmark::DoNotOptimize(view.value().buffer().address());
+  std::vector<Export> loans(count);
+  std::vector<Wire> handles(count);
+  for (std::size_t i = 0; i < count; ++i) {
+    const Buffer block = blocks.buffer().slice(i * size, size).value();
+    loans[i] = endpoint.share(block, Access::remote_read).value();
+    handles[i] = loans[i].handle();
+  }
+  peer.map(handles[0], Access::remote_read).value();
+  while (state.KeepRunningBatch(static_cast<benchmark::IterationCount>(count))) {
+    for (const Wire handle : handles) {
+      auto view = peer.map(handle, Access::remote_read);
+      benchmark::DoNotOptimize(view.value().buffer().address());
+    }
   }
 }
+
+void map(benchmark::State& state) { map_blocks(state, 1, state.range(0)); }
+void map_many(benchmark::State& state) { map_blocks(state, state.range(0), 4096); }
 BENCHMARK(map)->Arg(4 << 10)->Arg(256 << 20);
+BENCHMARK(map_many)->Arg(1000);
 
 }  // namespace

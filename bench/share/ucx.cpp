@@ -4,13 +4,21 @@
 
 namespace {
 
-void map(benchmark::State& state) {
-  const bench::HeapBuffer buffer(state.range(0));
-  const auto bytes = buffer.bytes();
+// A page apart, so that UCX keeps each as a region of its own.
+void hit_regions(benchmark::State& state, std::size_t count, std::size_t size) {
+  const std::size_t stride = size + 4096;
+  const bench::HeapBuffer buffer(count * stride);
   bench::UcxRcache cache;
-  cache.put(cache.get(bytes.data(), bytes.size()));
-  for ([[maybe_unused]] auto iteration : state) cache.put(cache.get(bytes.data(), bytes.size()));
+  const auto hit_each = [&, first = buffer.bytes().data()] {
+    for (std::size_t i = 0; i < count; ++i) cache.put(cache.get(first + i * stride, size));
+  };
+  hit_each();
+  while (state.KeepRunningBatch(static_cast<benchmark::IterationCount>(count))) hit_each();
 }
+
+void map(benchmark::State& state) { hit_regions(state, 1, state.range(0)); }
+void map_many(benchmark::State& state) { hit_regions(state, state.range(0), 4096); }
 BENCHMARK(map)->Arg(4 << 10)->Arg(256 << 20);
+BENCHMARK(map_many)->Arg(1000);
 
 }  // namespace

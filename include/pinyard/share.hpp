@@ -94,7 +94,7 @@ class PINYARD_EXPORT View {
   [[nodiscard]] bool stale() const noexcept;
 
  private:
-  friend class Peer;
+  friend class detail::PeerState;
   View(Buffer buffer, const detail::ViewState& state) noexcept : buffer_{buffer}, state_{state} {}
 
   Buffer buffer_;

@@ -176,6 +176,7 @@ class Link {
 struct MechanismTraits {
   bool leases_reads = false;      // revoke() waits for reads too, not only for writes and Views
   bool any_local_memory = false;  // otherwise `to` and `from` are staged through host memory
+  bool lasting_aliases = false;   // an Alias may be kept, unasked, for later Views of its export
 };
 
 class Mechanism : public Component {

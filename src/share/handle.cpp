@@ -1,52 +1,25 @@
 #include "share/handle.hpp"
 
-#include <cstring>
-
-#include "base/arithmetic.hpp"
-#include "base/wire.hpp"
-#include "share/export_table.hpp"
+#include <algorithm>
 
 namespace pinyard::share {
-namespace {
-
-constexpr WireFormat handle_format{'H', 1, "export handle"};
-constexpr std::size_t payload_header_size = 2;
-constexpr std::size_t max_payloads_size = max_handle_size - sizeof(HandleFields) - 16;
-
-bool makes_sense(const HandleFields& fields) noexcept {
-  return fields.serial != 0 && fields.slot < export_slots &&
-         fields.memory <= static_cast<std::uint16_t>(Memory::cuda_managed) &&
-         fits(fields.address, fields.size, INT64_MAX);
-}
-
-}  // namespace
 
 Result<Handle> Handle::read(Wire wire) noexcept {
-  auto reader = WireReader::open(handle_format, wire);
-  PINYARD_TRY(reader);
-  const Wire body = reader->get_bytes();
-  PINYARD_TRY(reader->finish());
-
-  Handle handle;
-  if (body.size() >= sizeof(HandleFields)) [[likely]] {
-    std::memcpy(&handle.fields_, body.data(), sizeof(HandleFields));
-    handle.payloads_ = body.subspan(sizeof(HandleFields));
+  if (Handle handle; handle.try_read(wire)) return handle;
+  if (wire.size() > max_handle_size) {
+    return fail(Errc::invalid, "not a pinyard export handle: ", wire.size(),
+                " bytes, and the limit is ", max_handle_size);
   }
-  if (!makes_sense(handle.fields_)) [[unlikely]] {
-    return Error::literal(Errc::corrupt, "the export handle describes no possible export");
+  const auto found = static_cast<std::uint32_t>(wire.size() < word ? 0 : word_at(wire, 0));
+  if (found << 8U != tag << 8U) {
+    return fail(Errc::invalid, "these ", wire.size(), " bytes are not a pinyard export handle");
   }
-  return handle;
-}
-
-Wire Handle::payload_of(MechanismIndex index) const noexcept {
-  for (Wire rest = payloads_; rest.size() >= payload_header_size;) {
-    const auto carrier = static_cast<MechanismIndex>(rest[0]);
-    const auto size = static_cast<std::size_t>(rest[1]);
-    if (!fits(payload_header_size, size, rest.size())) break;
-    if (carrier == index) return rest.subspan(payload_header_size, size);
-    rest = rest.subspan(payload_header_size + size);
+  if (found != tag) {
+    return fail(Errc::unsupported, "the export handle has version ", found >> 24U,
+                " and this pinyard reads version ", version,
+                "; use the same release on both sides");
   }
-  return {};
+  return Error::literal(Errc::corrupt, "the export handle is cut short or damaged");
 }
 
 HandleWriter::HandleWriter(std::uint64_t endpoint, Buffer buffer, Access access) noexcept
@@ -58,14 +31,16 @@ HandleWriter::HandleWriter(std::uint64_t endpoint, Buffer buffer, Access access)
               .memory = static_cast<std::uint16_t>(buffer.memory())} {}
 
 Result<void> HandleWriter::add_carrier(MechanismIndex index, Wire payload) {
-  if (payload.size() > component::max_payload_size ||
-      !fits(payloads_.size(), payload_header_size + payload.size(), max_payloads_size)) {
+  constexpr std::size_t room = (max_handle_size - Handle::fixed_size) / Handle::word;
+  const std::size_t words = payload.empty() ? 0 : 1 + divide_up(payload.size(), Handle::word);
+  if (payload.size() > component::max_payload_size || !fits(payloads_.size(), words, room)) {
     return fail(Errc::exhausted, "a handle has no room for a payload of ", Size{payload.size()});
   }
-  if (!payload.empty()) {
-    payloads_.push_back(static_cast<std::byte>(index));
-    payloads_.push_back(static_cast<std::byte>(payload.size()));
-    payloads_.insert(payloads_.end(), payload.begin(), payload.end());
+  if (words != 0) {
+    const std::size_t at = payloads_.size();
+    payloads_.resize(at + words);
+    payloads_[at] = index | std::uint64_t{payload.size()} << 32U;
+    std::memcpy(&payloads_[at + 1], payload.data(), payload.size());
   }
   fields_.carriers = static_cast<std::uint16_t>(fields_.carriers | 1U << index);
   return {};
@@ -74,10 +49,13 @@ Result<void> HandleWriter::add_carrier(MechanismIndex index, Wire payload) {
 std::vector<std::byte> HandleWriter::finish(component::ExportId id) {
   fields_.serial = id.serial;
   fields_.slot = id.slot;
-  std::vector<std::byte> body(sizeof fields_ + payloads_.size());
-  std::memcpy(body.data(), &fields_, sizeof fields_);
-  std::ranges::copy(payloads_, body.begin() + sizeof fields_);
-  return WireWriter{handle_format}.put_bytes(body).finish();
+  const Wire payloads = std::as_bytes(std::span{payloads_});
+  std::vector<std::byte> bytes(Handle::fixed_size + payloads.size());
+  std::memcpy(&bytes[Handle::word], &fields_, sizeof fields_);
+  std::ranges::copy(payloads, bytes.begin() + Handle::fixed_size);
+  const std::uint64_t first = Handle::first_word(bytes);
+  std::memcpy(bytes.data(), &first, sizeof first);
+  return bytes;
 }
 
 }  // namespace pinyard::share

@@ -1,12 +1,21 @@
 // The bytes that name an export. They hold all that a transfer needs, so the borrower asks the
 // owner's table only whether the loan still lasts.
+//
+//   'P' 'Y' 'H' version | check (4 bytes) | HandleFields | payloads
+//
+// A payload is a word with its MechanismIndex and length, and its bytes padded to whole words.
+// Every transfer reads a handle, so this is a fixed layout: the general codec is several times
+// slower.
 #pragma once
 
+#include <bit>
 #include <cstdint>
+#include <cstring>
 #include <type_traits>
 #include <vector>
 
-#include "component/mechanism.hpp"
+#include "base/arithmetic.hpp"
+#include "share/export_table.hpp"
 
 namespace pinyard::share {
 
@@ -32,6 +41,27 @@ class Handle {
  public:
   static Result<Handle> read(Wire wire) noexcept;
 
+  [[nodiscard, gnu::always_inline]] bool try_read(Wire wire) noexcept {
+    if (wire.size() < fixed_size || wire.size() > max_handle_size || wire.size() % word != 0 ||
+        word_at(wire, 0) != first_word(wire)) [[unlikely]] {
+      return false;
+    }
+    std::memcpy(&fields_, wire.data() + word, sizeof fields_);
+    payloads_ = wire.subspan(fixed_size);
+    return fields_.serial != 0 && fields_.slot < export_slots &&
+           fields_.memory <= static_cast<std::uint16_t>(Memory::cuda_managed) &&
+           fits(fields_.address, fields_.size, INT64_MAX);
+  }
+
+  // The export that these bytes would name if they were a good handle; its slot may not exist.
+  static component::ExportId unchecked_id(Wire wire) noexcept {
+    component::ExportId id;
+    if (wire.size() < fixed_size) return id;
+    std::memcpy(&id.serial, &wire[word + offsetof(HandleFields, serial)], sizeof id.serial);
+    std::memcpy(&id.slot, &wire[word + offsetof(HandleFields, slot)], sizeof id.slot);
+    return id;
+  }
+
   std::uint64_t endpoint() const noexcept { return fields_.endpoint; }
   component::ExportId id() const noexcept { return {fields_.serial, fields_.slot}; }
   Access access() const noexcept { return static_cast<Access>(fields_.access); }
@@ -46,10 +76,47 @@ class Handle {
   }
 
  private:
-  Wire payload_of(MechanismIndex index) const noexcept;
+  friend class HandleWriter;
+
+  static constexpr std::size_t word = sizeof(std::uint64_t);
+  static constexpr std::size_t fixed_size = word + sizeof(HandleFields);
+  static constexpr std::uint32_t version = 1;
+  static constexpr std::uint32_t tag = 'P' | 'Y' << 8U | 'H' << 16U | version << 24U;
+
+  static std::uint64_t word_at(Wire bytes, std::size_t offset) noexcept {
+    std::uint64_t value = 0;
+    std::memcpy(&value, bytes.data() + offset, word);
+    return value;
+  }
+
+  // The tag, and a check of all later words: their sum, and their sum weighted by position.
+  [[gnu::always_inline]] static std::uint64_t first_word(Wire wire) noexcept {
+    std::uint64_t sum = wire.size();
+    std::uint64_t weighted = 0;
+    const auto add = [&](std::size_t at) {
+      sum += word_at(wire, at);
+      weighted = std::rotl(weighted, 7) + sum;
+    };
+#pragma GCC unroll 8
+    for (std::size_t at = word; at < fixed_size; at += word) add(at);
+    for (std::size_t at = fixed_size; at < wire.size(); at += word) add(at);
+    const std::uint64_t mixed = sum * 0x9e3779b97f4a7c15 + weighted * 0xc2b2ae3d27d4eb4f;
+    return mixed >> 32U << 32U | tag;
+  }
+
+  Wire payload_of(MechanismIndex index) const noexcept {
+    for (Wire rest = payloads_; !rest.empty();) {
+      const std::uint64_t heading = word_at(rest, 0);
+      const std::size_t size = heading >> 32U;
+      if (size > rest.size() - word) break;
+      if (static_cast<MechanismIndex>(heading) == index) return rest.subspan(word, size);
+      rest = rest.subspan(word + align_up(size, word));
+    }
+    return {};
+  }
 
   HandleFields fields_;
-  Wire payloads_;  // each is a MechanismIndex, a length of one byte, and that many bytes
+  Wire payloads_;
 };
 
 class HandleWriter {
@@ -64,7 +131,7 @@ class HandleWriter {
 
  private:
   HandleFields fields_;
-  std::vector<std::byte> payloads_;
+  std::vector<std::uint64_t> payloads_;
 };
 
 }  // namespace pinyard::share

@@ -13,6 +13,8 @@ namespace pinyard::share {
 
 class LeaseTable {
  public:
+  static constexpr std::size_t berth_count = 16;
+
   static Result<os::Descriptor> make_file() noexcept;
   static Result<LeaseTable> attach(int file, int protection) noexcept;
 
@@ -40,6 +42,12 @@ class LeaseTable {
     }
   }
 
+  // 0, or the tag of the loan that is leased through this berth, above the borrower's own flags.
+  std::atomic<std::uint64_t>& berth_cell(std::size_t index) noexcept {
+    return layout().berths[index].cell;
+  }
+  static std::uint64_t tag_of(component::ExportId id) noexcept { return id.serial << count_bits; }
+
   // From now on the owner sends this mechanism's notices.
   void subscribe(MechanismIndex index) noexcept {
     if (!subscribed(index)) [[unlikely]] {
@@ -51,7 +59,8 @@ class LeaseTable {
   // ---- For the owner
 
   bool holds(component::ExportId id) const noexcept {
-    return count_in(layout().cells[id.slot].load(), id) != 0;
+    return count_in(layout().cells[id.slot].load(), id) != 0 ||
+           count_in(layout().berths[id.slot % berth_count].cell.load(), id) != 0;
   }
   bool subscribed(MechanismIndex index) const noexcept {
     return (layout().subscriptions.load() >> index & 1U) != 0;
@@ -66,13 +75,17 @@ class LeaseTable {
   static constexpr unsigned count_bits = 24;
   static constexpr std::uint64_t max_count = (std::uint64_t{1} << count_bits) - 1;
 
+  struct alignas(64) BerthLine {
+    std::atomic<std::uint64_t> cell;
+  };
+
   struct Layout {
     std::atomic<std::uint32_t> subscriptions;  // a bit for each MechanismIndex
     std::atomic<std::uint64_t> acknowledged;   // the last notice that has been acted on
+    std::array<BerthLine, berth_count> berths;
     alignas(128) std::array<std::atomic<std::uint64_t>, export_slots> cells;
   };
 
-  static std::uint64_t tag_of(component::ExportId id) noexcept { return id.serial << count_bits; }
   static std::uint64_t count_in(std::uint64_t cell, component::ExportId id) noexcept {
     return (cell & ~max_count) == tag_of(id) ? cell & max_count : 0;
   }

@@ -72,7 +72,9 @@ Result<void> PeerState::supports(std::string_view mechanism) const {
 }
 
 void PeerState::release_peer() noexcept {
-  if (!mark_.inherited()) release(peer_bit);
+  if (mark_.inherited()) return;
+  berths_.recall(users_);
+  release(peer_bit);
 }
 
 void PeerState::readable() {
@@ -86,6 +88,7 @@ void PeerState::readable() {
   for (const auto& route : routes_) {
     if (route->index() == notice.mechanism) route->link().forget(notice.value);
   }
+  berths_.recall(users_);  // afterwards, so that none takes up what was just forgotten
   connection_.leases().acknowledge(notice.id.serial);
 }
 
@@ -93,11 +96,13 @@ void PeerState::owner_gone(share::Connection::End reason) noexcept {
   watch_.mute();
   if (!connection_.end(reason)) return;
   for (const auto& route : routes_) route->link().owner_gone();
+  berths_.recall(users_);
 }
 
 // Sequentially consistent, as is map(): either this sees its View, or it sees the flag.
 Result<void> PeerState::freeze() {
   frozen_.store(true);
+  berths_.recall(users_);
   const std::uint64_t views = users_.load() & ~peer_bit;
   if (views == 0) return {};
   frozen_.store(false);

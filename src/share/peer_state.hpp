@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "share/berths.hpp"
 #include "share/endpoint_state.hpp"
 #include "share/route.hpp"
 
@@ -23,8 +24,7 @@ class PeerState final : share::Reader, component::Participant {
   void release_view(const ViewState& view) noexcept;
 
   bool stale(const ViewState& view) const noexcept;
-  Result<void> map(Wire handle, Access access, const MapOptions& options, Buffer& buffer,
-                   ViewState& view);
+  Result<View> map(Wire handle, Access access, const MapOptions& options);
   template <share::Direction direction>
   Result<void> transfer(Wire handle, std::size_t offset, Buffer local);
   Result<std::string_view> mechanism(Wire handle) const;
@@ -37,12 +37,20 @@ class PeerState final : share::Reader, component::Participant {
   static constexpr std::uint64_t peer_bit = std::uint64_t{1} << 63U;
   static constexpr std::uint64_t one_view = 1;
 
+  static constexpr std::uint32_t in_berth = UINT32_MAX;  // as a View's route; its hold is the Berth
+
   Result<void> open_routes(const share::Address& address);
   void release(std::uint64_t user) noexcept {
     if (users_.fetch_sub(user) == user) delete this;
   }
-  Result<share::Handle> check_handle(Wire wire, Access needed) const noexcept;
-  [[gnu::cold]] Error no_route(const char* verb, const share::Handle& handle,
+  void leave(share::Berth& berth) noexcept {
+    if (berth.leave()) release(one_view);
+  }
+  Result<View> map_afresh(Wire wire, Access access, const MapOptions& options);
+  void give_berth(Wire wire, Access access, const share::Route& route) noexcept;
+  bool admits(Wire wire, Access needed, share::Handle& handle) const noexcept;
+  [[gnu::cold]] Error why_refused(Wire wire, Access needed) const noexcept;
+  [[gnu::cold]] Error no_route(const char* verb, Memory memory,
                                const share::Reasons& declined) const;
 
   void readable() override;
@@ -59,6 +67,7 @@ class PeerState final : share::Reader, component::Participant {
   share::Connection connection_;
   std::vector<std::unique_ptr<share::Route>> routes_;  // best first; fixed after connect()
   share::Reasons absent_;
+  share::Berths berths_{connection_.leases()};
   std::atomic<bool> frozen_{false};
   alignas(64) std::atomic<std::uint64_t> users_{peer_bit};  // apart, as each map() writes it
   share::EventLoop::Watch watch_;

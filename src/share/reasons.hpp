@@ -12,7 +12,7 @@ namespace pinyard::share {
 class Reasons {
  public:
   // `mechanism` lives as long as the process.
-  void add(std::string_view mechanism, Error error) {
+  [[gnu::cold]] void add(std::string_view mechanism, Error error) {
     reasons_.push_back({mechanism, std::move(error)});
   }
 

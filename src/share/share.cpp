@@ -94,12 +94,7 @@ void Peer::reset() noexcept {
 }
 
 Result<View> Peer::map(Wire handle, Access access, MapOptions options) noexcept {
-  return with_state(state_, "Peer", [&](detail::PeerState& peer) -> Result<View> {
-    Buffer buffer;
-    detail::ViewState state;
-    PINYARD_TRY(peer.map(handle, access, options, buffer, state));
-    return View{buffer, state};
-  });
+  return with_state(state_, "Peer", [&](auto& peer) { return peer.map(handle, access, options); });
 }
 
 Result<void> Peer::read(Wire handle, std::size_t offset, Buffer to) noexcept {
@@ -130,9 +125,8 @@ View& View::operator=(View&& other) noexcept {
 }
 
 void View::reset() noexcept {
-  const detail::ViewState state = std::exchange(state_, {});
+  if (state_.peer != nullptr) std::exchange(state_.peer, nullptr)->release_view(state_);
   buffer_ = {};
-  if (state.peer != nullptr) state.peer->release_view(state);
 }
 
 bool View::stale() const noexcept { return state_.peer == nullptr || state_.peer->stale(state_); }

@@ -29,8 +29,12 @@ Access needed_to_map(Access asked) noexcept {
   return needed == Access::none ? Access::remote_read : needed;
 }
 
-Buffer buffer_of(const component::Alias& alias, Buffer lent, bool writable) noexcept {
-  if (lent.memory() == Memory::host && !writable) {
+Access rights_of_view(Access needed) noexcept {
+  return needed == Access::remote_read ? needed : Access::remote_read | Access::remote_write;
+}
+
+Buffer buffer_of(const component::Alias& alias, Buffer lent, Access rights) noexcept {
+  if (lent.memory() == Memory::host && rights == Access::remote_read) {
     return {reinterpret_cast<const void*>(alias.address), lent.size()};
   }
   return {lent.memory(), alias.address, lent.size(), alias.device};
@@ -65,7 +69,7 @@ class PeerState::Lease {
   }
   void pass_on() noexcept { taken_ = false; }
 
-  [[gnu::cold]] Error refusal() const noexcept {
+  Error refusal() const noexcept {
     if (!connection_.lasts(id_)) return connection_.why_ended();
     return Error::literal(Errc::exhausted, "one export has 16 million Views; reset some");
   }
@@ -76,96 +80,126 @@ class PeerState::Lease {
   bool taken_ = false;
 };
 
-Result<share::Handle> PeerState::check_handle(Wire wire, Access needed) const noexcept {
-  if (mark_.inherited()) [[unlikely]] {
-    return os::forked_error("peer");
-  }
-  auto handle = share::Handle::read(wire);
+[[gnu::always_inline]] inline bool PeerState::admits(Wire wire, Access needed,
+                                                     share::Handle& handle) const noexcept {
+  return !mark_.inherited() && handle.try_read(wire) && handle.endpoint() == owner_ &&
+         connection_.lasts(handle.id()) && allows(handle.access(), needed);
+}
+
+Error PeerState::why_refused(Wire wire, Access needed) const noexcept {
+  if (mark_.inherited()) return os::forked_error("peer");
+  const auto handle = share::Handle::read(wire);
   PINYARD_TRY(handle);
-  if (handle->endpoint() != owner_) [[unlikely]] {
+  if (handle->endpoint() != owner_) {
     return Error::literal(Errc::invalid,
                           "this handle comes from another endpoint than this peer's");
   }
-  if (!connection_.lasts(handle->id())) [[unlikely]] {
-    return connection_.why_ended();
-  }
-  if (!allows(handle->access(), needed)) [[unlikely]] {
-    return missing_access(handle->access(), needed);
-  }
-  return handle;
+  if (!connection_.lasts(handle->id())) return connection_.why_ended();
+  return missing_access(handle->access(), needed);
 }
 
 template <Direction direction>
 Result<void> PeerState::transfer(Wire wire, std::size_t offset, Buffer local) {
   constexpr bool reading = direction == Direction::read;
-  const auto handle = check_handle(wire, reading ? Access::remote_read : Access::remote_write);
-  PINYARD_TRY(handle);
-  if (!fits(offset, local.size(), handle->buffer().size())) [[unlikely]] {
+  constexpr Access needed = reading ? Access::remote_read : Access::remote_write;
+  share::Handle handle;
+  if (!admits(wire, needed, handle)) return why_refused(wire, needed);
+  if (!fits(offset, local.size(), handle.buffer().size())) [[unlikely]] {
     return fail(Errc::invalid, local.size(), " bytes at offset ", offset,
-                " lie outside the shared buffer of ", handle->buffer().size(), " bytes");
+                " lie outside the shared buffer of ", handle.buffer().size(), " bytes");
   }
   if (local.size() == 0) return {};
   PINYARD_TRY(check_local(direction, local));
   if (frozen_.load()) return component::frozen_error();
 
-  Lease lease{connection_, handle->id()};
+  Lease lease{connection_, handle.id()};
   share::Reasons declined;
   for (const auto& route : routes_) {
-    if (!handle->carried_by(route->index())) continue;
+    if (!handle.carried_by(route->index())) continue;
     connection_.leases().subscribe(route->index());
     const bool leased = !reading || route->mechanism().traits().leases_reads;
     if (leased && !lease.take()) return lease.refusal();
 
-    auto result = route->copy(direction, *handle, offset, local);
+    auto result = route->copy(direction, handle, offset, local);
     // Pairs with the fence in ExportTable::end(): bytes of the buffer's next use never pass.
     share::memory_fence(std::memory_order_acquire);
     // A finished write stands: its last byte may be just what made the owner end the loan.
-    if ((reading || !result) && !connection_.lasts(handle->id())) return connection_.why_ended();
+    if ((reading || !result) && !connection_.lasts(handle.id())) return connection_.why_ended();
     if (!declines(result)) return result;
     declined.add(route->mechanism().name(), std::move(result).error());
   }
-  return no_route(reading ? "read" : "write", *handle, declined);
+  return no_route(reading ? "read" : "write", handle.buffer().memory(), declined);
 }
 
 template Result<void> PeerState::transfer<Direction::read>(Wire, std::size_t, Buffer);
 template Result<void> PeerState::transfer<Direction::write>(Wire, std::size_t, Buffer);
 
-Result<void> PeerState::map(Wire wire, Access access, const MapOptions& options, Buffer& buffer,
-                            ViewState& view) {
+Result<View> PeerState::map(Wire wire, Access access, const MapOptions& options) {
+  const component::ExportId id = share::Handle::unchecked_id(wire);
+  share::Berth& berth = berths_.of(id);
+  if (id.serial != 0 && berth.may_serve(id) && !mark_.inherited() && berth.enter(id)) {
+    if (berth.serves(wire, access) && connection_.lasts(id) && !frozen_.load()) [[likely]] {
+      return View{berth.buffer(), {this, &berth, id.serial, id.slot, in_berth}};
+    }
+    leave(berth);
+  }
+  return map_afresh(wire, access, options);
+}
+
+[[gnu::noinline]] Result<View> PeerState::map_afresh(Wire wire, Access access,
+                                                     const MapOptions& options) {
   const Access needed = needed_to_map(access);
-  const auto handle = check_handle(wire, needed);
-  PINYARD_TRY(handle);
-  const bool writable = needed != Access::remote_read;
-  const Access rights = writable ? Access::remote_read | Access::remote_write : Access::remote_read;
+  share::Handle handle;
+  if (!admits(wire, needed, handle)) return why_refused(wire, needed);
+  const Access rights = rights_of_view(needed);
 
   users_.fetch_add(one_view);
   AtScopeEnd uncount{[this] { users_.fetch_sub(one_view); }};
   if (frozen_.load()) return component::frozen_error();
-  Lease lease{connection_, handle->id()};
+  Lease lease{connection_, handle.id()};
   if (!lease.take()) return lease.refusal();
 
   share::Reasons declined;
   for (std::uint32_t place = 0; place < routes_.size(); ++place) {
     const share::Route& route = *routes_[place];
-    if (!handle->carried_by(route.index())) continue;
+    if (!handle.carried_by(route.index())) continue;
     connection_.leases().subscribe(route.index());
-    auto alias = route.link().map(handle->loan(route.index()), rights, options);
+    auto alias = route.link().map(handle.loan(route.index()), rights, options);
     if (alias) [[likely]] {
-      buffer = buffer_of(*alias, handle->buffer(), writable);
-      view = {this, alias->hold, handle->id().serial, handle->id().slot, place};
+      if (route.mechanism().traits().lasting_aliases &&
+          berths_.of(handle.id()).wanted_by(handle.id())) [[unlikely]] {
+        give_berth(wire, access, route);
+      }
       lease.pass_on();
       uncount.dismiss();
-      return {};
+      return View{buffer_of(*alias, handle.buffer(), rights),
+                  {this, alias->hold, handle.id().serial, handle.id().slot, place}};
     }
-    if (!connection_.lasts(handle->id())) return connection_.why_ended();
+    if (!connection_.lasts(handle.id())) return connection_.why_ended();
     if (!declines(alias)) return std::move(alias).error();
     declined.add(route.mechanism().name(), std::move(alias).error());
   }
-  return no_route("map", *handle, declined);
+  return no_route("map", handle.buffer().memory(), declined);
+}
+
+// The berth gets an alias of its own. Nothing is lost if this fails.
+void PeerState::give_berth(Wire wire, Access access, const share::Route& route) noexcept {
+  share::Handle handle;
+  if (wire.size() > share::Berth::longest_handle || !handle.try_read(wire)) return;
+  share::Berth& berth = berths_.of(handle.id());
+  if (!berth.enter(handle.id())) return;
+  const Access rights = rights_of_view(needed_to_map(access));
+  const auto alias =
+      guarded([&] { return route.link().map(handle.loan(route.index()), rights, {}); });
+  if (alias) {
+    berth.keep(wire, access, buffer_of(*alias, handle.buffer(), rights), route.link(), alias->hold);
+  }
+  leave(berth);
 }
 
 void PeerState::release_view(const ViewState& view) noexcept {
   if (mark_.inherited()) return;
+  if (view.route == in_berth) return leave(*static_cast<share::Berth*>(view.hold));
   // In this order, so that the notice which follows the last lease finds the mapping idle.
   routes_[view.route]->link().unmap(view.hold);
   connection_.leases().give_back({view.serial, view.slot});
@@ -179,21 +213,19 @@ bool PeerState::stale(const ViewState& view) const noexcept {
 }
 
 Result<std::string_view> PeerState::mechanism(Wire wire) const {
-  const auto handle = check_handle(wire, Access::none);
-  PINYARD_TRY(handle);
+  share::Handle handle;
+  if (!admits(wire, Access::none, handle)) return why_refused(wire, Access::none);
   share::Reasons declined;
   for (const auto& route : routes_) {
-    if (!handle->carried_by(route->index())) continue;
+    if (!handle.carried_by(route->index())) continue;
     auto health = route->link().health();
     if (health) return route->mechanism().name();
     declined.add(route->mechanism().name(), std::move(health).error());
   }
-  return no_route("reach", *handle, declined);
+  return no_route("reach", handle.buffer().memory(), declined);
 }
 
-Error PeerState::no_route(const char* verb, const share::Handle& handle,
-                          const share::Reasons& declined) const {
-  const Memory memory = handle.buffer().memory();
+Error PeerState::no_route(const char* verb, Memory memory, const share::Reasons& declined) const {
   return fail(Errc::unsupported, "no mechanism can ", verb, " this ", to_string(memory), " memory",
               memory == Memory::host ? "; `mapped` can, in a block of a shared Pool" : "",
               declined.text(), absent_.text());

@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 
 #include <csignal>
+#include <thread>
 
 #include "base/sanitizers.hpp"
 #include "owner.hpp"
@@ -113,6 +114,86 @@ TEST(Mapped, ANewPoolAtAnOldAddressIsNotMistakenForIt) {
     EXPECT_EQ(must(peer.mechanism(loan.handle())), "mapped");
     EXPECT_TRUE(has_pattern(must(peer.map(loan.handle(), Access::none)).buffer().bytes(), round));
   }
+}
+
+// From its third map() on, an export is served from a berth.
+View map_often(Peer& peer, Wire handle, Access access = Access::remote_read) {
+  for (int round = 0; round < 3; ++round) must(peer.map(handle, access));
+  return must(peer.map(handle, access));
+}
+
+TEST(Mapped, AnExportThatIsMappedOftenGetsEveryCheck) {
+  Side own{{.mechanisms = "mapped"}};
+  Export loan = must(own.endpoint.share(own.allocate(100, 1), Access::remote_read));
+  Peer peer = must(own.endpoint.connect(own.endpoint.address()));
+  map_often(peer, loan.handle());
+  EXPECT_FAILS(peer.map(loan.handle(), read_write), Errc::denied);
+  for (std::size_t at = 0; at < loan.handle().size(); ++at) {
+    Bytes garbled = copy_of(loan.handle());
+    garbled[at] ^= std::byte{0x80};
+    EXPECT_FALSE(peer.map(garbled, Access::remote_read)) << at;
+  }
+
+  View view = must(peer.map(loan.handle(), Access::remote_read));
+  EXPECT_TRUE(has_pattern(view.buffer().bytes(), 1) && view.buffer().read_only());
+  EXPECT_TRUE(in_child([&] { view.reset(); }));
+  EXPECT_FAILS(loan.revoke(0s), Errc::timed_out);
+  EXPECT_TRUE(view.stale());
+  view.reset();
+  EXPECT_OK(loan.revoke(0s));
+  EXPECT_FAILS(peer.map(loan.handle(), Access::remote_read), Errc::stale);
+}
+
+TEST(Mapped, AnExportThatIsMappedOftenKeepsNothingAliveButForItsView) {
+  const TempFolder folder;
+  Borrower side{"mapped", [&](Owner& owner) {
+                  lend_from_pools(owner, folder, 2);
+                  owner.link.await();
+                }};
+  map_often(side.peer, side.next_handle());
+  const Bytes handle = side.next_handle();
+  View view = map_often(side.peer, handle);
+  EXPECT_FAILS(checkpoint(Checkpoint::prepare), Errc::busy, "1 View is held");
+  view.reset();
+  view = map_often(side.peer, handle);
+
+  side.resume();
+  EXPECT_TRUE(eventually([&] { return view.stale() && mappings_of(folder.path()) == 1; }));
+  const std::size_t descriptors = descriptor_count();
+  side.peer.reset();
+  EXPECT_TRUE(has_pattern(view.buffer().bytes(), 1));
+  view.reset();
+  EXPECT_EQ(mappings_of(folder.path()), 0U);
+  EXPECT_EQ(descriptor_count(), descriptors - 1);
+  side.finish();
+}
+
+// Each pool's end recalls the berths under the feet of threads that map a lasting export.
+TEST(Mapped, ThreadsMapWhilePoolsComeAndGoAndViewsOutliveThePeer) {
+  Side own{{.mechanisms = "mapped"}};
+  Export loan = must(own.endpoint.share(own.allocate(64, 1), Access::remote_read));
+  Peer peer = must(own.endpoint.connect(own.endpoint.address()));
+  std::vector<View> last(4);
+  std::vector<std::jthread> mappers;
+  mappers.reserve(last.size());
+  for (View& view : last) {
+    mappers.emplace_back([&, handle = loan.handle()](const std::stop_token& stop) {
+      do {
+        view.reset();
+        view = must(peer.map(handle, Access::remote_read));
+        ASSERT_TRUE(has_pattern(view.buffer().bytes(), 1));
+      } while (!stop.stop_requested());
+    });
+  }
+  for (int round = 0; round < 20; ++round) {
+    const Block block = must(must(Pool::create({.size = MiB, .shared = true})).allocate(100));
+    map_often(peer, must(own.endpoint.share(block.buffer(), Access::remote_read)).handle());
+  }
+  mappers.clear();
+  peer.reset();
+  EXPECT_FAILS(loan.revoke(0s), Errc::timed_out);
+  for (View& view : last) mappers.emplace_back([&view] { view.reset(); });
+  EXPECT_OK(loan.revoke(long_enough));
 }
 
 TEST(Mapped, SharingAllOfALargePoolTakesNoMemory) {

@@ -365,7 +365,9 @@ TEST_P(Suite, RefusesAnotherPeersHandleAndGarbage) {
   for (std::size_t bit = 0; bit < 8 * handle.size(); ++bit) {
     Bytes garbled = handle;
     garbled[bit / 8] ^= std::byte{1} << bit % 8;
-    ASSERT_FAILS(side.peer.write(garbled, 0, bytes), bit < 24 ? Errc::invalid : Errc::corrupt);
+    ASSERT_FAILS(side.peer.write(garbled, 0, bytes), bit < 24   ? Errc::invalid
+                                                     : bit < 32 ? Errc::unsupported
+                                                                : Errc::corrupt);
   }
   EXPECT_TRUE(side.sees(handle, 100, 1));
   side.finish();

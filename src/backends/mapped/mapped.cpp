@@ -116,7 +116,9 @@ class PoolLender final : public component::Lender {
 
 // The pools of all peers. A token stands in for an address, since a pool's own may be used again.
 struct BorrowedPools {
-  static Range key_of(Token token) noexcept { return Range::of((token << 16U) >> 4U, 4096); }
+  static Range key_of(Token token) noexcept {
+    return Range::of(token % (1ULL << 48U) * 4096, 4096);
+  }
 
   ranges::Table<os::Mapping> table;
   std::atomic<ranges::Space> last_space{0};
@@ -165,7 +167,7 @@ class PoolLink final : public component::Link {
     std::byte* bytes = nullptr;  // of the export
   };
 
-  Result<void> reach(const Loan& loan, Reached& reached) {
+  [[gnu::always_inline]] Result<void> reach(const Loan& loan, Reached& reached) {
     PoolPayload payload;
     if (loan.payload.size() != sizeof payload) [[unlikely]] {
       return Error::literal(Errc::corrupt, "the handle names no pool");
@@ -230,7 +232,7 @@ class MappedMechanism final : public component::Mechanism {
  public:
   MappedMechanism() noexcept
       : Mechanism{{.name = "mapped", .priority = 90, .checkpoint_ready = true},
-                  {.any_local_memory = true}} {}
+                  {.any_local_memory = true, .lasting_aliases = true}} {}
 
   Result<std::unique_ptr<component::Lender>> lend(component::Borrowers& borrowers) override {
     return std::make_unique<PoolLender>(borrowers);
