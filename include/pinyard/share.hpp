@@ -41,7 +41,7 @@ struct Stream {
   void* native = nullptr;  // a CUstream, say
 };
 
-struct ShareOptions {
+struct ShareOptions {                // for GPU memory
   std::optional<Stream> after = {};  // peers see the buffer as this stream's work so far leaves it
 };
 

@@ -124,8 +124,9 @@ class Remote {
  public:
   virtual pid_t pid() const noexcept = 0;  // in our pid namespace; 0 if it is not visible there
   virtual bool is_this_process() const noexcept = 0;
-  virtual bool alive() const noexcept = 0;         // makes no system call while it is
-  virtual Deadline deadline() const noexcept = 0;  // for a wait on the owner that begins now
+  virtual bool alive() const noexcept = 0;             // makes no system call while it is
+  virtual bool lasts(ExportId id) const noexcept = 0;  // the owner is alive, and so is this loan
+  virtual Deadline deadline() const noexcept = 0;      // for a wait on the owner that begins now
 
   // These two wait for the owner's service thread: hold no lock that Link::forget() takes.
   virtual Result<Piece> fetch(ExportId id, std::uint32_t index) = 0;  // see Offer::piece()

@@ -41,6 +41,10 @@ Result<std::unique_ptr<ExportState>> ExportState::create(EndpointState& endpoint
                                                          const ShareOptions& options) {
   PINYARD_TRY(endpoint.check_usable());
   PINYARD_TRY(check_shareable(buffer, access));
+  if (options.after && (buffer.memory() == Memory::host || buffer.memory() == Memory::mmio)) {
+    return Error::literal(Errc::unsupported,
+                          "only GPU memory can be shared after a stream; synchronise it first");
+  }
   auto state = std::make_unique<ExportState>(endpoint);
   state->record_.lent = {buffer, access};
   PINYARD_TRY(endpoint.lend(state->record_, options));

@@ -100,7 +100,8 @@ class Handle {
 #pragma GCC unroll 8
     for (std::size_t at = word; at < fixed_size; at += word) add(at);
     for (std::size_t at = fixed_size; at < wire.size(); at += word) add(at);
-    const std::uint64_t mixed = sum * 0x9e3779b97f4a7c15 + weighted * 0xc2b2ae3d27d4eb4f;
+    sum *= 0x9e3779b97f4a7c15;
+    const std::uint64_t mixed = ((sum ^ sum >> 32U) + weighted) * 0xc2b2ae3d27d4eb4f;
     return mixed >> 32U << 32U | tag;
   }
 

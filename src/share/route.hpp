@@ -43,6 +43,7 @@ class Route final : component::Remote {
   pid_t pid() const noexcept override { return connection_.pid(); }
   bool is_this_process() const noexcept override { return this_process_; }
   bool alive() const noexcept override { return connection_.alive(); }
+  bool lasts(component::ExportId id) const noexcept override { return connection_.lasts(id); }
   Deadline deadline() const noexcept override { return owner_deadline(); }
   Result<component::Piece> fetch(component::ExportId id, std::uint32_t index) override;
   Result<component::Piece> hire() override;

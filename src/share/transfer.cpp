@@ -123,6 +123,9 @@ Result<void> PeerState::transfer(Wire wire, std::size_t offset, Buffer local) {
     auto result = route->copy(direction, handle, offset, local);
     // Pairs with the fence in ExportTable::end(): bytes of the buffer's next use never pass.
     share::memory_fence(std::memory_order_acquire);
+    if (frozen_.load()) [[unlikely]] {
+      route->link().drop_idle();  // a checkpoint began meanwhile, and missed what this cached
+    }
     // A finished write stands: its last byte may be just what made the owner end the loan.
     if ((reading || !result) && !connection_.lasts(handle.id())) return connection_.why_ended();
     if (!declines(result)) return result;

@@ -3,6 +3,7 @@
 #include <sys/wait.h>
 
 #include <csignal>
+#include <thread>
 
 #include "base/sanitizers.hpp"
 #include "owner.hpp"
@@ -38,6 +39,8 @@ TEST(Lifetime, ShareRefusesWhatIsNoBuffer) {
   EXPECT_FAILS(endpoint.share({Memory::host, SIZE_MAX - 99, 1}, read_write), Errc::invalid);
   EXPECT_FAILS(endpoint.share(constant, static_cast<Access>(16)), Errc::invalid, "Access");
   EXPECT_FAILS(endpoint.share(constant, read_write), Errc::denied, "read-only");
+  EXPECT_FAILS(endpoint.share(constant, Access::remote_read, {.after = Stream{}}),
+               Errc::unsupported, "synchronise");
   EXPECT_OK(endpoint.share(constant, Access::remote_read));
 }
 
@@ -205,6 +208,22 @@ TEST(ShareCheckpoint, PrepareStopsTheThreadAndDropsMappingsAndResumeCarriesOn) {
   EXPECT_FAILS(side.peer.read(handle, 0, bytes), Errc::stale, "connect again");
   side.peer = must(side.endpoint.connect(side.address));
   EXPECT_TRUE(side.sees(handle, MiB, 1));
+  side.finish();
+}
+
+TEST(ShareCheckpoint, ATransferThatItOvertakesLeavesNothingMapped) {
+  Borrower side{"mapped", lends(MiB)};
+  const Bytes handle = side.next_handle();
+  side.stop_owner();
+  const std::size_t descriptors = descriptor_count();
+  const std::size_t shared = status_bytes("RssShmem");
+  std::jthread reader{[&] { EXPECT_TRUE(side.sees(handle, MiB, 1)); }};
+  EXPECT_TRUE(eventually([&] { return descriptor_count() > descriptors; }));  // it awaits the pool
+  EXPECT_OK(checkpoint(Checkpoint::prepare));
+  EXPECT_EQ(::kill(side.owner.pid(), SIGCONT), 0);
+  reader.join();
+  EXPECT_LT(status_bytes("RssShmem"), shared + MiB / 2);
+  EXPECT_OK(checkpoint(Checkpoint::resume));
   side.finish();
 }
 

@@ -127,6 +127,7 @@ TEST_P(Suite, MovesMoreThanTwoGibibytes) {
                   Block block;
                   auto all = tiles.bytes();
                   if (owner.pool) {
+                    must(configure("mapped.huge_pages_up_to=3G"));  // which are faster to make
                     Pool pool = must(Pool::create({.size = 3 * GiB, .shared = true}));
                     block = must(pool.allocate(Tiles::size));
                     all = block.buffer().writable_bytes();

@@ -206,6 +206,7 @@ class PoolLink final : public component::Link {
     // The notice of this pool's end may have come while it was not yet in the table.
     if (notices_.load() != notices_before) table_.retire(space_, key);
     table_.trim({settings::mapped_max_pools.get(), SIZE_MAX});
+    (void)table_.find(space_, key);  // a first hit makes system calls; let this use pay for them
     return {};
   }
 
