@@ -3,7 +3,6 @@
 
 #include <chrono>
 #include <cstdint>
-#include <mutex>
 #include <new>
 
 #include "ranges/store.hpp"
@@ -14,7 +13,7 @@ namespace pinyard::ranges {
 // unlocks. A Hold must not end while an Edit lasts.
 class Store::Edit {
  public:
-  explicit Edit(Store& store) noexcept : store_(store), lock_(store.mutex_) {}
+  explicit Edit(Store& store) noexcept : store_(store) { store.mutex_.lock(); }
   Edit(const Edit&) = delete;
   Edit& operator=(const Edit&) = delete;
   ~Edit();
@@ -93,7 +92,7 @@ class Store::Edit {
   void bury(Entry& entry) noexcept;
   void count_holders() noexcept;
   void dispose_of_dead() noexcept;
-  void free_store() noexcept;
+  void unlock_and_free_store() noexcept;
 
   void accuse(Entry& entry, EntryList& trial) noexcept;
   bool accuse_all(Range range, Match match, EntryList& trial) noexcept;
@@ -107,7 +106,6 @@ class Store::Edit {
   Usage sweep(Usage goal, Match match, Turn turn) noexcept;
 
   Store& store_;
-  std::unique_lock<std::mutex> lock_;
   EntryList dead_;
 };
 
@@ -117,8 +115,11 @@ inline Store::Edit::~Edit() {
   if (!dead_.empty()) {
     dispose_of_dead();
   }
-  if (store_.self_ != nullptr && store_.usage_.entries == 0) [[unlikely]]
-    free_store();
+  if (store_.self_ != nullptr && store_.usage_.entries == 0) [[unlikely]] {
+    unlock_and_free_store();
+  } else {
+    store_.mutex_.unlock();
+  }
 }
 
 inline Entry& Store::Edit::reserve(Range range, std::uint64_t traits, std::uint64_t stamp) {

@@ -1,5 +1,6 @@
 #include "ranges/store.hpp"
 
+#include <mutex>
 #include <new>
 #include <utility>
 
@@ -65,19 +66,19 @@ void Store::finish(Entry& entry) noexcept {
   }
 }
 
-void Store::Edit::free_store() noexcept {
+void Store::Edit::unlock_and_free_store() noexcept {
   const std::shared_ptr<Store> last = std::move(store_.self_);
-  lock_.unlock();
+  store_.mutex_.unlock();
   last->on_deserted();
 }
 
 // The dead count as usage until the end, so the store cannot be freed while it is unlocked.
 void Store::Edit::dispose_of_dead() noexcept {
-  lock_.unlock();
+  store_.mutex_.unlock();
   for (Entry* entry = dead_.first(); entry != nullptr; entry = entry->next) {
     store_.dispose(*entry);
   }
-  lock_.lock();
+  store_.mutex_.lock();
   while (Entry* entry = dead_.pop_front()) {
     store_.usage_ -= Usage::of(*entry);
     store_.leaving_ -= Usage::of(*entry);
@@ -93,11 +94,12 @@ std::uint64_t Store::Edit::hits() const noexcept {
 
 bool Store::Edit::await_disposal() noexcept {
   const std::uint64_t seen = store_.disposals_;
-  return store_.changed_.wait_for(lock_, patience, [&] { return store_.disposals_ != seen; });
+  return store_.changed_.wait_for(store_.mutex_, patience,
+                                  [&] { return store_.disposals_ != seen; });
 }
 
 bool Store::Edit::await_leaving() noexcept {
-  return store_.changed_.wait_for(lock_, patience, [&] { return leaving().none(); });
+  return store_.changed_.wait_for(store_.mutex_, patience, [&] { return leaving().none(); });
 }
 
 bool Store::Edit::is_in_flux(Range range) const noexcept {
@@ -115,7 +117,8 @@ bool Store::Edit::is_in_flux(Range range) const noexcept {
 
 bool Store::Edit::await_calm(Range range) noexcept {
   ++store_.awaiting_calm_;
-  const bool calm = store_.changed_.wait_for(lock_, patience, [&] { return !is_in_flux(range); });
+  const bool calm =
+      store_.changed_.wait_for(store_.mutex_, patience, [&] { return !is_in_flux(range); });
   --store_.awaiting_calm_;
   return calm;
 }

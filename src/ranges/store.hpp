@@ -5,7 +5,6 @@
 #include <condition_variable>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 
 #include <pinyard/detail/lookup.hpp>
 
@@ -13,6 +12,7 @@
 #include "ranges/arena.hpp"
 #include "ranges/entry.hpp"
 #include "ranges/index.hpp"
+#include "ranges/inline_mutex.hpp"
 #include "ranges/lanes.hpp"
 
 namespace pinyard::ranges {
@@ -63,8 +63,8 @@ class Store : public detail::Lookup {
   const os::ForkMark birth_;
 
   // Guards all that follows. Taken before a lane's lock; never held across dispose().
-  std::mutex mutex_;
-  std::condition_variable changed_;
+  InlineMutex mutex_;
+  std::condition_variable_any changed_;
   Arena arena_;
   Index index_;
   LooseSet loose_;
