@@ -98,6 +98,16 @@ TEST_F(GpuCache, APartOfVirtualMemoryDoesNotMakeTheWholeStale) {
   EXPECT_EQ(key_of(must(all.slice(0, 100))), part);
 }
 
+TEST_F(GpuCache, RegistrationsOfFreedMemoryDoNotPileUp) {
+  const Buffer all = allocate_virtual(32);
+  for (std::size_t offset = 0; offset < all.size(); offset += segment_size()) {
+    key_of(must(all.slice(offset, 1)));
+    unmap_segment(all.address() + offset);
+  }
+  EXPECT_EQ(log.pinned.size(), 32U);
+  EXPECT_GE(log.unpinned.size(), 28U);
+}
+
 TEST_F(GpuCache, RefusesFreedMemoryAndOverruns) {
   const Buffer buffer = allocate(2 * MiB);
   EXPECT_FAILS(cache.acquire(gpu_buffer(buffer.address(), 2 * MiB + 1), Access::all), Errc::invalid,

@@ -4,7 +4,6 @@
 
 #include <pinyard/registrars/cuda_host.hpp>
 
-#include "base/lifetime.hpp"
 #include "base/range.hpp"
 #include "cuda/owner.hpp"
 
@@ -111,10 +110,13 @@ struct Everything {
 TEST_F(Exit, MakesNoCallIntoTheDriver) {
   NEEDS_DOUBLE();
   Owner owner;
-  const Lent lent = owner.lend_new(MiB, 1);
+  const Lent lent = owner.lend_pending(MiB, 1);
+  owner.finish_pending();
   EXPECT_TRUE(in_child([&] {
-    static Immortal<Everything> left_open{owner.address(), lent};
-    cuda_double::unload();
+    // Exit runs these backwards: the driver goes, and then the objects end.
+    static std::optional<Everything> outlives_the_driver;
+    std::atexit(cuda_double::unload);
+    outlives_the_driver.emplace(owner.address(), lent);
     std::exit(0);
   }));
 }

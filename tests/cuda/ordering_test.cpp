@@ -74,6 +74,14 @@ TEST_F(Ordering, AWaitEndsWhenTheOwnerDies) {
   EXPECT_FAILS(read.get(), Errc::gone);
 }
 
+TEST_F(Ordering, AWaitEndsWithTheExport) {
+  const Lent lent = owner.lend_pending(MiB, 1);
+  auto view = expect_to_wait([&] { return peer.map(lent.handle(), Access::remote_read); });
+  owner.run([](OwnerSide& side) { side.exports.clear(); });
+  EXPECT_EQ(view.wait_for(20s), std::future_status::ready);
+  EXPECT_FAILS(view.get(), Errc::stale);
+}
+
 TEST_F(Ordering, EventsAreMadeLazilyAndRecycled) {
   NEEDS_DOUBLE();
   const auto events_made = [&] {

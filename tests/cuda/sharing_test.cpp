@@ -189,7 +189,7 @@ TEST_F(VirtualMemory, ANewSegmentAtAnOldAddressIsImportedAgain) {
       return side.lend(all);
     });
     EXPECT_TRUE(reads(lent, seed));
-    EXPECT_ON_DOUBLE(cuda_double::open_imports() == 2);
+    EXPECT_ON_DOUBLE(eventually([] { return cuda_double::open_imports() <= 2; }));
   }
 }
 
@@ -205,6 +205,24 @@ TEST_F(VirtualMemory, OverlappingRunsOfSegmentsStayCached) {
   map_each();
   const std::size_t settled = map_each();
   EXPECT_EQ(map_each(), settled);
+}
+
+TEST_F(VirtualMemory, AnImportOfSeveralSegmentsGoesWithAnyOfThem) {
+  NEEDS_DOUBLE();
+  const Buffer all = owner.run([](OwnerSide&) { return allocate_virtual(2); });
+  const Buffer tail = must(all.slice(segment_size(), segment_size()));
+  const Lent whole = owner.lend(all);
+  ASSERT_OK(peer.map(whole.handle(), read_write));
+  ASSERT_EQ(owner.revoke(owner.lend(tail), std::chrono::seconds{30}), Errc{});
+  EXPECT_EQ(cuda_double::open_imports(), 0U);
+
+  ASSERT_OK(peer.map(whole.handle(), read_write));
+  owner.run([=](OwnerSide& side) {
+    side.exports.clear();
+    unmap_segment(tail.address());
+  });
+  owner.lend_new(4096, 1);
+  EXPECT_TRUE(eventually([] { return cuda_double::open_imports() == 0; }));
 }
 
 TEST_F(VirtualMemory, AHoleIsRefused) {

@@ -19,8 +19,9 @@ struct CudaHostOptions {
   bool keep_idle = false;
 };
 
-// Registers exactly the bytes asked for. A range that overlaps a held one without lying inside it,
-// or one that the application has registered, is busy. The caller's current context is left alone.
+// Registers exactly the bytes asked for. A range is busy if the application has registered it, or
+// if it overlaps a held one that cannot serve it: in part, with fewer rights, or in memory that the
+// cache cannot watch (static data, shared mappings). The caller's current context is left alone.
 class CudaHostRegistrar {
  public:
   struct Key {

@@ -8,6 +8,7 @@
 #include "backends/cuda/context.hpp"
 #include "backends/cuda/exported.hpp"
 #include "base/lifetime.hpp"
+#include "cache/exit.hpp"
 #include "os/mapping.hpp"
 
 namespace pinyard::cuda {
@@ -104,6 +105,7 @@ class CudaDriver final : public component::DeviceDriver {
   }
 
   void free(Buffer allocation) noexcept override {
+    if (cache::is_exiting()) return;
     const auto id = take_id(allocation.address());
     const auto pointer = id ? query_pointer(allocation.address()) : Pointer{};
     // After a reset of the device the address may be the application's own.

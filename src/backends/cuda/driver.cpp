@@ -24,7 +24,7 @@ Result<void> open_driver(Driver& driver) {
   const auto library = os::Library::open(std::string{settings::cuda_library.get()}.c_str());
   if (!library) {
     return fail(Errc::unsupported, "there is no CUDA driver (", library.error().message(),
-                "); install NVIDIA's, or name it in the setting cuda.library");
+                "); install NVIDIA's, or name it in the setting cuda.library before first use");
   }
   if (const auto bound = bind_functions(*library, driver); !bound) {
     return with_context(bound.error(), "pinyard needs the driver of CUDA 12.0 or later");

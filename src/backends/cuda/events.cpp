@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/lifetime.hpp"
+#include "cache/exit.hpp"
 #include "os/fork.hpp"
 
 namespace pinyard::cuda {
@@ -96,6 +97,7 @@ Result<ImportedEvents::Event> ImportedEvents::open(const Payload& payload, const
   CUevent opened = nullptr;
   PINYARD_CUDA_TRY(cuIpcOpenEventHandle, &opened, payload.event);
   const auto close = [context](CUevent event) {
+    if (cache::is_exiting()) return;
     const OutsideCapture outside;
     if (context.alive()) cu().cuEventDestroy(event);
   };
@@ -116,15 +118,17 @@ Result<void> enqueue_wait(CUevent event, CUstream stream, int gpu) noexcept {
   return {};
 }
 
-Result<void> await_event(CUevent event, const component::Remote& owner) noexcept {
+Result<void> await_event(CUevent event, const component::Remote& owner,
+                         component::ExportId id) noexcept {
   using namespace std::chrono_literals;
   const auto start = Deadline::Clock::now();
   for (;;) {
     const CUresult code = cu().cuEventQuery(event);
     if (code == CUDA_SUCCESS) return {};
     if (code != CUDA_ERROR_NOT_READY) return driver_failure(code, "cuEventQuery");
-    if (!owner.alive()) {
-      return Error::literal(Errc::gone, "the owner went before its stream had filled the buffer");
+    if (!owner.lasts(id)) {
+      return Error::literal(owner.alive() ? Errc::stale : Errc::gone,
+                            "the loan ended before the owner's stream had filled the buffer");
     }
     // Sleeping for a share of the time so far adds little to a wait of any length.
     const std::chrono::nanoseconds waited = Deadline::Clock::now() - start;

@@ -54,7 +54,9 @@ class ImportedEvents {
 // Makes `stream` wait, and returns at once.
 Result<void> enqueue_wait(CUevent event, CUstream stream, int gpu) noexcept;
 
-// Waits on the calling thread. gone if the owner dies first: its event would never complete.
-Result<void> await_event(CUevent event, const component::Remote& owner) noexcept;
+// Waits on the calling thread, but not beyond the export: a dead owner's event never completes, and
+// a recycled one stands for other work.
+Result<void> await_event(CUevent event, const component::Remote& owner,
+                         component::ExportId id) noexcept;
 
 }  // namespace pinyard::cuda

@@ -20,7 +20,8 @@ class Exported {
   void subscribe(component::Borrowers& borrowers);
   void unsubscribe(component::Borrowers& borrowers) noexcept;
 
-  // Returns the memory handle of a plain allocation, which is made once; zeroes for others.
+  // Watches the first segment. Returns the memory handle of a plain allocation, which is made once;
+  // zeroes for others.
   Result<CUipcMemHandle> add(const Allocation& allocation);
 
  private:

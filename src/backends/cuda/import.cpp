@@ -1,6 +1,7 @@
 #include "backends/cuda/import.hpp"
 
 #include "base/lifetime.hpp"
+#include "cache/exit.hpp"
 
 namespace pinyard::cuda {
 
@@ -17,7 +18,7 @@ Result<Import> Import::open(const Payload& payload, int gpu, component::Remote& 
 }
 
 Import::~Import() {
-  if (base_ == 0) return;
+  if (base_ == 0 || cache::is_exiting()) return;
   const OutsideCapture outside;
   if (route_ == Route::descriptors) {
     // Virtual memory belongs to no context, and outlives a reset.

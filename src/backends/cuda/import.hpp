@@ -29,6 +29,7 @@ class Import {
   ~Import();
 
   std::uintptr_t base() const noexcept { return base_; }
+  Route route() const noexcept { return route_; }
   const Context& context() const noexcept { return context_; }
 
  private:

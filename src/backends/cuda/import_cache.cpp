@@ -132,8 +132,10 @@ void ImportCache::release(ranges::Hold hold) noexcept {
 
 bool ImportCache::may_have(component::Token token, int gpu) const noexcept try {
   const auto found = all_imports.existing()->table.overlapping(space(gpu), start_of(token));
-  return std::any_of(found.begin(), found.end(),
-                     [&](const HeldImport& held) { return held->token == token; });
+  // A run of segments bears only its first one's token, but must go with any of them.
+  return std::any_of(found.begin(), found.end(), [&](const HeldImport& held) {
+    return held->token == token || held->import.route() == Route::descriptors;
+  });
 } catch (const std::bad_alloc&) {
   return true;
 }

@@ -11,6 +11,7 @@
 #include "backends/cuda/exported.hpp"
 #include "backends/cuda/payload.hpp"
 #include "base/lifetime.hpp"
+#include "cache/exit.hpp"
 
 namespace pinyard::cuda {
 namespace {
@@ -73,6 +74,7 @@ class CudaOffer final : public component::Offer {
 
   // Made for each request, so an export costs no descriptor and keeps no memory alive.
   Result<component::Piece> piece(std::uint32_t index) override {
+    if (cache::is_exiting()) return Error::literal(Errc::gone, "the owner is exiting");
     if (index >= segments_.size()) {
       return fail(Errc::invalid, "this GPU export has no segment ", index);
     }
@@ -96,6 +98,7 @@ class CudaOffer final : public component::Offer {
       auto segments = segments_of(allocation.range);
       PINYARD_TRY(segments);
       segments_ = *std::move(segments);
+      for (const Allocation& segment : segments_) PINYARD_TRY(Exported::instance().add(segment));
     }
     auto handle = Exported::instance().add(allocation);
     PINYARD_TRY(handle);

@@ -123,7 +123,7 @@ class CudaLink final : public component::Link {
     if (wanted.payload.event_number == 0) return {};
     const auto wait = [&](CUevent event) {
       return before ? enqueue_wait(event, static_cast<CUstream>(before->native), reached.gpu)
-                    : await_event(event, owner_);
+                    : await_event(event, owner_, wanted.id);
     };
     if (!reached.held) {
       auto event = own_event(wanted.payload.event_number);
