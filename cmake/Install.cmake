@@ -30,7 +30,7 @@ if(TARGET pinyard-stream)
 endif()
 
 set(manual_dir "${CMAKE_INSTALL_DATAROOTDIR}/doc/pinyard")
-install(FILES README.md DESTINATION "${manual_dir}" OPTIONAL)
+install(FILES README.md DESTINATION "${manual_dir}")
 install(DIRECTORY docs DESTINATION "${manual_dir}")
 
 if(PROJECT_IS_TOP_LEVEL)

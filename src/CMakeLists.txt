@@ -17,5 +17,7 @@ foreach(library IN ITEMS pinyard pinyard_static)
   target_link_libraries(${library} PRIVATE -pthread ${CMAKE_DL_LIBS})
 endforeach()
 
-pinyard_add_existing(TRUE base os component watch ranges cache pool/backing pool/hints pool share
+foreach(folder IN ITEMS base os component watch ranges cache pool/backing pool/hints pool share
   backends/mapped backends/cma backends/relay backends/xpmem backends/cuda api)
+  add_subdirectory(${folder})
+endforeach()

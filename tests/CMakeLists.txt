@@ -5,8 +5,8 @@ include(GoogleTest)
 # Tests compile several times faster without optimisation; the library under them keeps its own.
 add_compile_options(-O0)
 
-file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
-add_library(test_support STATIC ${support_sources})
+add_library(test_support STATIC support/child.cpp support/files.cpp support/pattern.cpp
+  support/restrictions.cpp support/results.cpp support/usage.cpp)
 set_source_files_properties(support/pattern.cpp PROPERTIES COMPILE_OPTIONS -O2)
 target_include_directories(test_support PUBLIC . "${PROJECT_SOURCE_DIR}/src")
 target_link_libraries(test_support PUBLIC pinyard_static GTest::gtest)
@@ -64,6 +64,7 @@ endif()
   set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${script}")
 endfunction()
 
-file(GLOB areas CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" */CMakeLists.txt)
-list(TRANSFORM areas REPLACE "/CMakeLists.txt" "")
-pinyard_add_existing(TRUE ${areas})
+foreach(folder IN ITEMS backing base c cache command component cuda docs mpi pool ranges share
+  stream watch)
+  add_subdirectory(${folder})
+endforeach()

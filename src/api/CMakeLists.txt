@@ -1,5 +1,6 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp c/*.cpp vendors/*.cpp)
-pinyard_room(api ${sources})
+pinyard_room(api builtins.cpp describe.cpp process.cpp c/buffer.cpp c/cache.cpp c/errors.cpp
+  c/pool.cpp c/process.cpp c/share.cpp c/structs.cpp vendors/cuda_host.cpp vendors/fabric.cpp
+  vendors/uring.cpp vendors/verbs.cpp)
 
 # Only the vendors' headers are used; their libraries are opened at run time.
 foreach(vendor IN ITEMS URING VERBS FABRIC)
@@ -29,5 +30,3 @@ target_include_directories(pinyard_plugin INTERFACE
 set_target_properties(pinyard pinyard_static PROPERTIES
   INTERFACE_COMPILE_FEATURES "$<$<BOOL:$<CXX_COMPILER_ID>>:cxx_std_20>")
 target_link_libraries(pinyard_static INTERFACE "$<$<LINK_LANGUAGE:C>:stdc++;m>")
-# A module that contains the library must stay loaded, as the shared library does.
-target_link_options(pinyard_static INTERFACE LINKER:-z,nodelete)

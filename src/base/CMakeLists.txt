@@ -1,2 +1,2 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-pinyard_room(base ${sources})
+pinyard_room(base buffer.cpp copy.cpp failure.cpp format.cpp log.cpp range.cpp result.cpp text.cpp
+  wire.cpp)

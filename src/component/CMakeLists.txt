@@ -1,2 +1,2 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp plugin/*.cpp)
-pinyard_room(component ${sources})
+pinyard_room(component checkpoint.cpp component.cpp copy.cpp device.cpp plugins.cpp registry.cpp
+  setting.cpp settings_sources.cpp settings_text.cpp plugin/adapters.cpp plugin/files.cpp)

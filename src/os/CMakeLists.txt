@@ -1,2 +1,2 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-pinyard_room(os ${sources})
+pinyard_room(os descriptor.cpp fork.cpp futex.cpp identity.cpp library.cpp mapping.cpp
+  membarrier.cpp socket.cpp thread.cpp unshared_descriptor.cpp)

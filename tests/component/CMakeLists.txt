@@ -8,16 +8,16 @@ add_custom_target(update_settings_page COMMAND settings_page write "${page}")
 add_test(NAME SettingsPage.MatchesTheDeclarations COMMAND settings_page check "${page}")
 set_tests_properties(SettingsPage.MatchesTheDeclarations PROPERTIES LABELS component)
 
-pinyard_add_test(test_component
+pinyard_add_test(component_test
   SOURCES checkpoint_test.cpp plugin_test.cpp registry_test.cpp settings_test.cpp
           settings_text_test.cpp)
-add_dependencies(test_component print_description settings_page)
-target_compile_definitions(test_component PRIVATE
+add_dependencies(component_test print_description settings_page)
+target_compile_definitions(component_test PRIVATE
   PRINT_DESCRIPTION="$<TARGET_FILE:print_description>"
   PLUGINS="${CMAKE_CURRENT_BINARY_DIR}/plugins/")
 if(TARGET PkgConfig::URING)
-  target_sources(test_component PRIVATE checkpoint_pins_test.cpp)
-  target_link_libraries(test_component PRIVATE PkgConfig::URING)
+  target_sources(component_test PRIVATE checkpoint_pins_test.cpp)
+  target_link_libraries(component_test PRIVATE PkgConfig::URING)
 endif()
 
 function(add_test_plugin name source)
@@ -26,7 +26,7 @@ function(add_test_plugin name source)
   target_compile_definitions(plugin_${name} PRIVATE FAULT_${name})
   set_target_properties(plugin_${name} PROPERTIES PREFIX "" OUTPUT_NAME ${name} UNITY_BUILD OFF
     LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/plugins")
-  add_dependencies(test_component plugin_${name})
+  add_dependencies(component_test plugin_${name})
 endfunction()
 
 add_test_plugin(procmem "${PROJECT_SOURCE_DIR}/examples/plugin/procmem.c")

@@ -1,4 +1,4 @@
-pinyard_add_test(test_ranges SOURCES index_test.cpp table_test.cpp LIBRARIES rapidcheck)
+pinyard_add_test(ranges_test SOURCES index_test.cpp table_test.cpp LIBRARIES rapidcheck)
 
 find_program(SPIN spin)
 if(NOT PINYARD_SANITIZE)
