@@ -8,7 +8,7 @@
 #include "backends/cuda/context.hpp"
 #include "backends/cuda/exported.hpp"
 #include "base/lifetime.hpp"
-#include "cache/exit.hpp"
+#include "cache/handlers.hpp"
 #include "os/mapping.hpp"
 
 namespace pinyard::cuda {

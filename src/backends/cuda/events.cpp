@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "base/lifetime.hpp"
-#include "cache/exit.hpp"
+#include "cache/handlers.hpp"
 #include "os/fork.hpp"
 
 namespace pinyard::cuda {

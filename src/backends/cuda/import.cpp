@@ -1,7 +1,7 @@
 #include "backends/cuda/import.hpp"
 
 #include "base/lifetime.hpp"
-#include "cache/exit.hpp"
+#include "cache/handlers.hpp"
 
 namespace pinyard::cuda {
 

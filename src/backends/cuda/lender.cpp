@@ -11,7 +11,7 @@
 #include "backends/cuda/exported.hpp"
 #include "backends/cuda/payload.hpp"
 #include "base/lifetime.hpp"
-#include "cache/exit.hpp"
+#include "cache/handlers.hpp"
 
 namespace pinyard::cuda {
 namespace {
