@@ -65,6 +65,6 @@ endif()
 endfunction()
 
 foreach(folder IN ITEMS backing base c cache command component cuda docs mpi pool ranges share
-  stream watch)
+  soak stream watch)
   add_subdirectory(${folder})
 endforeach()

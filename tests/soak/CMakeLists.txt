@@ -1,0 +1,8 @@
+if(NOT TARGET PkgConfig::URING)
+  return()
+endif()
+
+add_executable(soak allocating.cpp main.cpp registering.cpp samples.cpp sharing.cpp)
+target_link_libraries(soak PRIVATE test_support PkgConfig::URING)
+add_test(NAME soak COMMAND soak 5)
+set_tests_properties(soak PROPERTIES LABELS soak TIMEOUT 150)

@@ -1,0 +1,113 @@
+// Blocks that are allocated, resized, handed over and sent to other members.
+#include <cstring>
+
+#include "base/arithmetic.hpp"
+#include "base/format.hpp"
+#include "soak/activity.hpp"
+#include "support/pattern.hpp"
+
+namespace pinyard::test {
+namespace {
+
+// A block holds a seed and its pattern, so any member can check it.
+void seal(const Block& block, std::uint64_t seed) {
+  const auto bytes = block.buffer().writable_bytes();
+  std::memcpy(bytes.data(), &seed, sizeof seed);
+  fill_pattern(bytes.subspan(sizeof seed), seed);
+}
+
+std::uint64_t check_seal(const Block& block, std::size_t limit = SIZE_MAX) {
+  const auto bytes = block.buffer().bytes().first(std::min(limit, block.buffer().size()));
+  std::uint64_t seed = 0;
+  std::memcpy(&seed, bytes.data(), sizeof seed);
+  require(has_pattern(bytes.subspan(sizeof seed), seed), "a block has the wrong bytes");
+  return seed;
+}
+
+class Allocating final : public Activity {
+ public:
+  explicit Allocating(const Seat& seat) : seat_{seat} {
+    for (unsigned to = 0; to < seat_count; ++to) senders_[to] = pool_.sender(channel(to)).value();
+  }
+
+  void step(Random& random) override {
+    for (int turn = 0; turn < 8; ++turn) {
+      Held& held = held_[random() % held_.size()];
+      if (!held.block) {
+        obtain(held, random);
+      } else {
+        require(check_seal(held.block) == held.seed, "a block was handed out twice");
+        dispose(held, random);
+      }
+    }
+    if (random() % 16 == 0) pool_.reclaim().value();
+    if (random() % 64 == 0) {
+      pool_.trim().value();
+      seat_.tally.add(Count::trims);
+    }
+  }
+
+  void rest() override {
+    held_ = {};
+    drain(receiver_);
+    for (unsigned dead = 1; dead < seat_count; ++dead) {
+      Receiver theirs = pool_.receiver(channel(dead)).value();
+      drain(theirs);
+    }
+  }
+
+ private:
+  struct Held {
+    Block block;
+    std::uint64_t seed = 0;
+  };
+
+  static std::string channel(unsigned seat) { return concat("blocks-", seat); }
+  static std::size_t any_size(Random& random) {
+    return size_below(random() % 64 == 0 ? 2 * MiB : 32 * KiB, random);
+  }
+
+  static void drain(Receiver& receiver) {
+    while (const auto block = receiver.receive({})) check_seal(*block);
+  }
+
+  void obtain(Held& held, Random& random) {
+    if (auto sent = receiver_.receive({}); worked(sent, {Errc::timed_out})) {
+      held.seed = check_seal(*sent);
+      held.block = std::move(*sent);
+      seat_.tally.add(Count::deliveries);
+    } else if (auto fresh = pool_.allocate(any_size(random)); worked(fresh, {Errc::exhausted})) {
+      held = {std::move(*fresh), random()};
+      seal(held.block, held.seed);
+      seat_.tally.add(Count::allocations);
+    }
+  }
+
+  void dispose(Held& held, Random& random) {
+    Block& block = held.block;
+    const std::size_t size = block.buffer().size();
+    switch (random() % 6) {
+      case 0: block = pool_.take(block.give().value()).value(); return;
+      case 1: block = pool_.adopt(block.release().address()).value(); return;
+      case 2: worked(senders_[random() % seat_count].send(block, {}), {Errc::timed_out}); return;
+      case 3:
+        worked(block.resize(any_size(random)), {Errc::exhausted});
+        return seal(block, check_seal(block, size));
+      default: block.reset();
+    }
+  }
+
+  Seat seat_;
+  Pool& pool_ = seat_.pool;
+  Receiver receiver_ = pool_.receiver(channel(seat_.number)).value();
+  std::array<Sender, seat_count> senders_;
+  std::array<Held, 32> held_;
+};
+
+}  // namespace
+
+std::unique_ptr<Activity> make_allocating(const Seat& seat) {
+  return std::make_unique<Allocating>(seat);
+}
+
+}  // namespace pinyard::test
