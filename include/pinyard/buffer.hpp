@@ -48,7 +48,8 @@ concept ContiguousRange = requires(R& range) {
 };
 }  // namespace detail
 
-// A borrowed range that knows what kind of memory it is.
+// A borrowed range that knows what kind of memory it is. Sizes are in bytes, and a pointer is taken
+// to be host memory.
 class PINYARD_EXPORT Buffer {
  public:
   constexpr Buffer() noexcept = default;

@@ -10,6 +10,7 @@
 
 #include <pinyard/buffer.hpp>
 #include <pinyard/cache_options.hpp>
+#include <pinyard/detail/typed_registrar.hpp>
 #include <pinyard/detail/untyped_cache.hpp>
 #include <pinyard/registrar.hpp>
 #include <pinyard/result.hpp>
@@ -19,6 +20,11 @@ namespace pinyard::inline v1 {
 
 template <class Key>
 class Cache;
+
+// The cache owns the registrar. It starts no thread and patches nothing until it first meets
+// memory that needs watching.
+template <Registrar R>
+Result<Cache<typename R::Key>> make_cache(R registrar, const CacheOptions& options = {});
 
 // An owner: the range stays registered while it lives, even if its cache does not. It may end on
 // any thread. Only reset() and the test as a bool may be used on an empty one.
@@ -55,7 +61,8 @@ template <class Key>
 class Cache {
  public:
   Cache() noexcept = default;
-  explicit Cache(detail::UntypedCache untyped) noexcept : untyped_(std::move(untyped)) {}
+  Cache(Cache&&) noexcept = default;
+  Cache& operator=(Cache&&) noexcept = default;
 
   explicit operator bool() const noexcept { return static_cast<bool>(untyped_); }
   void reset() noexcept { untyped_ = {}; }
@@ -100,51 +107,15 @@ class Cache {
   CacheStats stats() const noexcept { return untyped_.stats(); }
 
  private:
+  template <Registrar R>
+  friend Result<Cache<typename R::Key>> make_cache(R registrar, const CacheOptions& options);
+  explicit Cache(detail::UntypedCache untyped) noexcept : untyped_(std::move(untyped)) {}
+
   detail::UntypedCache untyped_;
 };
 
-namespace detail {
-
 template <Registrar R>
-class TypedRegistrar final : public UntypedRegistrar {
- public:
-  using Key = typename R::Key;
-
-  explicit TypedRegistrar(R&& registrar)
-      : UntypedRegistrar(sizeof(Key), alignof(Key), limits_of(registrar)),
-        registrar_(std::move(registrar)) {}
-
-  Result<void> pin(const PinRequest& request, void* key) override {
-    Result<Key> pinned = registrar_.pin(request);
-    if (!pinned) return std::move(pinned).error();
-    new (key) Key(*std::move(pinned));
-    return {};
-  }
-
-  void unpin(void* key) override {
-    Key* own = std::launder(static_cast<Key*>(key));
-    static_cast<void>(registrar_.unpin(*own));
-    std::destroy_at(own);
-  }
-
- private:
-  static RegistrarLimits limits_of(R& registrar) {
-    if constexpr (requires { RegistrarLimits(registrar.limits()); }) {
-      return registrar.limits();
-    } else {
-      return {};
-    }
-  }
-
-  R registrar_;
-};
-
-}  // namespace detail
-
-// The cache owns the registrar. It starts no thread and patches nothing until it first meets
-// memory that needs watching.
-template <Registrar R>
-Result<Cache<typename R::Key>> make_cache(R registrar, const CacheOptions& options = {}) {
+Result<Cache<typename R::Key>> make_cache(R registrar, const CacheOptions& options) {
   std::unique_ptr<detail::UntypedRegistrar> owned(
       new (std::nothrow) detail::TypedRegistrar<R>(std::move(registrar)));
   if (owned == nullptr) return Error::literal(Errc::exhausted, "out of memory for a registrar");

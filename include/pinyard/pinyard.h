@@ -10,6 +10,7 @@
  * - Set a struct's `struct_size` to its sizeof, and zero the rest: zero is each field's default.
  *   NULL options are all defaults. Such structs, and the enums, grow only at the end.
  * - Strings end in a null byte, and are copied where they are kept.
+ * - PINYARD_API and PINYARD_ENUM_BASE serve this header alone.
  */
 #ifndef PINYARD_PINYARD_H
 #define PINYARD_PINYARD_H

@@ -1,8 +1,11 @@
 // All of pinyard's C++ interface, except the registrars and <pinyard/pmr.hpp>.
 //
 // - Failure is a Result. Only Result::value() and <pinyard/pmr.hpp> throw.
-// - Option and statistics structs, and enums, grow only at the end.
-// - Cache, Pool, Endpoint and Peer may be used from any number of threads at once.
+// - Structs and enums grow only at the end. Nothing in a namespace `detail` is for users.
+// - Cache, Pool, Sender, Endpoint and Peer may be used from any number of threads at once, though
+//   not while they are moved or reset.
+// - Text and Wire arguments are copied where they are kept.
+// - A wait of zero or less does not wait, and std::chrono::nanoseconds::max() has no end.
 // - An owner is move-only, empty when default-constructed, tests as a bool and lets go in reset()
 //   or its destructor. It keeps what it depends on alive, may end on any thread, never waits for
 //   another process, and is inert in a forked child.

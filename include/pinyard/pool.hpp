@@ -34,11 +34,11 @@ enum class Heap {
 struct PoolOptions {
   std::size_t size = 0;  // room for blocks; the bookkeeping comes on top
   Memory memory = Memory::host;
-  int device = 0;
+  int device = 0;              // the GPU's number
   bool shared = false;         // other processes may attach; a host pool with a path always is
   std::string_view path = {};  // empty: anonymous, gone with its last member
   std::size_t page_size = 0;   // 0: huge pages where they can be had
-  int node = -1;
+  int node = -1;               // the NUMA node to bind it to; -1: none
   Heap heap = Heap::automatic;
 };
 
@@ -123,7 +123,7 @@ class PINYARD_EXPORT Receiver {
   void reset() noexcept;
 
   // The oldest block. timed_out: none came. gone: drained, and every sender there has been has
-  // closed or died.
+  // closed or died; a new sender may still come. To wait for it instead, keep a Sender of your own.
   Result<Block> receive(std::chrono::nanoseconds wait) noexcept;
 
   // A file descriptor for poll() or epoll, readable while receive() has a block or `gone` to
@@ -140,10 +140,10 @@ struct ReclaimOptions {
 };
 
 struct PoolStats {
-  std::uint64_t capacity;    // bytes of room for blocks
-  std::uint64_t used;        // bytes in live blocks, as asked for
-  std::uint64_t in_transit;  // the bytes of `used` that were sent or given and have not arrived
-  std::uint64_t members;     // live ones
+  std::uint64_t capacity = 0;    // bytes of room for blocks
+  std::uint64_t used = 0;        // bytes in blocks, as asked for; dead members' until reclaimed
+  std::uint64_t in_transit = 0;  // the bytes of `used` that were sent or given and have not arrived
+  std::uint64_t members = 0;     // live ones
 };
 
 // One membership of a pool. Any number of threads may use it at once.
@@ -159,7 +159,8 @@ class Pool {
   explicit operator bool() const noexcept { return front_ != nullptr; }
   PINYARD_EXPORT void reset() noexcept;
 
-  // Never replaces a file that is at options.path.
+  // busy: a file is at options.path already, and is never replaced. A file appears there only as a
+  // whole pool, so processes may race to create it, and the losers open() it.
   PINYARD_EXPORT static Result<Pool> create(const PoolOptions& options) noexcept;
 
   // As create(), from text such as "size=1G,shared,page_size=2M".
@@ -172,8 +173,8 @@ class Pool {
   // Joins the pool that gave this descriptor. gone: no member of an anonymous pool is in reach.
   PINYARD_EXPORT static Result<Pool> attach(Wire descriptor) noexcept;
 
-  // Joins the pool in a file. corrupt: not a sound pool. unsupported: a newer format. A file that
-  // is refused is left as it was.
+  // Joins the pool in a file. invalid: there is none. corrupt: not a sound pool. unsupported: a
+  // newer format. A file that is refused is left as it was.
   PINYARD_EXPORT static Result<Pool> open(std::string_view path) noexcept;
 
   // Whoever has these bytes can join. They live as long as the Pool. Empty unless it is shared.
@@ -183,7 +184,7 @@ class Pool {
   [[nodiscard]] PINYARD_EXPORT Buffer extent() const noexcept;
 
   // The alignment is a power of two; blocks are aligned to 64 bytes at least. The contents are
-  // unspecified. exhausted: no room, even after reclaiming.
+  // unspecified. exhausted: no room, even after reclaiming; it does not wait for a block's end.
   Result<Block> allocate(std::size_t size, std::size_t alignment = 0) noexcept;
 
   // stale: taken or voided already.
@@ -205,7 +206,7 @@ class Pool {
 
   // corrupt: the bookkeeping contradicts itself. Both calls take time for each block.
   PINYARD_EXPORT Result<void> check() const noexcept;
-  [[nodiscard]] PINYARD_EXPORT PoolStats stats() const noexcept;
+  [[nodiscard]] PINYARD_EXPORT PoolStats stats() const noexcept;  // zeroes if empty or inherited
 
  private:
   friend struct detail::PoolAccess;

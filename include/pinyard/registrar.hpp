@@ -21,7 +21,8 @@ struct PinRequest {
 
 // Both calls may come from any thread, several at once, and may allocate, unmap or use another
 // cache; no lock of pinyard's is held. Errc::exhausted from pin() makes the cache evict and try
-// again. Ranges may overlap. A registrar may also have `RegistrarLimits limits() const`.
+// again. Ranges may overlap. A std::exception from pin() becomes Errc::system, and one from unpin()
+// is logged. A registrar may also have `RegistrarLimits limits() const`.
 template <class R>
 concept Registrar = requires(R registrar, const PinRequest& request, typename R::Key key) {
   { registrar.pin(request) } -> std::same_as<Result<typename R::Key>>;

@@ -111,7 +111,7 @@ TEST_P(Fabric, WritesAndReadsGoThroughCachedRegions) {
 
 TEST(FabricFlags, GrantOnlyTheRemoteRightsAskedFor) {
   const auto remote = [](Access access) {
-    return FabricRegistrar::flags_for(access) & (FI_REMOTE_READ | FI_REMOTE_WRITE);
+    return detail::fabric_flags(access) & (FI_REMOTE_READ | FI_REMOTE_WRITE);
   };
   EXPECT_EQ(remote(Access::local_write), 0U);
   EXPECT_EQ(remote(Access::remote_read), FI_REMOTE_READ);

@@ -86,7 +86,7 @@ TEST(Verbs, EveryAccessAndOrderingRegisters) {
     EXPECT_OK(adapter.cache.acquire(whole(memory), static_cast<Access>(bits % 16), options));
   }
   const auto flags = [&](Access access, bool strong, std::uint32_t tag) {
-    return VerbsRegistrar::flags_for({whole(memory), access, strong, tag});
+    return detail::verbs_flags({whole(memory), access, strong, tag});
   };
   EXPECT_EQ(flags(Access::none, false, 0), unsigned{IBV_ACCESS_RELAXED_ORDERING});
   EXPECT_EQ(flags(Access::remote_atomic, true, 0),

@@ -3,9 +3,9 @@
 
 #include <cuda.h>
 
+#include <array>
 #include <cstdint>
-#include <string>
-#include <string_view>
+#include <cstdio>
 #include <utility>
 
 #include <pinyard/registrar.hpp>
@@ -30,13 +30,15 @@ class CudaHostRegistrar {
   };
 
   // Starts the driver. unsupported: there is no such GPU.
-  static Result<CudaHostRegistrar> create(const CudaHostOptions& options = {}) {
+  static Result<CudaHostRegistrar> create(const CudaHostOptions& options = {}) noexcept {
     CudaHostRegistrar made{options.keep_idle};
     CUresult code = cuInit(0);
     if (code == CUDA_SUCCESS) code = cuDeviceGet(&made.device_, options.device);
     if (code == CUDA_SUCCESS) code = cuDevicePrimaryCtxRetain(&made.context_, made.device_);
     if (code == CUDA_SUCCESS) return made;
-    return failure(Errc::unsupported, "cannot use GPU " + std::to_string(options.device), code);
+    std::array<char, 32> what{};
+    std::snprintf(what.data(), what.size(), "cannot use GPU %d", options.device);
+    return failure(Errc::unsupported, what.data(), code);
   }
 
   CudaHostRegistrar(CudaHostRegistrar&& other) noexcept
@@ -106,10 +108,12 @@ class CudaHostRegistrar {
     }
   }
 
-  static Error failure(Errc errc, std::string_view what, CUresult code) {
+  static Error failure(Errc errc, const char* what, CUresult code) noexcept {
     const char* name = nullptr;
     if (cuGetErrorName(code, &name) != CUDA_SUCCESS) name = "an unknown CUDA error";
-    return Error{errc, std::string{what}.append(": ").append(name), static_cast<int>(code)};
+    std::array<char, 192> text{};
+    std::snprintf(text.data(), text.size(), "%s: %s", what, name);
+    return Error{errc, text.data(), static_cast<int>(code)};
   }
 
   CUdevice device_ = 0;

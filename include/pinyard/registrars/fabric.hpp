@@ -16,6 +16,18 @@
 
 namespace pinyard::inline v1 {
 
+namespace detail {
+constexpr std::uint64_t fabric_flags(Access access) noexcept {
+  const auto flags_if = [&](Access any, std::uint64_t flags) {
+    return (access & any) != Access::none ? flags : 0;
+  };
+  return FI_SEND | FI_WRITE | flags_if(Access::local_write, FI_RECV | FI_READ) |
+         flags_if(Access::remote_read, FI_REMOTE_READ) |
+         flags_if(Access::remote_write, FI_REMOTE_WRITE) |
+         flags_if(Access::remote_atomic, FI_REMOTE_READ | FI_REMOTE_WRITE);
+}
+}  // namespace detail
+
 // Borrows the domain, which must be FI_THREAD_SAFE and outlive the cache and every registration.
 // Set FI_MR_CACHE_MAX_COUNT=0, or some providers put a cache of their own below this one.
 class FabricRegistrar {
@@ -64,23 +76,13 @@ class FabricRegistrar {
 
   [[nodiscard]] RegistrarLimits limits() const noexcept { return {.max_entries = max_regions_}; }
 
-  static constexpr std::uint64_t flags_for(Access access) noexcept {
-    const auto flags_if = [&](Access any, std::uint64_t flags) {
-      return (access & any) != Access::none ? flags : 0;
-    };
-    return FI_SEND | FI_WRITE | flags_if(Access::local_write, FI_RECV | FI_READ) |
-           flags_if(Access::remote_read, FI_REMOTE_READ) |
-           flags_if(Access::remote_write, FI_REMOTE_WRITE) |
-           flags_if(Access::remote_atomic, FI_REMOTE_READ | FI_REMOTE_WRITE);
-  }
-
  private:
   int open_region(const PinRequest& request, fid_mr*& region) const noexcept {
     const iovec pages{reinterpret_cast<void*>(request.range.address()), request.range.size()};
     fi_mr_attr attributes{};
     attributes.mr_iov = &pages;
     attributes.iov_count = 1;
-    attributes.access = flags_for(request.access);
+    attributes.access = detail::fabric_flags(request.access);
     if (request.range.memory() == Memory::cuda || request.range.memory() == Memory::cuda_managed) {
       attributes.iface = FI_HMEM_CUDA;
       attributes.device.cuda = request.range.device();

@@ -5,17 +5,19 @@
 #include <sys/uio.h>
 #include <sys/utsname.h>
 
+#include <array>
 #include <atomic>
 #include <cerrno>
 #include <chrono>
 #include <cstddef>
+#include <cstdint>
+#include <cstdio>
 #include <cstring>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <numeric>
-#include <string>
 #include <thread>
-#include <vector>
 
 #include <pinyard/registrar.hpp>
 
@@ -30,18 +32,18 @@ class UringRegistrar {
   static constexpr unsigned max_slots = 16384;
   static constexpr std::size_t max_buffer_bytes = std::size_t{1} << 30U;
 
-  static Result<UringRegistrar> create(io_uring& ring, unsigned slots = max_slots) {
+  static Result<UringRegistrar> create(io_uring& ring, unsigned slots = max_slots) noexcept {
     if (slots == 0 || slots > max_slots) {
-      return Error(Errc::invalid,
-                   "an io_uring takes 1 to 16384 fixed buffers, not " + std::to_string(slots));
+      std::array<char, 64> text{};
+      std::snprintf(text.data(), text.size(), "an io_uring takes 1 to 16384 fixed buffers, not %u",
+                    slots);
+      return Error(Errc::invalid, text.data());
     }
     if ((ring.flags & single_issuer_flag) != 0) {
       return Error(Errc::unsupported,
                    "a cache unpins from any thread; set the ring up without "
                    "IORING_SETUP_SINGLE_ISSUER");
     }
-    std::vector<int> vacant(slots);
-    std::iota(vacant.rbegin(), vacant.rend(), 0);
     const int status = io_uring_register_buffers_sparse(&ring, slots);
     if (status == -EBUSY) {
       return Error(Errc::busy, "this ring already has a table of fixed buffers", EBUSY);
@@ -52,7 +54,12 @@ class UringRegistrar {
     if (status < 0) {
       return pin_error("io_uring_register", -status);
     }
-    return UringRegistrar(std::make_unique<Table>(ring, std::move(vacant)));
+    std::unique_ptr<Table> table(new (std::nothrow) Table(ring, slots));
+    if (table == nullptr) {
+      io_uring_unregister_buffers(&ring);
+      return Error::literal(Errc::exhausted, "out of memory for a registrar");
+    }
+    return UringRegistrar(std::move(table));
   }
 
   Result<Key> pin(const PinRequest& request) {
@@ -91,8 +98,8 @@ class UringRegistrar {
 
   class Table {
    public:
-    Table(const io_uring& ring, std::vector<int> vacant) noexcept
-        : slots_(vacant.size()), vacant_(std::move(vacant)) {
+    Table(const io_uring& ring, unsigned slots) noexcept : slots_(slots), vacancies_(slots) {
+      std::iota(vacant_.rend() - slots, vacant_.rend(), std::uint16_t{0});
       ring_.ring_fd = ring.ring_fd;
     }
     Table(const Table&) = delete;
@@ -103,17 +110,12 @@ class UringRegistrar {
 
     int take_slot() {
       const std::lock_guard lock(mutex_);
-      if (vacant_.empty()) {
-        return -1;
-      }
-      const int slot = vacant_.back();
-      vacant_.pop_back();
-      return slot;
+      return vacancies_ != 0 ? vacant_[--vacancies_] : -1;
     }
 
     void return_slot(int slot) {
       const std::lock_guard lock(mutex_);
-      vacant_.push_back(slot);
+      vacant_[vacancies_++] = static_cast<std::uint16_t>(slot);
     }
 
     int update(int slot, const iovec& pages) noexcept {
@@ -150,8 +152,9 @@ class UringRegistrar {
     const std::size_t slots_;
     const bool defers_unpin_ = kernel_defers_unpin();
     std::atomic<Clock::time_point> credited_by_{};
-    std::mutex mutex_;  // guards vacant_
-    std::vector<int> vacant_;
+    std::mutex mutex_;  // guards the stack of vacant slots
+    std::size_t vacancies_;
+    std::array<std::uint16_t, max_slots> vacant_{};
   };
 
   explicit UringRegistrar(std::unique_ptr<Table> table) noexcept : table_(std::move(table)) {}

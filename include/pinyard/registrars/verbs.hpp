@@ -14,8 +14,26 @@
 
 namespace pinyard::inline v1 {
 
+namespace detail {
+constexpr unsigned verbs_flags(const PinRequest& request) noexcept {
+  const auto flag_if = [&](Access any, unsigned flag) {
+    return (request.access & any) != Access::none ? flag : 0U;
+  };
+  // Verbs refuses remote writes and atomics without local writes.
+  const Access writes = Access::local_write | Access::remote_write | Access::remote_atomic;
+  return flag_if(writes, IBV_ACCESS_LOCAL_WRITE) |
+         flag_if(Access::remote_read, IBV_ACCESS_REMOTE_READ) |
+         flag_if(Access::remote_write, IBV_ACCESS_REMOTE_WRITE) |
+         flag_if(Access::remote_atomic, IBV_ACCESS_REMOTE_ATOMIC) |
+         (request.strong_ordering ? 0U : unsigned{IBV_ACCESS_RELAXED_ORDERING}) |
+         (request.tag & (IBV_ACCESS_MW_BIND | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB));
+}
+}  // namespace detail
+
 // Borrows the protection domain, which must outlive the cache and every registration. Regions are
 // addressed by virtual address, and allow relaxed ordering unless the request asks for strong.
+// IBV_ACCESS_MW_BIND, IBV_ACCESS_ON_DEMAND and IBV_ACCESS_HUGETLB in AcquireOptions::tag are passed
+// on as access flags. Its other bits only keep entries apart.
 class VerbsRegistrar {
  public:
   struct Key {
@@ -24,11 +42,6 @@ class VerbsRegistrar {
     std::uint32_t rkey = 0;
   };
 
-  // These bits of AcquireOptions::tag are passed on as access flags. The others only keep entries
-  // apart.
-  static constexpr std::uint32_t tag_flags =
-      IBV_ACCESS_MW_BIND | IBV_ACCESS_ON_DEMAND | IBV_ACCESS_HUGETLB;
-
   explicit VerbsRegistrar(ibv_pd* domain) noexcept : domain_(domain) {}
 
   [[nodiscard]] Result<Key> pin(const PinRequest& request) const noexcept {
@@ -36,7 +49,7 @@ class VerbsRegistrar {
       return Error(Errc::invalid, "the verbs registrar has no protection domain");
     }
     const Buffer& range = request.range;
-    const unsigned flags = flags_for(request);
+    const unsigned flags = detail::verbs_flags(request);
     ibv_mr* region = range.memory() == Memory::cuda ? register_dma_buf(range, flags) : nullptr;
     if (region == nullptr) {
       // For GPU memory this needs a peer-memory module, such as nvidia-peermem.
@@ -58,20 +71,6 @@ class VerbsRegistrar {
     }
     return {.max_entries = static_cast<std::size_t>(std::max(device.max_mr, 0)),
             .max_entry_bytes = device.max_mr_size};
-  }
-
-  static constexpr unsigned flags_for(const PinRequest& request) noexcept {
-    const auto flag_if = [&](Access any, unsigned flag) {
-      return (request.access & any) != Access::none ? flag : 0U;
-    };
-    // Verbs refuses remote writes and atomics without local writes.
-    const Access writes = Access::local_write | Access::remote_write | Access::remote_atomic;
-    return flag_if(writes, IBV_ACCESS_LOCAL_WRITE) |
-           flag_if(Access::remote_read, IBV_ACCESS_REMOTE_READ) |
-           flag_if(Access::remote_write, IBV_ACCESS_REMOTE_WRITE) |
-           flag_if(Access::remote_atomic, IBV_ACCESS_REMOTE_ATOMIC) |
-           (request.strong_ordering ? 0U : unsigned{IBV_ACCESS_RELAXED_ORDERING}) |
-           (request.tag & tag_flags);
   }
 
  private:

@@ -1,0 +1,47 @@
+// Fits a user's registrar to a cache that does not know its key. Not part of the interface.
+#pragma once
+
+#include <memory>
+#include <new>
+#include <utility>
+
+#include <pinyard/detail/untyped_cache.hpp>
+#include <pinyard/registrar.hpp>
+
+namespace pinyard::inline v1::detail {
+
+template <Registrar R>
+class TypedRegistrar final : public UntypedRegistrar {
+ public:
+  using Key = typename R::Key;
+
+  explicit TypedRegistrar(R&& registrar)
+      : UntypedRegistrar(sizeof(Key), alignof(Key), limits_of(registrar)),
+        registrar_(std::move(registrar)) {}
+
+  Result<void> pin(const PinRequest& request, void* key) override {
+    Result<Key> pinned = registrar_.pin(request);
+    if (!pinned) return std::move(pinned).error();
+    new (key) Key(*std::move(pinned));
+    return {};
+  }
+
+  void unpin(void* key) override {
+    Key* own = std::launder(static_cast<Key*>(key));
+    static_cast<void>(registrar_.unpin(*own));
+    std::destroy_at(own);
+  }
+
+ private:
+  static RegistrarLimits limits_of(R& registrar) {
+    if constexpr (requires { RegistrarLimits(registrar.limits()); }) {
+      return registrar.limits();
+    } else {
+      return {};
+    }
+  }
+
+  R registrar_;
+};
+
+}  // namespace pinyard::inline v1::detail
