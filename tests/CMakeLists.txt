@@ -64,7 +64,7 @@ endif()
   set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${script}")
 endfunction()
 
-foreach(folder IN ITEMS backing base c cache command component cuda docs mpi pool ranges share
-  soak stream watch)
+foreach(folder IN ITEMS backing base c cache camera command component cuda docs mpi pool ranges
+  share soak stream watch)
   add_subdirectory(${folder})
 endforeach()
