@@ -66,7 +66,7 @@ void churn(benchmark::State& state) {
     blocks[step.victim] = heap.allocate(step.size);
     benchmark::DoNotOptimize(Heap::address(blocks[step.victim]));
   };
-  while (next < step_count) replace();
+  for (std::size_t step = 0; step < step_count; ++step) replace();
   for (auto _ : state) replace();
   for (auto& block : blocks) heap.free(block);
 }

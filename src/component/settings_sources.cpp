@@ -107,8 +107,8 @@ void read_environment(Reading& reading, Values& into) {
     Setting* setting = setting_named(name);
     if (setting == nullptr) {
       // No error: build systems and module files set variables such as PINYARD_ROOT.
-      reading.warnings.push_back(
-          concat("unknown variable ", Quoted{name}, "; did you mean ", nearest_setting(name).variable(), "?"));
+      reading.warnings.push_back(concat("unknown variable ", Quoted{name}, "; did you mean ",
+                                        nearest_setting(name).variable(), "?"));
     } else if (!text.empty() || setting->type() == Type::text) {
       into[setting] = given_value(*setting, unquoted(text), Source::environment, concat(name));
     }

@@ -110,7 +110,7 @@ class LooseSet {
     std::uintptr_t begin;
     Entry* entry;
 
-    friend auto operator<=>(const Key&, const Key&) = default;
+    friend auto operator<=>(const Key&, const Key&) = default;  // NOLINT(modernize-use-nullptr)
   };
 
   static Key key_of(Entry& entry) noexcept {

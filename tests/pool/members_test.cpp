@@ -231,6 +231,7 @@ TEST(Members, ThereMayBeHundredsEachWithThreads) {
       Sender sender = must(own.sender("all"));
       std::array<Block, threads> held;
       std::vector<std::jthread> running;
+      running.reserve(threads);
       for (Block& block : held) {
         running.emplace_back([&] {
           block = must(own.allocate(100));

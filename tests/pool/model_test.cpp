@@ -22,8 +22,9 @@ class Model {
   void step() {
     const std::size_t choice = blocks_.empty() ? 0 : pick(0, 9);
     if (choice < 4) return allocate();
-    Block block =
-        std::move(blocks_.extract(std::next(blocks_.begin(), pick(0, blocks_.size()))).mapped());
+    Block block = std::move(
+        blocks_.extract(std::next(blocks_.begin(), static_cast<long>(pick(0, blocks_.size()))))
+            .mapped());
     RC_ASSERT(stamp_of(block) == offset_in(pool_, block));
     const std::size_t size = block.buffer().size();
     if (choice == 4) {

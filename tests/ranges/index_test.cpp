@@ -41,7 +41,7 @@ class Model {
   void remove_any_from(Container& container) {
     if (entries_.empty()) return;
     const auto victim =
-        std::next(entries_.begin(), *rc::gen::inRange<std::size_t>(0, entries_.size()));
+        std::next(entries_.begin(), *rc::gen::inRange<long>(0, std::ssize(entries_)));
     container.erase(*victim);
     entries_.erase(victim);
   }

@@ -438,7 +438,7 @@ TEST_P(Suite, AViewAliasesAndHoldsOffRevokeOrMapFails) {
   EXPECT_TRUE(view.stale());
   EXPECT_TRUE(has_pattern(view.buffer().bytes(), 3));
   side.resume();
-  std::jthread{[&] { view.reset(); }};
+  std::jthread{[&] { view.reset(); }}.join();
   EXPECT_TRUE(side.owner.succeeds());
 }
 

@@ -23,4 +23,4 @@ struct XpmemCalls {
   std::atomic<int> misuses{0};  // a second detach, or a release that took attachments away
 };
 
-extern "C" XpmemCalls& xpmem_double();
+XpmemCalls& xpmem_double();

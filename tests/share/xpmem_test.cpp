@@ -37,7 +37,8 @@ TEST(Xpmem, OtherBusErrorsStillKillOrReachTheApplicationsHandler) {
 TEST(Xpmem, OnlyTheSameUserMayAttach) {
   if (::geteuid() != 0) GTEST_SKIP() << "only root can be two users";
   Child stranger{[](Link& link) {
-    Side{{.mechanisms = "xpmem"}};  // loads the library from where only root may read
+    static_cast<void>(
+        Side{{.mechanisms = "xpmem"}});  // loads the library from where only root may read
     become_ordinary_user();
     Side own{{.mechanisms = "xpmem,relay"}};
     const Peer peer = must(own.endpoint.connect(link.receive()));
