@@ -5,6 +5,7 @@
 //    "contenders": [{"name": "pinyard", "command": ["program"]}, {"name": "Peer", ...}],
 //    "cases": [{"benchmark": "name", "title": "...", "targets": {"Peer": 2.5}, "peers": ["Peer"]}]}
 // The first contender is ours. A ratio is a peer's time over ours, so above 1 we are faster.
+// A case whose target lies within the noise adds "slices": N, for N times the rounds, each shorter.
 
 #include <algorithm>
 #include <cstdio>
@@ -68,13 +69,15 @@ std::vector<Entry> entries_for(const json& suite, const json& test) {
 }
 
 // Each round starts with another contender, so that none always follows the same one.
-void run_rounds(std::vector<Entry>& entries, const std::string& benchmark, const Options& options) {
-  for (int round = 0; round < options.rounds; ++round) {
+void run_rounds(std::vector<Entry>& entries, const json& test, const Options& options) {
+  const int slices = test.value("slices", 1);
+  for (int round = 0; round < options.rounds * slices; ++round) {
     for (std::size_t turn = 0; turn < entries.size(); ++turn) {
       Entry& entry = entries[(turn + round) % entries.size()];
       if (!entry.excuse.empty()) continue;
       try {
-        entry.samples.push_back(measure(entry.contender, benchmark, options.seconds));
+        entry.samples.push_back(
+            measure(entry.contender, test.at("benchmark"), options.seconds / slices));
       } catch (const Absent& absent) {
         entry.excuse = fmt::format("skipped: {}", absent.what());
       } catch (const std::exception& failure) {
@@ -131,7 +134,7 @@ bool run_suite(const json& suite, const Options& options, json& report) {
     fmt::print("  {}\n", title);
 
     std::vector<Entry> entries = entries_for(suite, test);
-    run_rounds(entries, benchmark, options);
+    run_rounds(entries, test, options);
     json results = json::array();
     for (const Entry& entry : entries) {
       results.push_back(summarize(entry, entries[0], test.value("targets", json::object())));
