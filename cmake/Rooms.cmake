@@ -11,6 +11,9 @@ function(pinyard_room name)
     POSITION_INDEPENDENT_CODE ON
     CXX_VISIBILITY_PRESET hidden
     VISIBILITY_INLINES_HIDDEN ON)
+  if(NOT DEFINED CMAKE_UNITY_BUILD)  # the slow paths' speed relies on inlining across files
+    set_target_properties(${room} PROPERTIES UNITY_BUILD ON)
+  endif()
   target_sources(pinyard PRIVATE $<TARGET_OBJECTS:${room}>)
   target_sources(pinyard_static PRIVATE $<TARGET_OBJECTS:${room}>)
 endfunction()

@@ -40,11 +40,6 @@ Error Request::invalid(const char* why) const noexcept {
   return refusal(Error::literal(Errc::invalid, why));
 }
 
-Range pages_of(Range bytes) noexcept {
-  static constinit std::atomic<std::size_t> page_size{0};  // asking libc costs two calls
-  if (page_size.load(std::memory_order_relaxed) == 0) [[unlikely]]
-    page_size = os::page_size();
-  return bytes.rounded_out(page_size.load(std::memory_order_relaxed));
-}
+Range pages_of(Range bytes) noexcept { return bytes.rounded_out(os::page_size()); }
 
 }  // namespace pinyard::cache

@@ -8,7 +8,7 @@
 
 namespace pinyard::os {
 
-std::size_t page_size() noexcept { return static_cast<std::size_t>(::getpagesize()); }
+std::size_t ask_page_size() noexcept { return static_cast<std::size_t>(::getpagesize()); }
 
 Result<Mapping> Mapping::create(const MapRequest& request) noexcept {
   const auto refusal = [&](int number) {

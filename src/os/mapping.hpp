@@ -2,6 +2,7 @@
 
 #include <sys/mman.h>
 
+#include <atomic>
 #include <cstddef>
 #include <utility>
 
@@ -9,7 +10,16 @@
 
 namespace pinyard::os {
 
-std::size_t page_size() noexcept;
+std::size_t ask_page_size() noexcept;
+
+// Inline, since memory hooks and cache misses ask, and libc's answer costs two calls.
+inline std::size_t page_size() noexcept {
+  static constinit std::atomic<std::size_t> known{0};
+  if (known.load(std::memory_order_relaxed) == 0) [[unlikely]] {
+    known.store(ask_page_size(), std::memory_order_relaxed);
+  }
+  return known.load(std::memory_order_relaxed);
+}
 
 struct MapRequest {
   std::size_t size = 0;

@@ -30,21 +30,8 @@ bool takes_pages_away(std::uintptr_t advice) noexcept {
 
 }  // namespace
 
-long HookedCall::run() noexcept {
-  switch (call_.number) {
-    case SYS_mmap: return map();
-    case SYS_munmap: return unmap();
-    case SYS_mremap: return remap();
-    case SYS_madvise: return advise();
-    case SYS_process_madvise: return advise_process();
-    case SYS_mprotect: return protect();
-    case SYS_brk: return move_break();
-    case SYS_shmat: return attach_segment();
-    default: return call_.run();
-  }
-}
-
-long HookedCall::map() noexcept {
+// Inlined, as each return that follows a system call is mispredicted.
+[[gnu::always_inline]] inline long HookedCall::map() noexcept {
   const auto [hint, length, rights, flags, file, offset] = call_.arguments;
   const bool replaces = (flags & (MAP_FIXED | MAP_FIXED_NOREPLACE)) == MAP_FIXED;
   const Range replaced = replaces ? if_watched(pages_of(hint, length)) : Range{};
@@ -61,9 +48,23 @@ long HookedCall::map() noexcept {
   return result;
 }
 
+long HookedCall::run() noexcept {
+  switch (call_.number) {
+    case SYS_mmap: return map();
+    case SYS_munmap: return unmap();
+    case SYS_mremap: return remap();
+    case SYS_madvise: return advise();
+    case SYS_process_madvise: return advise_process();
+    case SYS_mprotect: return protect();
+    case SYS_brk: return move_break();
+    case SYS_shmat: return attach_segment();
+    default: return run_in_place;
+  }
+}
+
 long HookedCall::unmap() noexcept {
   const Range pages = pages_of(call_.arguments[0], call_.arguments[1]);
-  if (if_watched(pages).empty()) return call_.run();
+  if (if_watched(pages).empty()) return run_in_place;
 
   // An event costs a round trip to the reader, and unregistering a walk over the page tables. With
   // losses queued the set may be out of date, and the area that of another userfaultfd.
@@ -104,7 +105,7 @@ long HookedCall::remap() noexcept {
 }
 
 long HookedCall::advise() noexcept {
-  if (!takes_pages_away(call_.arguments[2])) return call_.run();
+  if (!takes_pages_away(call_.arguments[2])) return run_in_place;
   const Range pages = if_watched(pages_of(call_.arguments[0], call_.arguments[1]));
   const Events::Flight flight{events_, pages};
   const long result = call_.run();
@@ -138,7 +139,7 @@ long HookedCall::protect() noexcept {
 
 long HookedCall::move_break() noexcept {
   if (call_.arguments[0] == 0 || events_.watched().overlap({0, UINTPTR_MAX}) == Overlap::none) {
-    return call_.run();
+    return run_in_place;
   }
   const std::size_t page = os::page_size();
   const std::uintptr_t old_end = align_up(kernel(SYS_brk, 0), page);

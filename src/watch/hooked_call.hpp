@@ -20,7 +20,7 @@ class HookedCall {
   HookedCall(State& state, const SystemCall& call) noexcept
       : state_(state), events_(state.events), call_(call) {}
 
-  long run() noexcept;
+  long run() noexcept;  // the call's result, or run_in_place
 
  private:
   long map() noexcept;

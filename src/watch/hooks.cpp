@@ -31,7 +31,7 @@ long intercept(const SystemCall& call) noexcept {
     if (state != nullptr) state->events.set(shut::hooks_suspect, true);
     return result;
   }
-  return state != nullptr ? HookedCall{*state, call}.run() : call.run();
+  return state != nullptr ? HookedCall{*state, call}.run() : run_in_place;
 }
 
 template <class Call>

@@ -58,6 +58,12 @@ pinyard_trampoline:
   mov %rsp, %rdi
   and $-16, %rsp
   call *pinyard_interceptor(%rip)
+  mov $2, %ecx            # how far to skip: the syscall instruction
+  cmp $-4096, %rax        # run_in_place
+  jne 2f
+  xor %ecx, %ecx
+  mov -56(%rbp), %rax
+2:
   lea -48(%rbp), %rsp
   pop %rdi
   pop %rsi
@@ -73,7 +79,7 @@ pinyard_trampoline:
   .cfi_register %rip, %r11
   lea 128(%rsp), %rsp
   .cfi_def_cfa_offset 0
-  add $2, %r11            # past the syscall instruction
+  add %rcx, %r11
   notrack jmp *%r11
   .cfi_endproc
   .size pinyard_trampoline, . - pinyard_trampoline

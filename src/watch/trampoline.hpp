@@ -19,7 +19,11 @@ struct SystemCall {  // laid out as the trampoline pushes it
   }
 };
 
-// Stands in for the system call, and returns what the kernel would.
+// No system call returns this. The trampoline then lets the caller make the call itself, which is
+// faster: the kernel clears the processor's prediction of returns.
+inline constexpr long run_in_place = -4096;
+
+// Stands in for the system call, and returns what the kernel would, or run_in_place.
 using Interceptor = long (*)(const SystemCall&) noexcept;
 
 #if defined(__x86_64__)
