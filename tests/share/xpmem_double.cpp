@@ -122,12 +122,12 @@ bool has_ended(const Permit& permit) {
 
 }  // namespace
 
-extern "C" {
-
 XpmemCalls& xpmem_double() {
   static constinit XpmemCalls controls;
   return controls;
 }
+
+extern "C" {
 
 int xpmem_version() { return 0x27004; }
 
