@@ -31,7 +31,7 @@ endif()
 
 set(manual_dir "${CMAKE_INSTALL_DATAROOTDIR}/doc/pinyard")
 install(FILES README.md DESTINATION "${manual_dir}")
-install(DIRECTORY docs DESTINATION "${manual_dir}")
+install(DIRECTORY docs examples DESTINATION "${manual_dir}")
 
 if(PROJECT_IS_TOP_LEVEL)
   include(cmake/Package.cmake)

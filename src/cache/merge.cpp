@@ -1,7 +1,5 @@
 #include "cache/merge.hpp"
 
-#include <algorithm>
-
 namespace pinyard::cache {
 namespace {
 
@@ -14,8 +12,7 @@ bool remote_rights_would_spread(const Extent& from, const Extent& to) noexcept {
 }  // namespace
 
 bool absorb(Extent& plan, const Extent& neighbour, std::size_t max_bytes) noexcept {
-  const Range joined{std::min(plan.range.begin, neighbour.range.begin),
-                     std::max(plan.range.end, neighbour.range.end)};
+  const Range joined = plan.range.hull(neighbour.range);
   const std::size_t growth = joined.size() - plan.range.size();
   if (plan.includes(neighbour) || growth > plan.range.size() ||
       (growth > 0 && joined.size() > max_bytes) || remote_rights_would_spread(plan, neighbour) ||

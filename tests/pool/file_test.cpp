@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <random>
 
+#include "base/wire.hpp"
 #include "pool/core.hpp"
 #include "pool/fixtures.hpp"
 #include "pool/inspect.hpp"
@@ -55,6 +56,20 @@ void expect_sample_pool(const std::string& path) {
 
 // For the fixture of a new format.
 TEST(SamplePool, DISABLED_IsWrittenToTheWorkingFolder) { write_sample_pool("sample.pool"); }
+
+// The fixture is one small slab pool, and files of other shapes must keep opening too.
+TEST(PoolFormat, TablesLieWhereTheFirstReleasePutThem) {
+  using Places = std::array<std::size_t, 4>;  // a unit's size; the records, the words, the extent
+  const auto places = [](std::size_t capacity, Heap heap) {
+    const pool::Geometry made{capacity, heap};
+    return Places{made.bytes(1), made.records_offset, made.words_offsets[0], made.extent_offset};
+  };
+  EXPECT_EQ(places(MiB, Heap::range), (Places{64, 0x43000, 0xa3000, 0xd0000}));
+  EXPECT_EQ(places(100 * MiB, Heap::bump), (Places{128, 0x6de000, 0x199e000, 0x2000000}));
+  EXPECT_EQ(places(64 * GiB, Heap::range), (Places{4096, 0x9a1000, 0x189a1000, 0x20a00000}));
+  EXPECT_EQ(places(GiB, Heap::slab), (Places{4096, 0x9a1000, 0xfa1000, 0xa200000}));
+  EXPECT_EQ(places(4096 * GiB, Heap::slab), (Places{4096, 0x9a1000, 0x6009a1000, 0x9800a00000}));
+}
 
 class PoolFile : public testing::Test {
  protected:
@@ -115,6 +130,17 @@ TEST_F(PoolFile, IsRefusedIfTruncatedZeroedOrNewer) {
   expect_refusal(newer, Errc::unsupported, "version 2");
   EXPECT_FAILS(Pool::open(folder_.path()), Errc::invalid);
   EXPECT_FALSE(Pool::open(folder_ / "missing"));
+}
+
+TEST_F(PoolFile, IsRefusedIfItClaimsMoreThanTheLargestSize) {
+  std::string bytes = contents_of(path_);
+  pool::Identity identity{};
+  std::memcpy(&identity, bytes.data(), sizeof identity);
+  identity.capacity = pool::largest_pool + 4096;
+  identity.checksum =
+      checksum(std::as_bytes(std::span{&identity, 1}).first(offsetof(pool::Identity, checksum)));
+  std::memcpy(bytes.data(), &identity, sizeof identity);
+  expect_refusal(bytes, Errc::corrupt, "header");
 }
 
 TEST_F(PoolFile, CutUnderAMemberFailsItsCheck) {

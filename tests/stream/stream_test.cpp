@@ -85,6 +85,20 @@ TEST_F(StreamExample, CopiesFilesOfAwkwardSizes) {
   }
 }
 
+TEST_F(StreamExample, ShowsProgressOnlyOnATerminal) {
+  make_input(256 * KiB);
+  EXPECT_EQ(run_program({STREAM, in, out}).err.find('%'), std::string::npos);
+
+  const os::Descriptor screen{::posix_openpt(O_RDWR | O_NOCTTY | O_CLOEXEC)};
+  if (!screen || ::unlockpt(screen.get()) != 0) GTEST_SKIP() << "there are no pseudo-terminals";
+  const os::Descriptor terminal = must(os::open_file(::ptsname(screen.get()), O_RDWR));
+  expect_copied(run_program({STREAM, in, out}, [&] { ::dup2(terminal.get(), STDERR_FILENO); }));
+  ASSERT_EQ(::write(terminal.get(), "$", 1), 1);
+  std::string shown;
+  for (char letter = 0; ::read(screen.get(), &letter, 1) == 1 && letter != '$';) shown += letter;
+  EXPECT_TRUE(mentions(shown, "#] 100%"));
+}
+
 TEST_F(StreamExample, CopiesFromAPipeToAPipe) {
   make_input(5 * MiB + 1);
   expect_copied(run_program(
