@@ -22,7 +22,7 @@ void* Layer::vacant_cell(unsigned level) noexcept {
   return std::array<void*, root_level + 1>{&no_entry, &no_leaf, &no_middle, &no_upper}[level];
 }
 
-Layer::Layer(detail::RadixRoot& root) noexcept : root_(root) {
+Layer::Layer(detail::RadixRoot& root) : root_(root) {
   for (Cell& cell : root.cells) cell.store(vacant_cell(root_level), std::memory_order_relaxed);
 }
 

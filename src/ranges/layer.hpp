@@ -20,7 +20,7 @@ namespace pinyard::ranges {
 // Most ranges lie within one leaf that exists, so each operation tries that case first.
 class Layer {
  public:
-  explicit Layer(detail::RadixRoot& root) noexcept;
+  explicit Layer(detail::RadixRoot& root);  // throws std::bad_alloc
 
   [[nodiscard]] bool has_room_for(Range range) const noexcept {
     if (!is_in_one_leaf(range)) return is_vacant(range);

@@ -18,10 +18,13 @@ Result<void> add_to_epoll(int epoll, int descriptor, std::uint64_t number) noexc
 
 }  // namespace
 
-Result<void> EventLoop::Watch::start(EventLoop& loop, int socket, Reader& reader) {
+Result<void> EventLoop::Watch::start(EventLoop& loop, int socket, Reader& reader) noexcept {
   const std::lock_guard lock{loop.mutex_};
   number_ = ++loop.last_number_;
-  loop.readers_.emplace(number_, &reader);
+  PINYARD_TRY(guarded([&]() -> Result<void> {
+    loop.readers_.emplace(number_, &reader);
+    return {};
+  }));
   loop_ = &loop;
   socket_ = socket;
   return add_to_epoll(loop.epoll_.get(), socket, number_);

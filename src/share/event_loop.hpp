@@ -32,7 +32,7 @@ class EventLoop {
     Watch& operator=(const Watch&) = delete;
     ~Watch() { stop(); }
 
-    Result<void> start(EventLoop& loop, int socket, Reader& reader);
+    Result<void> start(EventLoop& loop, int socket, Reader& reader) noexcept;
     void stop() noexcept;
     void mute() const noexcept;  // no more calls; may race with stop()
 

@@ -56,7 +56,7 @@ Result<void> PeerState::open_routes(const share::Address& address) {
     absent_.add(member.mechanism->name(), opened.error());
   }
   if (!routes_.empty()) return {};
-  return fail(Errc::unsupported, "no mechanism works with this peer", absent_.text());
+  return fail(absent_.code(), "no mechanism works with this peer", absent_.text());
 }
 
 Result<void> PeerState::supports(std::string_view mechanism) const {

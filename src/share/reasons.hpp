@@ -1,6 +1,7 @@
 // Why mechanisms are off, kept so that an Error can say it.
 #pragma once
 
+#include <cerrno>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -21,6 +22,15 @@ class Reasons {
       if (reason.mechanism == mechanism) return &reason.error;
     }
     return nullptr;
+  }
+
+  // For a call that no mechanism could serve. A shortage passes, so a retry may succeed.
+  Errc code() const noexcept {
+    for (const Reason& reason : reasons_) {
+      const Error& why = reason.error;
+      if (why.code() == Errc::exhausted || why.native() == ENOMEM) return Errc::exhausted;
+    }
+    return Errc::unsupported;
   }
 
   // " [cma: why] [relay: why]"

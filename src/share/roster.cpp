@@ -63,7 +63,7 @@ Result<void> Roster::fill(std::string_view list, Sessions& sessions) {
                " is off: ", taken.error().message());
     absent_.add(mechanism->name(), taken.error());
   }
-  if (members_.empty()) return fail(Errc::unsupported, "no mechanism can run here", absent_.text());
+  if (members_.empty()) return fail(absent_.code(), "no mechanism can run here", absent_.text());
   return {};
 }
 

@@ -229,7 +229,7 @@ Result<std::string_view> PeerState::mechanism(Wire wire) const {
 }
 
 Error PeerState::no_route(const char* verb, Memory memory, const share::Reasons& declined) const {
-  return fail(Errc::unsupported, "no mechanism can ", verb, " this ", to_string(memory), " memory",
+  return fail(declined.code(), "no mechanism can ", verb, " this ", to_string(memory), " memory",
               memory == Memory::host ? "; `mapped` can, in a block of a shared Pool" : "",
               declined.text(), absent_.text());
 }

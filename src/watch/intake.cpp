@@ -36,6 +36,11 @@ std::int64_t count_mappings() noexcept {
 
 }  // namespace
 
+void Intake::open() noexcept {
+  os::Descriptor query{open_area_query()};
+  if (query && query_.identify(query.get())) query_.keep(query.release());
+}
+
 Coverage Intake::admit(Range pages) noexcept {
   // Late news of this address's previous owner would mark the new registration as stale.
   if (userfault_.running() && userfault_.settle()) std::ignore = delivery_.deliver(pages);

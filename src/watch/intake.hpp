@@ -17,7 +17,7 @@ class Intake {
   Intake(Delivery& delivery, Userfault& userfault) noexcept
       : delivery_(delivery), userfault_(userfault) {}
 
-  void open() noexcept { query_.keep(open_area_query()); }
+  void open() noexcept;
   void close() noexcept { query_.close(); }
 
   // Watches every area that `pages` touches, whole: a part would split the area.

@@ -13,10 +13,9 @@ class KeptDescriptor {
  public:
   [[nodiscard]] int get() const noexcept { return number_.load(); }  // -1 if there is none
 
-  void keep(int number) noexcept {
-    if (number >= 0) fstat(number, &file_);
-    number_.store(number);
-  }
+  // Comes before keep(). If it fails, close() could not recognise the file: do not keep it.
+  [[nodiscard]] bool identify(int number) noexcept { return fstat(number, &file_) == 0; }
+  void keep(int number) noexcept { number_.store(number); }
 
   void close() noexcept {
     const int number = number_.exchange(-1);

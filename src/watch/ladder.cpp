@@ -101,6 +101,7 @@ void Ladder::descend() noexcept {
   uses_.clear();
   intake_.close();
   patched_ = false;
+  status_ = {};
   events_.set(shut::no_hooks, false);
 }
 

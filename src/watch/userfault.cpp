@@ -69,6 +69,9 @@ Result<os::Descriptor> Userfault::open_descriptor() noexcept {
 Result<void> Userfault::start() {
   auto descriptor = open_descriptor();
   PINYARD_TRY(descriptor);
+  if (!descriptor_.identify(descriptor->get())) {
+    return system_failure(errno, "cannot examine the userfaultfd");
+  }
   auto pages = os::Mapping::create({.size = 2 * os::page_size(), .protection = PROT_NONE});
   PINYARD_TRY(pages);
   madvise(pages->data(), pages->size(), MADV_DONTFORK);  // which also keeps them from merging
@@ -168,7 +171,7 @@ bool Userfault::report_messages(int descriptor) noexcept {
   const Events::Flight flight{events_};
   std::array<uffd_msg, 16> messages{};
   const long bytes = kernel(SYS_read, descriptor, messages.data(), sizeof messages);
-  if (bytes < 0) return bytes == -EAGAIN || bytes == -EINTR;
+  if (bytes < 0) return bytes == -EAGAIN || bytes == -EINTR || bytes == -ENOMEM;
   bool alarmed = false;
   for (const uffd_msg& message : std::span(messages).first(bytes / sizeof(uffd_msg))) {
     const Loss loss = loss_in(message);

@@ -81,7 +81,8 @@ class Soak {
       }
       for (auto& victim : victims) end(victim);
     }
-    party_.rest();
+    // On a thread that ends, since malloc counts what a live one has cached as in use.
+    std::jthread{[this] { party_.rest(); }}.join();
     pool_.reclaim({.tickets = true}).value();
     pool_.check().value();
     require(pool_.stats().used == 0, "the pool has lost blocks");

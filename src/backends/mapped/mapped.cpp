@@ -199,7 +199,9 @@ class PoolLink final : public component::Link {
     auto mapping = os::Mapping::create({.size = piece->size,
                                         .fd = piece->file.get(),
                                         .alignment = std::max(huge_page_size, payload.page_size)});
-    if (!mapping) return fail(Errc::unsupported, mapping.error().message());
+    if (!mapping) {  // another mechanism may need less
+      return fail_native(Errc::unsupported, mapping.error().native(), mapping.error().message());
+    }
 
     const Range key = BorrowedPools::key_of(payload.pool);
     pool = table_.insert(space_, key, std::move(*mapping));

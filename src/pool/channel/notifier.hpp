@@ -16,8 +16,7 @@ namespace pinyard::pool {
 
 class Notifier {
  public:
-  Notifier(const Membership& membership, const Ring& ring) noexcept
-      : membership_(membership), ring_(ring) {}
+  Notifier(const Membership& membership, const Ring& ring) : membership_(membership), ring_(ring) {}
   Notifier(const Notifier&) = delete;
   Notifier& operator=(const Notifier&) = delete;
   ~Notifier();

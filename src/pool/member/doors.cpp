@@ -14,10 +14,7 @@ namespace {
 // Silent visitors are sent away after a while, and only so many are let in meanwhile.
 constexpr std::size_t visitor_limit = 64;
 constexpr std::chrono::seconds visitor_patience{5};
-
-std::string door_name(const PoolId& pool, MemberId member) {
-  return concat("@pinyard-pool-", Hex{pool[0]}, "-", Hex{pool[1]}, "-", member);
-}
+constexpr int most_knocks = 3;
 
 Result<void> send_word(int socket, std::uint64_t word, std::span<const int> files,
                        Deadline deadline) noexcept {
@@ -28,14 +25,12 @@ Result<os::Received> receive_word(int socket, std::uint64_t& word, Deadline dead
   return os::receive_message(socket, std::as_writable_bytes(std::span{&word, 1}), deadline);
 }
 
-Result<os::Descriptor> knock_at(const PoolId& pool, const Secret& secret, MemberId member,
-                                Deadline deadline) {
-  auto socket = os::connect_to(door_name(pool, member), deadline);
-  PINYARD_TRY(socket);
+Result<os::Descriptor> ask_for_file(int socket, const Secret& secret, MemberId member,
+                                    Deadline deadline) {
   std::uint64_t word = 0;
-  PINYARD_TRY(receive_word(socket->get(), word, deadline));
-  PINYARD_TRY(send_word(socket->get(), keyed_hash(secret, word, member), {}, deadline));
-  auto reply = receive_word(socket->get(), word, deadline);
+  PINYARD_TRY(receive_word(socket, word, deadline));
+  PINYARD_TRY(send_word(socket, keyed_hash(secret, word, member), {}, deadline));
+  auto reply = receive_word(socket, word, deadline);
   PINYARD_TRY(reply);
   if (reply->descriptors.empty()) {
     return fail(Errc::denied, "the pool's members do not accept the secret in this descriptor");
@@ -43,7 +38,23 @@ Result<os::Descriptor> knock_at(const PoolId& pool, const Secret& secret, Member
   return std::move(reply->descriptors.front());
 }
 
+// A member that hangs up has died, or is short of something. Knocking again tells which.
+Result<os::Descriptor> knock_at(const PoolId& pool, const Secret& secret, MemberId member,
+                                Deadline deadline) {
+  for (int knocks = 0; knocks < most_knocks; ++knocks) {
+    const auto socket = os::connect_to(door_name(pool, member), deadline);
+    if (!socket) return socket.error();
+    auto file = ask_for_file(socket->get(), secret, member, deadline);
+    if (file || file.error().code() != Errc::gone) return file;
+  }
+  return fail(Errc::exhausted, "a member keeps hanging up; it may be out of memory or descriptors");
+}
+
 }  // namespace
+
+std::string door_name(const PoolId& pool, MemberId member) {
+  return concat("@pinyard-pool-", Hex{pool[0]}, "-", Hex{pool[1]}, "-", member);
+}
 
 Result<os::Descriptor> knock(const PoolId& pool, const Secret& secret) {
   Error failure =

@@ -17,6 +17,8 @@
 
 namespace pinyard::pool {
 
+std::string door_name(const PoolId& pool, MemberId member);
+
 // Tries every door. gone: nobody answers.
 Result<os::Descriptor> knock(const PoolId& pool, const Secret& secret);
 
