@@ -7,6 +7,10 @@ function(pinyard_room name)
                                              "${PROJECT_SOURCE_DIR}/src")
   target_compile_definitions(${room} PRIVATE PINYARD_VERSION="${PROJECT_VERSION}")
   target_compile_options(${room} PRIVATE -fno-semantic-interposition)
+  # These parse nothing, and the counters would run inside libc's patched calls.
+  if(PINYARD_FUZZ AND NOT name MATCHES "^(watch|ranges|cache|cuda)$")
+    target_compile_options(${room} PRIVATE -fsanitize=fuzzer-no-link)
+  endif()
   set_target_properties(${room} PROPERTIES
     POSITION_INDEPENDENT_CODE ON
     CXX_VISIBILITY_PRESET hidden

@@ -116,20 +116,8 @@ void read_environment(Reading& reading, Values& into) {
 }
 
 // Threads that race here read the same things, and the first of each result stands.
-const Reading& read_sources() {
-  auto fresh = std::make_unique<Reading>();
-  Values values;
-  // A setuid program must not obey its caller, least of all about plug-ins.
-  if (::getauxval(AT_SECURE) == 0) {
-    read_file(*fresh, values);
-    read_environment(*fresh, values);
-  }
-  for (Setting* setting : all()) {
-    const auto given = values.find(setting);
-    setting->publish_first(given != values.end() ? given->second : initial_value(*setting));
-  }
-  log::set_level(log_level.get());
-
+const Reading& first_reading() {
+  auto fresh = std::make_unique<Reading>(read_sources());
   const Reading* earlier = nullptr;
   if (!finished_reading.compare_exchange_strong(earlier, fresh.get())) return *earlier;
   for (const std::string& warning : fresh->warnings) log::write(log::Level::warning, warning);
@@ -146,9 +134,25 @@ std::vector<Setting*> all() {
   return settings;
 }
 
+Reading read_sources() {
+  Reading found;
+  Values values;
+  // A setuid program must not obey its caller, least of all about plug-ins.
+  if (::getauxval(AT_SECURE) == 0) {
+    read_file(found, values);
+    read_environment(found, values);
+  }
+  for (Setting* setting : all()) {
+    const auto given = values.find(setting);
+    setting->publish_first(given != values.end() ? given->second : initial_value(*setting));
+  }
+  log::set_level(log_level.get());
+  return found;
+}
+
 const Reading& reading() {
   const Reading* finished = finished_reading.load();
-  return finished != nullptr ? *finished : read_sources();
+  return finished != nullptr ? *finished : first_reading();
 }
 
 const Value& Setting::load_value() const noexcept {

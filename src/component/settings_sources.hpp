@@ -18,7 +18,8 @@ struct Reading {
 
 // These may throw std::bad_alloc.
 std::vector<Setting*> all();
-const Reading& reading();
+Reading read_sources();                     // gives each setting its first value, unless it has one
+const Reading& reading();                   // calls that once
 std::vector<std::string> errors();          // of the reading, and bad values that still stand
 Result<void> apply(std::string_view text);  // all of it, or none
 

@@ -22,6 +22,10 @@ bool Secret::matches(Wire offered) const noexcept {
 }
 
 Result<Address> Address::read(Wire wire) {
+  if (wire.size() > max_address_size) {
+    return fail(Errc::invalid, "not a pinyard endpoint address: ", wire.size(),
+                " bytes, and the limit is ", max_address_size);
+  }
   auto reader = WireReader::open(address_format, wire);
   PINYARD_TRY(reader);
   Address address;
@@ -30,7 +34,12 @@ Result<Address> Address::read(Wire wire) {
   for (auto& word : address.password.words) word = reader->get<std::uint64_t>();
   for (auto& word : address.countersign.words) word = reader->get<std::uint64_t>();
   address.socket = reader->get_text();
-  address.adverts.resize(std::min<std::size_t>(reader->get<std::uint8_t>(), max_mechanisms));
+  const std::size_t mechanisms = reader->get<std::uint8_t>();
+  if (mechanisms > max_mechanisms) {
+    return fail(Errc::corrupt, "the endpoint address names ", mechanisms,
+                " mechanisms, and the limit is ", max_mechanisms);
+  }
+  address.adverts.resize(mechanisms);
   for (Advert& advert : address.adverts) {
     advert.mechanism = reader->get_text();
     const Wire bytes = reader->get_bytes();

@@ -53,8 +53,7 @@ std::vector<std::byte> HandleWriter::finish(component::ExportId id) {
   std::vector<std::byte> bytes(Handle::fixed_size + payloads.size());
   std::memcpy(&bytes[Handle::word], &fields_, sizeof fields_);
   std::ranges::copy(payloads, bytes.begin() + Handle::fixed_size);
-  const std::uint64_t first = Handle::first_word(bytes);
-  std::memcpy(bytes.data(), &first, sizeof first);
+  Handle::seal(bytes);
   return bytes;
 }
 

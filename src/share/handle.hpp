@@ -62,6 +62,12 @@ class Handle {
     return id;
   }
 
+  // Writes the first word of a handle whose other words are in place.
+  static void seal(std::span<std::byte> bytes) noexcept {
+    const std::uint64_t first = first_word(bytes);
+    std::memcpy(bytes.data(), &first, word);
+  }
+
   std::uint64_t endpoint() const noexcept { return fields_.endpoint; }
   component::ExportId id() const noexcept { return {fields_.serial, fields_.slot}; }
   Access access() const noexcept { return static_cast<Access>(fields_.access); }

@@ -44,9 +44,23 @@ TEST(Admission, RefusesBytesThatAreNoAddress) {
   EXPECT_LE(address.size(), max_address_size);
   EXPECT_FAILS(endpoint.connect({}), Errc::invalid, "address");
   EXPECT_FAILS(endpoint.connect(patterned(100, 1)), Errc::invalid, "address");
+  EXPECT_FAILS(endpoint.connect(Bytes(max_address_size + 1)), Errc::invalid, "limit is 1024");
+  share::Address crowded;
+  crowded.adverts.resize(share::max_mechanisms + 1);
+  EXPECT_FAILS(endpoint.connect(must(crowded.write())), Errc::corrupt, "17 mechanisms");
   EXPECT_FAILS(endpoint.connect(Wire{address}.first(address.size() - 1)), Errc::corrupt);
   address[20] ^= std::byte{1};
   EXPECT_FAILS(endpoint.connect(address), Errc::corrupt);
+}
+
+TEST(Admission, RefusesAMessageBeyondTheLimit) {
+  const Endpoint endpoint = must(Endpoint::create());
+  const os::Descriptor caller = dial(endpoint.address());
+  const Deadline deadline{long_enough};
+  ASSERT_OK(os::send_message(caller.get(), Bytes(share::max_packet_size + 1), {}, deadline));
+  share::Delivery answer;
+  ASSERT_OK(answer.receive(caller.get(), deadline));
+  EXPECT_FAILS(answer.expect(Verb::welcome, 2), Errc::corrupt, "limit of 2 KiB");
 }
 
 TEST(Admission, AnotherUserGetsInOnlyIfTheOwnerAllowsIt) {

@@ -1,0 +1,78 @@
+// Pool descriptors: one joins only the pool that it names, and a refusal changes nothing.
+#include "pool/member/descriptor.hpp"
+
+#include "base/wire.hpp"
+#include "fuzz/target.hpp"
+#include "support/files.hpp"
+
+namespace pinyard::fuzz {
+namespace {
+
+class DescriptorTarget final : public Target {
+ public:
+  DescriptorTarget() { test::write_file(folder_ / "notes", "no pool"); }
+
+  void run(Input& input) override {
+    const Pool& model = input.one_of(pools_);
+    const Bytes bytes = input.edited_wire(model.descriptor(), max_wire_size);
+    auto directions = pool::Directions::decode(bytes);
+    if (bytes.size() > max_wire_size) REQUIRE(failed_as(directions, Errc::invalid));
+    if (!directions) {
+      REQUIRE(failed_as(Pool::attach(bytes), directions.error().code()));
+      return;
+    }
+    REQUIRE(directions->encode() == bytes);
+    confine(*directions, directions_to(model), input);
+    attach(*directions);
+    for (const Pool& pool : pools_) REQUIRE(pool.stats().members == 1);
+    REQUIRE(test::contents_of(folder_ / "notes") == "no pool");
+  }
+
+ private:
+  static pool::Directions directions_to(const Pool& pool) {
+    return pool::Directions::decode(pool.descriptor()).value();
+  }
+
+  // A changed process, file number or path becomes one of ours, or one that cannot exist.
+  void confine(pool::Directions& given, const pool::Directions& model, Input& input) const {
+    if (given.pid != model.pid) given.pid = 0;
+    if (given.fd != model.fd) given.fd = input.flag() ? directions_to(input.one_of(pools_)).fd : -1;
+    const std::array<std::string, 7> paths{"",
+                                           folder_ / "one",
+                                           folder_ / "two",
+                                           folder_ / "notes",
+                                           folder_ / "missing",
+                                           folder_ / std::string{"one\0two", 7},
+                                           folder_.path()};
+    if (given.path != model.path || input.flag()) given.path = input.one_of(paths);
+    // Without a path, the id names the sockets to call.
+    if (given.path.empty()) given.id = directions_to(pools_.front()).id;
+  }
+
+  void attach(const pool::Directions& given) const {
+    const auto joined = Pool::attach(given.encode());
+    bool reachable = false;
+    for (const Pool& pool : pools_) {
+      const pool::Directions real = directions_to(pool);
+      if (real.id != given.id) continue;
+      const bool by_number =
+          given.fd == real.fd && given.device == real.device && given.inode == real.inode;
+      const bool by_name = given.path == real.path;
+      reachable = by_number || (by_name && (!real.path.empty() || given.secret == real.secret));
+      if (joined) REQUIRE(pool.stats().members == 2);
+      if (given.encode() == real.encode()) REQUIRE(joined);
+    }
+    if (joined) REQUIRE(reachable && joined->check());
+  }
+
+  const test::TempFolder folder_;
+  const std::array<Pool, 3> pools_{Pool::create({.size = 65536, .shared = true}).value(),
+                                   Pool::create({.size = 65536, .path = folder_ / "one"}).value(),
+                                   Pool::create({.size = 65536, .path = folder_ / "two"}).value()};
+};
+
+}  // namespace
+
+std::unique_ptr<Target> descriptor_target() { return std::make_unique<DescriptorTarget>(); }
+
+}  // namespace pinyard::fuzz

@@ -1,0 +1,84 @@
+#include "fuzz/sample_pool.hpp"
+
+#include "pool/core.hpp"
+#include "pool/member/pool_lock.hpp"
+
+namespace pinyard::fuzz {
+
+SamplePool::SamplePool(Heap heap, bool lock_held) : geometry{256 * KiB, heap} {
+  Pool first = Pool::create({.size = geometry.capacity(), .shared = true, .heap = heap}).value();
+  Pool second = Pool::attach(first.descriptor()).value();
+  Sender sender = first.sender(channel).value();
+  Receiver receiver = second.receiver(channel).value();
+  std::vector<Block> held;
+  for (const std::size_t size : {60, 1000, 5000}) {
+    for (int count = 0; count < 2; ++count) {
+      Block sent = first.allocate(size, size == 5000 ? 8192 : 0).value();
+      sender.send(sent, {}).value();
+    }
+    const Block freed = first.allocate(size).value();
+    tickets.push_back(first.allocate(size).value().give().value());
+    held.push_back(first.allocate(size).value());
+  }
+  held.push_back(receiver.receive({}).value());
+  second.allocate(60).value().release();
+
+  const pool::Core& core = pool::core_of(detail::PoolAccess::front(first));
+  pool::PoolLock lock{core.membership()};
+  if (lock_held) lock.acquire().value();
+  books = copy_of({core.books().base(), geometry.books_size});
+  for (std::size_t at = sizeof(pool::Identity); at < books.size(); at += 4) {
+    if (std::memcmp(&books[at], &books[at - 4], 4) != 0) words_in_use.push_back(at);
+  }
+}
+
+void SamplePool::edit(std::span<std::byte> edited, Input& input) const {
+  const std::array<std::pair<std::size_t, std::size_t>, 7> tables{{
+      {0, sizeof(pool::Identity)},
+      {0, sizeof(pool::Header) + 4 * sizeof(pool::Seat)},
+      {geometry.members_offset, 4 * sizeof(pool::Member)},
+      {geometry.channels_offset, offsetof(pool::Channel, cells) + 128},
+      {geometry.channels_offset, 2 * sizeof(pool::Channel)},
+      {geometry.records_offset, 64 * sizeof(pool::Record)},
+      {0, books.size()},
+  }};
+  const auto choose_place = [&] {
+    if (!input.flag()) return edited.subspan(input.one_of(words_in_use));
+    const auto [start, size] = input.one_of(tables);
+    return edited.subspan(start + 2 * input.below(size / 2));
+  };
+  for (std::size_t edits = input.below(8); edits > 0; --edits) {
+    const std::span<std::byte> place = choose_place();
+    const std::size_t kind = input.below(8);
+    if (kind == 6) {
+      const std::span<std::byte> from = choose_place();
+      const std::size_t size = std::min({4 + 4 * input.below(6), place.size(), from.size()});
+      std::memmove(place.data(), from.data(), size);
+    } else if (kind == 7) {
+      const std::size_t size = std::min(std::size_t{4} << input.below(13), place.size());
+      std::memset(place.data(), input.flag() ? 0xff : static_cast<int>(input.below(256)), size);
+    } else {
+      input.edit_number(place);
+    }
+  }
+}
+
+bool has_unread_damage(const pool::Books& books) {
+  const pool::Geometry& geometry = books.geometry();
+  bool clean = is_blank(books.all_seats().subspan(books.seats().size())) &&
+               is_blank(books.all_members().subspan(books.members().size())) &&
+               is_blank(books.all_channels().subspan(books.channels().size()));
+  const std::size_t first_word = geometry.words_offsets[0];
+  Bytes stray = copy_of({books.base() + first_word, geometry.books_size - first_word});
+  const bool chained = books.for_each_span([&](const pool::Span& span) {
+    for (pool::Unit unit = span.start + 1; unit < span.end(); ++unit) {
+      const std::uint64_t head = books.record(unit).head.get();
+      clean = clean && (head == 0 || head >> 32 == pool::Span::free);
+    }
+    const Wire words = std::as_bytes(books.words(span));
+    std::memset(stray.data() + (words.data() - books.base() - first_word), 0, words.size());
+  });
+  return !(chained && clean && is_blank(std::span{stray}));
+}
+
+}  // namespace pinyard::fuzz
