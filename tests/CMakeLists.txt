@@ -25,6 +25,19 @@ function(pinyard_add_guest_run name seconds)
   endif()
 endfunction()
 
+# pinyard_add_model(NAME MODEL) adds a test that checks a Promela model with spin.
+find_program(SPIN spin)
+function(pinyard_add_model name model)
+  if(PINYARD_SANITIZE)
+    return()  # it runs none of the library
+  endif()
+  get_filename_component(area "${CMAKE_CURRENT_SOURCE_DIR}" NAME)
+  add_test(NAME ${name} WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
+    COMMAND "${PROJECT_SOURCE_DIR}/tests/check-model" ${model})
+  set_tests_properties(${name} PROPERTIES LABELS ${area} TIMEOUT 150
+    DISABLED $<NOT:$<BOOL:${SPIN}>>)
+endfunction()
+
 # pinyard_add_test(NAME SOURCES ... [LIBRARIES ...] [LABELS ...] [TIMEOUT SECONDS]
 #                  [OPTIMIZED] [GUEST])
 # Builds the GoogleTest program NAME. Each case runs in a process of its own, and carries its
@@ -64,7 +77,7 @@ endif()
   set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${script}")
 endfunction()
 
-foreach(folder IN ITEMS backing base c cache camera command component cuda docs mpi pool ranges
-  share soak stream watch)
+foreach(folder IN ITEMS backing base c cache camera command component cuda docs faults fuzz mpi pool
+  ranges scale share soak stream watch)
   add_subdirectory(${folder})
 endforeach()

@@ -3,21 +3,11 @@
 #include <pinyard/cache.hpp>
 
 #include "cache/cases.hpp"
+#include "cache/free_cache.hpp"
 
 namespace {
 
-struct FreeRegistrar {
-  using Key = void*;
-
-  static pinyard::Result<Key> pin(const pinyard::PinRequest& /*request*/) { return nullptr; }
-  static void unpin(Key /*key*/) {}
-};
-
-pinyard::Cache<void*> free_cache(std::size_t max_entries, pinyard::Watch watch) {
-  const pinyard::CacheOptions options{
-      .max_bytes = SIZE_MAX, .max_entries = max_entries, .watch = watch};
-  return pinyard::make_cache(FreeRegistrar{}, options).value();
-}
+using bench::free_cache;
 
 class Pinyard {
  public:

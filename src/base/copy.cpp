@@ -19,6 +19,8 @@ void device_fence() noexcept {
 }
 
 // Calls access(word, offset) for each of the widest aligned words that tile the window's range.
+// Both fences are needed in both directions: a write may tell the device of data in ordinary
+// memory, and a read may learn of it.
 template <class Visitor>
 void for_each_word(std::uintptr_t window, std::size_t size, Visitor access) noexcept {
   std::size_t offset = 0;
@@ -29,9 +31,11 @@ void for_each_word(std::uintptr_t window, std::size_t size, Visitor access) noex
     offset += sizeof(Word);
     return true;
   };
+  device_fence();
   while (step(std::uint64_t{}) || step(std::uint32_t{}) || step(std::uint16_t{}) ||
          step(std::uint8_t{})) {
   }
+  device_fence();
 }
 
 }  // namespace
@@ -42,11 +46,9 @@ void copy_to_window(std::uintptr_t window, const void* from, std::size_t size) n
     std::memcpy(&value, static_cast<const std::byte*>(from) + offset, sizeof value);
     *word = value;
   });
-  device_fence();
 }
 
 void copy_from_window(void* to, std::uintptr_t window, std::size_t size) noexcept {
-  device_fence();
   for_each_word(window, size, [to]<class Word>(volatile Word* word, std::size_t offset) {
     const Word value = *word;
     std::memcpy(static_cast<std::byte*>(to) + offset, &value, sizeof value);

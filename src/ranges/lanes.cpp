@@ -84,12 +84,15 @@ constinit os::PerProcess<RingKeeper> ring_keeper;
 }
 
 // A thread announces holds in one ring, and moves to another when long-lived holds crowd that.
+// Each eviction and invalidation reads every slot, so the rings are few, and further holds are
+// counted.
 class ThreadLane : public Lane {
  public:
   ThreadLane() {
     rings_.reserve(1);
     rings_.push_back(&ring_keeper->take());
     cursor = ring = rings_.front()->slots.data();
+    passage.claim.store(no_claim(), std::memory_order_relaxed);
   }
   ThreadLane(const ThreadLane&) = delete;
   ThreadLane& operator=(const ThreadLane&) = delete;
@@ -97,19 +100,29 @@ class ThreadLane : public Lane {
     for (Ring* each : rings_) ring_keeper->give_back(*each);
   }
 
-  void move_to_roomier_ring() {
+  bool move_to_roomier_ring() {
     constexpr std::size_t rings_to_try = 4;
+    constexpr std::size_t most_rings = 64;
+    if (search_pause_ > 0) {
+      --search_pause_;
+      return false;
+    }
     const Lock lock(mutex_);
     for (std::size_t i = 1; i < std::min(rings_.size(), rings_to_try + 1); ++i) {
       current_ = (current_ + 1) % rings_.size();
       cursor = ring = rings_[current_]->slots.data();
       if (std::ranges::count_if(rings_[current_]->slots, &Slot::is_vacant) > int{ring_slots / 2})
-        return;
+        return true;
+    }
+    if (rings_.size() == most_rings) {
+      search_pause_ = ring_slots;
+      return false;
     }
     if (rings_.size() == rings_.capacity()) rings_.reserve(2 * rings_.size());
     rings_.push_back(&ring_keeper->take());
     current_ = rings_.size() - 1;
     cursor = ring = rings_.back()->slots.data();
+    return true;
   }
 
   template <class Visit>
@@ -117,7 +130,10 @@ class ThreadLane : public Lane {
     const Lock lock(mutex_);
     shed_empty_rings();
     for (Ring* each : rings_) std::ranges::for_each(each->slots, std::ref(visit));
+    visit(passage);
   }
+
+  Slot passage;  // for a hold on its way to being counted
 
  private:
   // After a burst of holds, so that later scans do not pay for it.
@@ -135,6 +151,7 @@ class ThreadLane : public Lane {
     rings_.erase(std::remove_if(rings_.begin() + 1, rings_.end(), shed), rings_.end());
   }
 
+  std::size_t search_pause_ = 0;
   Mutex mutex_;  // after the store's
   std::vector<Ring*> rings_ PINYARD_GUARDED_BY(mutex_);
   std::size_t current_ PINYARD_GUARDED_BY(mutex_) = 0;
@@ -171,12 +188,14 @@ Slot* Lanes::vacant_slot(Lane& lane) noexcept {
   };
   if (Slot* slot = probe(8)) return slot;
   try {
-    static_cast<ThreadLane&>(lane).move_to_roomier_ring();
+    if (!static_cast<ThreadLane&>(lane).move_to_roomier_ring()) return nullptr;
   } catch (const std::bad_alloc&) {
     return nullptr;
   }
   return probe(Lane::ring_slots);
 }
+
+Slot& Lanes::passage(Lane& lane) noexcept { return static_cast<ThreadLane&>(lane).passage; }
 
 Entry* Lanes::take_claim(Slot& slot) noexcept {
   light_fence();

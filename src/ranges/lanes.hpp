@@ -21,10 +21,12 @@ class Lanes {
   Lanes& operator=(const Lanes&) = delete;
   ~Lanes();
 
-  // These three need no lock.
+  // These four need no lock.
   [[nodiscard]] detail::Lane* mine() const noexcept;
-  // The slot for the lane's next hit, after moving on if that one is taken. Null without memory.
+  // The slot for the lane's next hit, after moving on if that one is taken. Null if none is left.
   static detail::Slot* vacant_slot(detail::Lane& lane) noexcept;
+  // A slot that is always vacant, since its hold must turn into a count at once.
+  static detail::Slot& passage(detail::Lane& lane) noexcept;
   // After a release: the reference that the store left in the slot, now the caller's to drop.
   static Entry* take_claim(detail::Slot& slot) noexcept;
 

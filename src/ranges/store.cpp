@@ -26,10 +26,11 @@ Hold Store::try_find(const Query& query) noexcept {
   index_.candidates(query.range.begin, [&](Entry& entry) {
     const bool promising = is_live(entry) && query.match.accepts(state_of(entry));
     detail::Lane* lane = promising ? own_lane() : nullptr;
-    detail::Slot* slot = lane != nullptr ? Lanes::vacant_slot(*lane) : nullptr;
-    if (slot == nullptr) {
+    if (lane == nullptr) {
       return false;
     }
+    detail::Slot* const lasting = Lanes::vacant_slot(*lane);
+    detail::Slot* const slot = lasting != nullptr ? lasting : &Lanes::passage(*lane);
     slot->held.store(&entry, std::memory_order_release);
     light_fence();  // as in Lookup::try_hit()
     Hold hold(&entry, slot);
@@ -38,7 +39,7 @@ Hold Store::try_find(const Query& query) noexcept {
       return false;
     }
     count_hit(*lane, entry);
-    found = std::move(hold);
+    found = lasting != nullptr ? std::move(hold) : Hold(&std::move(hold).into_reference(), nullptr);
     return true;
   });
   return found;

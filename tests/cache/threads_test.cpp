@@ -240,6 +240,7 @@ TEST_F(Bookkeeping, IsAtMost130BytesForEachDenseRegion) {
     const std::size_t bytes = bytes_taken_by([&] {
       for (std::size_t i = 0; i < count; ++i, next += 4) use(cache, pages(next, 4));
     });
+    std::printf("%zu bytes for each of %zu regions\n", bytes / count, count);
     EXPECT_LE(bytes / count, page == 4096 ? 130U : 1000U);
   }
   EXPECT_EQ(cache.stats().entries, 1'100'001U);
@@ -248,7 +249,9 @@ TEST_F(Bookkeeping, IsAtMost130BytesForEachDenseRegion) {
 
 TEST_F(Bookkeeping, IsSmallForAHugeRegion) {
   const Buffer huge = pages(123'457, 64 * GiB / page);
-  EXPECT_LE(bytes_taken_by([&] { use(cache, huge); }), 6 * KiB);
+  const std::size_t bytes = bytes_taken_by([&] { use(cache, huge); });
+  std::printf("%zu bytes for a region of 64 GiB\n", bytes);
+  EXPECT_LE(bytes, 6 * KiB);
   EXPECT_TRUE(has(cache, must(huge.slice(40 * GiB, 24 * GiB))));
 }
 

@@ -9,3 +9,5 @@ target_compile_definitions(pool_test PRIVATE
 pinyard_add_test(pool_kill_test OPTIMIZED
   SOURCES each_instruction_test.cpp random_kills_test.cpp tracer.cpp)
 target_link_options(pool_kill_test PRIVATE LINKER:-z,now)
+
+pinyard_add_model(SendAndRecover.ModelCheck send_and_recover.pml)

@@ -172,6 +172,15 @@ TEST(RangeHeap, GrowsInPlaceWhereACopyWouldNotFit) {
   EXPECT_OK(pool.allocate(MiB - KiB));
 }
 
+TEST(RangeHeap, FindsTheOneGapThatFitsBehindManyThatDoNot) {
+  Pool pool = shared_pool(MiB, Heap::range);
+  std::vector<Block> blocks(MiB / KiB);
+  for (Block& block : blocks) block = must(pool.allocate(KiB));
+  blocks[400].reset();
+  for (std::size_t index = 2; index < blocks.size(); index += 4) blocks[index].reset();
+  EXPECT_EQ(offset_in(pool, must(pool.allocate(KiB, 4 * KiB))), 400 * KiB);
+}
+
 TEST(BumpHeap, ReusesSpaceOnlyFromTheTop) {
   Pool pool = shared_pool(MiB, Heap::bump);
   Block first = must(pool.allocate(128));

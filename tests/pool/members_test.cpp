@@ -65,6 +65,7 @@ TEST(Attach, RefusesCutGarbledAndForeignDescriptors) {
   }
   EXPECT_FAILS(Pool::attach(whole.first(whole.size() - 1)), Errc::corrupt, "pool descriptor");
   EXPECT_FAILS(Pool::attach(std::vector<std::byte>(100)), Errc::invalid, "pool descriptor");
+  EXPECT_FAILS(Pool::attach(std::vector<std::byte>(4097)), Errc::invalid, "limit is 4096");
   EXPECT_EQ(pool.stats().members, 1U);
 }
 

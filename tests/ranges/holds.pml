@@ -3,13 +3,10 @@
  * A store to the slot waits in its thread's store buffer until the hardware, a lock or the heavy
  * fence drains it. The owner of the slot takes three holds; each ends on that thread, on another,
  * or as a counted reference. Checked: the entry is never disposed of while held, and exactly once
- * in the end. WITHOUT names a fence to leave out, which must break that. */
-#ifndef WITHOUT
-#define WITHOUT 0
-#endif
-#define EVICTION_FENCE 1
-#define RETIREMENT_FENCE 2
-#define CLAIM_FENCE 3
+ * in the end. Run it with tests/check-model. */
+#define FLAW_NO_EVICTION_FENCE 1
+#define FLAW_NO_RETIREMENT_FENCE 2
+#define FLAW_NO_CLAIM_FENCE 3
 
 #define OWNER 0
 #define OTHER 1
@@ -25,8 +22,8 @@ chan handed_over = [3] of { bool };
 inline store_held(t, value) { d_step { buffer[t]!value; last_stored[t] = value } }
 inline drain(t) { atomic { do :: nempty(buffer[t]) -> buffer[t]?held :: empty(buffer[t]) -> break od } }
 
-inline heavy_fence(which) {
-  if :: which != WITHOUT -> drain(OWNER); drain(OTHER) :: else fi
+inline heavy_fence(left_out) {
+  if :: flawed(left_out) :: else -> drain(OWNER); drain(OTHER) fi
 }
 
 inline drop() {
@@ -87,18 +84,18 @@ active proctype other() {
 active proctype writer() {
   bool taken, idle;
   live = false;
-  heavy_fence(EVICTION_FENCE);
+  heavy_fence(FLAW_NO_EVICTION_FENCE);
   idle = !held;
   if
   :: idle && references == 1 -> drop()
   :: else ->
      live = true;
      live = false;
-     heavy_fence(RETIREMENT_FENCE);
+     heavy_fence(FLAW_NO_RETIREMENT_FENCE);
      if
      :: held ->
         d_step { references++; claim = true }
-        heavy_fence(CLAIM_FENCE);
+        heavy_fence(FLAW_NO_CLAIM_FENCE);
         take_claim()
      :: else
      fi;

@@ -8,6 +8,10 @@ namespace {
 // Spans of one bin differ by a sixteenth at most, so a longer search gains little.
 constexpr unsigned fits_compared = 8;
 
+// Aligned blocks leave gaps that none of their kind fits, in any number. A search passes over this
+// many in each bin, and looks at them all only if that finds nothing.
+constexpr Unit misfits_at_first = 32;
+
 }  // namespace
 
 void Spans::format() noexcept {
@@ -176,6 +180,11 @@ bool Spans::fits(const Span& span, const SpanRequest& request) const noexcept {
 }
 
 std::optional<Span> Spans::best_fit(const SpanRequest& request) noexcept {
+  const std::optional<Span> span = search_bins(request, misfits_at_first);
+  return span ? span : search_bins(request, no_unit);
+}
+
+std::optional<Span> Spans::search_bins(const SpanRequest& request, Unit misfits) noexcept {
   const Header& header = books_.header();
   for (unsigned bin = bin_of(request.length); bin < bin_count && !damaged_;) {
     const std::uint64_t filled = header.filled_bins[bin / 64].get() >> bin % 64;
@@ -184,14 +193,15 @@ std::optional<Span> Spans::best_fit(const SpanRequest& request) noexcept {
       continue;
     }
     bin += static_cast<unsigned>(std::countr_zero(filled));
-    if (const std::optional<Span> span = best_in_bin(bin++, request)) {
+    if (const std::optional<Span> span = best_in_bin(bin++, request, misfits)) {
       return span;
     }
   }
   return std::nullopt;
 }
 
-std::optional<Span> Spans::best_in_bin(unsigned bin, const SpanRequest& request) noexcept {
+std::optional<Span> Spans::best_in_bin(unsigned bin, const SpanRequest& request,
+                                       Unit misfits) noexcept {
   std::optional<Span> best;
   unsigned compared = 0;
   Unit previous = no_unit;
@@ -205,7 +215,7 @@ std::optional<Span> Spans::best_in_bin(unsigned bin, const SpanRequest& request)
     if (fits(*span, request) && (!best || span->length < best->length)) {
       best = span;
     }
-    if (best && (best->length == request.length || bin < 32)) {
+    if (best ? best->length == request.length || bin < 32 : --misfits == 0) {
       break;
     }
     compared += best ? 1U : 0U;

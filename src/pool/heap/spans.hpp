@@ -63,7 +63,8 @@ class Spans {
   [[nodiscard]] std::size_t padding(const Span& span, const SpanRequest& request) const noexcept;
   [[nodiscard]] bool fits(const Span& span, const SpanRequest& request) const noexcept;
   std::optional<Span> best_fit(const SpanRequest& request) noexcept;
-  std::optional<Span> best_in_bin(unsigned bin, const SpanRequest& request) noexcept;
+  std::optional<Span> search_bins(const SpanRequest& request, Unit misfits) noexcept;
+  std::optional<Span> best_in_bin(unsigned bin, const SpanRequest& request, Unit misfits) noexcept;
   [[nodiscard]] std::optional<Span> free_span_at(Unit start) const noexcept;
   [[nodiscard]] std::optional<Span> free_span_before(Unit end) const noexcept;
   void write(const Span& span) noexcept;
