@@ -77,7 +77,10 @@ endif()
   set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${script}")
 endfunction()
 
-foreach(folder IN ITEMS backing base c cache camera command component cuda docs faults fuzz mpi pool
-  ranges scale share soak stream watch)
+set(folders backing base c cache component pool ranges share)
+if(NOT CMAKE_CROSSCOMPILING)  # these start programs, or judge the kernel
+  list(APPEND folders camera command cuda docs faults fuzz mpi scale soak stream watch)
+endif()
+foreach(folder IN LISTS folders)
   add_subdirectory(${folder})
 endforeach()
