@@ -13,6 +13,7 @@ std::string_view version() noexcept { return PINYARD_VERSION; }
 
 Result<void> configure(std::string_view text) {
   return guarded([&]() -> Result<void> {
+    settings::reading();  // here a shortage is an Error; in value() it would be fatal
     const settings::Value* path_before = &settings::plugin_path.value();
     PINYARD_TRY(settings::apply(text));
     if (&settings::plugin_path.value() == path_before) return {};

@@ -9,6 +9,7 @@
 #include "component/plugin/files.hpp"
 #include "component/registry.hpp"
 #include "component/settings/process.hpp"
+#include "component/settings_sources.hpp"
 #include "os/library.hpp"
 
 namespace pinyard::component {
@@ -90,6 +91,7 @@ std::string_view Plugins::file_of(const Component* component) const noexcept {
 // No lock is held while loading, since the caller may be a library's constructor, which holds the
 // loader's. Threads that race open the same files, and the first list stands.
 const Plugins& plugins() {
+  settings::reading();  // here a shortage is thrown; in value() it would be fatal
   for (;;) {
     const Plugins* newest = newest_plugins.load();
     const settings::Value& path = settings::plugin_path.value();

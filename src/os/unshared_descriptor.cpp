@@ -58,6 +58,7 @@ UnsharedDescriptor::~UnsharedDescriptor() {
   UnsharedList& list = *unshared_lists;
   const Lock lock{list.mutex};
   std::erase_if(list.descriptors, [this](const Descriptor& open) { return open.get() == fd_; });
+  if (list.descriptors.empty()) list.descriptors.shrink_to_fit();
 }
 
 }  // namespace pinyard::os

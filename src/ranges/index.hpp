@@ -67,7 +67,7 @@ class Index {
 
  private:
   struct Tier {
-    explicit Tier(detail::RadixRoot& shown) noexcept : root(shown), layer(shown) {}
+    explicit Tier(detail::RadixRoot& shown) : root(shown), layer(shown) {}
 
     detail::RadixRoot& root;
     std::atomic<Tier*> next{nullptr};

@@ -1,4 +1,4 @@
-if(TARGET camera AND NOT CMAKE_CROSSCOMPILING)
+if(TARGET camera)
   pinyard_add_test(camera_test SOURCES camera_test.cpp)
   target_compile_definitions(camera_test PRIVATE CAMERA="$<TARGET_FILE:camera>"
                                                  WORKER="$<TARGET_FILE:camera-worker>")

@@ -177,6 +177,7 @@ void describing(Path) {
   const bool whole = std::string_view{json}.ends_with(R"("warnings":[]})");
   std::free(json);
   require(whole, "the description is cut");
+  pinyard_set_error(PINYARD_BUSY, "the thread keeps its last error", 0);
 }
 
 void handles_in_c(Path) {

@@ -13,7 +13,10 @@ class SparsePool : public testing::Test {
  protected:
   static constexpr std::size_t capacity = 64 * GiB;
 
-  SparsePool() { must(pool.allocate(1)); }  // maps this thread's cache
+  SparsePool() {
+    must(pool.allocate(1));  // maps this thread's cache
+    must(pool.trim());
+  }
 
   // Small pages, so that one touch costs the same on every machine.
   Pool pool = must(Pool::create({.size = capacity, .shared = true, .page_size = os::page_size()}));

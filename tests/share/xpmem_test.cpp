@@ -154,7 +154,7 @@ TEST_F(XpmemDouble, RetriesPageExactAndThenLeavesItToTheNextMechanism) {
   read_at(side.peer, handle, os::page_size() - 1, 2);
   EXPECT_EQ(calls.last_size, 2 * os::page_size());
   EXPECT_TRUE(side.sees(handle, MiB, 1));
-  EXPECT_FAILS(side.peer.map(handle, read_write), Errc::exhausted, "cannot attach 1 MiB");
+  EXPECT_FAILS(side.peer.map(handle, read_write), Errc::unsupported, "cannot attach 1 MiB");
   calls.largest_attachment = SIZE_MAX;
 }
 

@@ -61,6 +61,7 @@ class RelayHelper final : public component::Helper {
       const long count = os::raw_syscall(order.writes != 0 ? SYS_pread64 : SYS_pwrite64,
                                          file_.get(), static_cast<long>(part.address() + copied),
                                          order.size - copied, cell + copied);
+      if (count == -ENOMEM || count == -ENOSPC) return Verdict::out_of_memory;
       if (count <= 0) return count == -EFAULT ? Verdict::hole : Verdict::failed;
       copied += static_cast<std::uint32_t>(count);
     }

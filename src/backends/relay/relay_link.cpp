@@ -104,9 +104,11 @@ class Transfer {
         const std::size_t copied = take(std::min<std::size_t>(outcome.copied.load(), bytes.size()));
         return share::hole_after(piece * piece_ + copied, local_.size());
       }
+      case Verdict::out_of_memory:
+        return Error::literal(Errc::exhausted, "the owner is out of memory for the relay's ring");
       case Verdict::failed: break;
     }
-    return Error::literal(Errc::system, "the owner could not copy; it may be out of memory");
+    return Error::literal(Errc::system, "the owner could not copy");
   }
 
   component::Remote& owner_;

@@ -25,7 +25,7 @@ struct Order {
   std::uint16_t writes = 0;  // to the export
 };
 
-enum class Verdict : std::uint32_t { done, ended, refused, hole, failed };
+enum class Verdict : std::uint32_t { done, ended, refused, hole, out_of_memory, failed };
 
 struct Ring {
   struct Outcome {

@@ -92,6 +92,7 @@ void Doors::close(int file) noexcept {
   const Lock lock{mutex_};
   std::erase_if(doors_, [file](const Door& door) { return door.file == file; });
   std::erase_if(visitors_, [file](const Visitor& visitor) { return visitor.file == file; });
+  if (visitors_.empty()) visitors_.shrink_to_fit();
   wake();
 }
 
