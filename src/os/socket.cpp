@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
+#include <array>
 #include <cerrno>
 #include <cstring>
 
@@ -116,8 +117,6 @@ Result<void> send_message(int socket, Wire bytes, std::span<const int> descripto
 }
 
 Result<Received> receive_message(int socket, std::span<std::byte> into, Deadline deadline) {
-  Received received;
-  received.descriptors.reserve(max_descriptors_in_message);  // so that none can leak below
   iovec data{into.data(), into.size()};
   ControlBytes control;
   msghdr message{.msg_iov = &data,
@@ -127,15 +126,20 @@ Result<Received> receive_message(int socket, std::span<std::byte> into, Deadline
   auto size = persist(socket, POLLIN, deadline,
                       [&] { return ::recvmsg(socket, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT); });
   PINYARD_TRY(size);
-  received.size = *size;
+  // Nothing is allocated until here. Without memory the message is dropped, so that a sender who
+  // awaits an answer on a passed socket sees it close.
+  std::array<Descriptor, max_descriptors_in_message> passed;
+  std::size_t count = 0;
   for (cmsghdr* part = CMSG_FIRSTHDR(&message); part; part = CMSG_NXTHDR(&message, part)) {
     if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS) continue;
     for (std::size_t at = 0; CMSG_LEN(at) < part->cmsg_len; at += sizeof(int)) {
       int fd = -1;
       std::memcpy(&fd, CMSG_DATA(part) + at, sizeof fd);
-      received.descriptors.emplace_back(fd);
+      passed.at(count++) = Descriptor{fd};
     }
   }
+  const auto first = std::make_move_iterator(passed.begin());
+  Received received{*size, {first, first + static_cast<std::ptrdiff_t>(count)}};
   if (received.size == 0) return Error::literal(Errc::gone, "the other side closed the socket");
   if ((message.msg_flags & MSG_TRUNC) != 0) {
     return fail(Errc::corrupt, "a message is longer than the limit of ", Size{into.size()});

@@ -107,7 +107,7 @@ Result<void> Door::check_user(const Socket& socket) const noexcept {
 
 void Door::hear(Caller& caller, bool last_chance) {
   Delivery delivery;
-  Result<void> verdict = guarded([&] { return delivery.receive(caller.socket.get(), at_once()); });
+  Result<void> verdict = delivery.receive(caller.socket.get(), at_once());
   const bool silent = !verdict && verdict.error().code() == Errc::timed_out;
   if (silent && !last_chance) return;
 
