@@ -65,7 +65,8 @@ class Cache {
   Cache& operator=(Cache&&) noexcept = default;
 
   explicit operator bool() const noexcept { return static_cast<bool>(untyped_); }
-  void reset() noexcept { untyped_ = {}; }
+  // Not `= {}`: in a template, clang 14 never destroys that temporary.
+  void reset() noexcept { untyped_ = detail::UntypedCache(); }
 
   // A registration that covers the buffer with at least these rights. After a failure nothing new
   // is pinned. invalid: the buffer is null, empty, wrapping, unmapped or too large for one

@@ -99,7 +99,8 @@ TEST_F(Uring, RefusesWhatTheKernelWould) {
     auto cache = ring.cache(1);
     EXPECT_FAILS(UringRegistrar::create(ring.native()), Errc::busy);
     EXPECT_FAILS(cache.acquire(pages(0, GiB / page + 1), Access::none), Errc::invalid, "1 GiB");
-    EXPECT_FAILS(cache.acquire(pages(0), Access::none), Errc::invalid, "not all mapped");
+    const Buffer below_every_mapping{Memory::host, page, page};
+    EXPECT_FAILS(cache.acquire(below_every_mapping, Access::none), Errc::invalid, "not all mapped");
     const auto memory = map_pages(2);
     ASSERT_EQ(mprotect(memory.data() + page, page, PROT_READ), 0);
     EXPECT_FAILS(cache.acquire(whole(memory), Access::local_write), Errc::invalid, "rights");
