@@ -65,7 +65,10 @@ class Transport final : public detail::UntypedRegistrar {
             const RegistrarLimits& own) noexcept
       : UntypedRegistrar{std::max(resources.sizeof_reg, sizeof(Record)), record_alignment, own},
         module_{&module},
-        resources_{resources} {}
+        resources_{resources} {
+    // Otherwise the first OBJ_CONSTRUCT does it, with no barrier for a thread that pins meanwhile.
+    opal_class_initialize(OBJ_CLASS(mca_rcache_base_registration_t));
+  }
 
   Result<void> pin(const PinRequest& request, void* key) override {
     auto* record = static_cast<Record*>(std::memset(key, 0, key_size));

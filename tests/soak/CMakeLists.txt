@@ -1,4 +1,5 @@
-if(NOT TARGET PkgConfig::URING)
+# TSan cannot see that a block went from one thread to another by way of a second process.
+if(NOT TARGET PkgConfig::URING OR PINYARD_SANITIZE STREQUAL thread)
   return()
 endif()
 

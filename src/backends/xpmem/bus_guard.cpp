@@ -6,6 +6,7 @@
 #include <csetjmp>
 #include <csignal>
 
+#include "base/sanitizers.hpp"
 #include "share/bulk_copy.hpp"
 
 namespace pinyard::backends::xpmem {
@@ -74,7 +75,8 @@ bool copy_guarded(std::byte* to, const std::byte* from, std::size_t size, std::s
                   Range attached) noexcept {
   GuardedCopy copy;
   copy.attached = attached;
-  if (sigsetjmp(copy.escape, 0) != 0) {
+  constexpr int saves_mask = under_tsan ? 1 : 0;  // TSan blocks the signal in every handler
+  if (sigsetjmp(copy.escape, saves_mask) != 0) {
     copy_in_progress = nullptr;
     return false;
   }
