@@ -39,7 +39,9 @@ void Input::edit(Bytes& bytes, std::size_t limit) {
         bytes.insert(place, count, static_cast<std::byte>(below(256)));
         break;
       }
-      case 6: bytes.erase(place, place + std::min(below(65), bytes.size() - at)); break;
+      case 6:
+        bytes.erase(place, place + std::min(static_cast<long>(below(65)), bytes.end() - place));
+        break;
       case 7: bytes.resize(below(longest + 1)); break;
       default: edit_number(std::span{bytes}.subspan(at));
     }

@@ -38,9 +38,11 @@ struct BusyRegistrar {
 };
 
 // Four threads acquire and free buffers; the cache has room for few, so they also evict.
-void churn(BusyRegistrar registrar, Allocator allocator, const std::function<void(Bytes)>& let_go) {
+void churn(const BusyRegistrar& registrar, Allocator allocator,
+           const std::function<void(Bytes)>& let_go) {
   auto cache = must(make_cache(registrar, {.max_entries = 64}));
   std::vector<std::jthread> threads;
+  threads.reserve(4);
   for (int i = 0; i < 4; ++i) {
     threads.emplace_back([&] {
       for (int round = 0; round < (under_sanitizer ? 200 : 2000); ++round) {
@@ -78,6 +80,7 @@ TEST(Faults, StartsWhileThirtyTwoThreadsMapAndUnmap) {
   const auto start_in_a_storm = [] {
     std::latch looping{32};
     std::vector<std::jthread> threads;
+    threads.reserve(32);
     for (int i = 0; i < 32; ++i) {
       threads.emplace_back([&](const std::stop_token& stop) {
         for (looping.count_down(); !stop.stop_requested(); std::this_thread::yield()) {
