@@ -16,7 +16,7 @@ if(TARGET PkgConfig::VERBS)
   endif()
 endif()
 
-if(NOT PINYARD_CUDA_MISSING)
+if(NOT PINYARD_CUDA_MISSING AND NOT CMAKE_CROSSCOMPILING)
   target_sources(c_test PRIVATE cuda_host_test.cpp)
   target_compile_definitions(c_test PRIVATE CUDA_DOUBLE="$<TARGET_FILE:cuda_double>")
   target_include_directories(c_test SYSTEM PRIVATE "${PINYARD_CUDA_INCLUDE_DIR}")
