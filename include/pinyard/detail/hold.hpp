@@ -56,7 +56,7 @@ struct Entry {
 };
 
 constexpr std::size_t payload_offset(std::size_t alignment) noexcept {
-  return (sizeof(Entry) + alignment - 1) / alignment * alignment;
+  return (sizeof(Entry) + alignment - 1) & ~(alignment - 1);  // a power of two
 }
 
 inline void* payload_of(Entry& entry, std::size_t alignment) noexcept {
