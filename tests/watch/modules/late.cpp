@@ -13,7 +13,9 @@ bool follow_an_unmap() {
   const bool followed = cache && pinyard::test::caches_afresh(*cache, memory) &&
                         madvise(memory, size, MADV_DONTNEED) == 0 &&
                         pinyard::test::caches_afresh(*cache, memory);
-  return munmap(memory, size) == 0 && followed;
+  // stats() delivers the loss. Until then this copy would watch what is mapped beside the old
+  // range.
+  return munmap(memory, size) == 0 && followed && cache->stats().entries == 0;
 }
 
 }  // namespace
