@@ -7,6 +7,7 @@
 
 #include "cache/fixture.hpp"
 #include "support/child.hpp"
+#include "support/hole.hpp"
 #include "support/pattern.hpp"
 #include "support/restrictions.hpp"
 #include "support/usage.hpp"
@@ -51,14 +52,13 @@ TEST(Mlock, UnlocksWhatIsLeftOfAStaleRangeAndSparesItsSuccessor) {
 }
 
 TEST(Mlock, RefusesHolesAndMissingRightsAndLeavesNothingLocked) {
-  const auto memory = map_pages(6);
+  const auto memory = map_pages(3);
   auto cache = mlock_cache();
   ASSERT_EQ(mprotect(memory.data() + page, page, PROT_READ), 0);
   ASSERT_EQ(mprotect(memory.data() + 2 * page, page, PROT_NONE), 0);
-  ASSERT_EQ(munmap(memory.data() + 4 * page, page), 0);
   EXPECT_FAILS(cache.acquire(part(memory, 0, 2), Access::local_write), Errc::invalid, "rights");
   EXPECT_FAILS(cache.acquire(part(memory, 0, 3), Access::none), Errc::invalid, "rights");
-  EXPECT_FAILS(cache.acquire(part(memory, 3, 3), Access::none), Errc::invalid, "mapped");
+  EXPECT_FAILS(cache.acquire(pages_with_a_hole(), Access::none), Errc::invalid, "mapped");
   EXPECT_EQ(locked_pages(), 0U);
   EXPECT_OK(cache.acquire(part(memory, 0, 2), Access::remote_read));
 }

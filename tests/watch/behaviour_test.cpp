@@ -9,6 +9,7 @@
 #include <random>
 #include <vector>
 
+#include "support/hole.hpp"
 #include "support/usage.hpp"
 #include "watch/areas.hpp"
 #include "watch/fixture.hpp"
@@ -72,9 +73,7 @@ TEST_F(Watching, CachesARangeThatSpansSeveralAreas) {
 
 TEST_F(Watching, RefusesARangeWithAHole) {
   ASSERT_TRUE(follows_an_unmap(cache));
-  const Plot plot{pages(3)};
-  unmap(Via::libc, plot.bytes().subspan(pages(1), pages(1)));
-  EXPECT_FAILS(cache.acquire(plot.bytes(), Access::all), Errc::invalid, "not mapped");
+  EXPECT_FAILS(cache.acquire(pages_with_a_hole(), Access::all), Errc::invalid, "not mapped");
 }
 
 TEST_F(Watching, MarksOnlyWhatWasLostAsStale) {
