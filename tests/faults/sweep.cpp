@@ -15,6 +15,7 @@
 
 #include "base/format.hpp"
 #include "base/range.hpp"
+#include "cache/roster.hpp"
 #include "faults/heap.hpp"
 #include "faults/system_calls.hpp"
 #include "support/child.hpp"
@@ -101,6 +102,9 @@ class Sweep {
     for (Fault* fault : {&trial_->fault, static_cast<Fault*>(nullptr)}) {
       current_fault = fault;
       scenario_(path_);
+      // The janitor may still hold an ended cache. One made meanwhile would need a hazard ring of
+      // its own, and the process keeps every ring for reuse.
+      cache::await_background_unpins();
     }
     current_fault = nullptr;
     // What the process keeps for its watcher would hide a leak in a trial that has fewer watchers.
