@@ -158,8 +158,9 @@ TEST(Lifetime, PoolsLeaveNoDescriptorMappingOrThread) {
   const std::size_t threads = thread_count();
   for (int round = 0; round < 50; ++round) use_a_pool();
   EXPECT_EQ(descriptor_count(), descriptors);
-  EXPECT_LT(mapping_count(), mappings + 25) << "malloc and sanitizers map a little";
   EXPECT_TRUE(eventually([&] { return thread_count() <= threads; }));
+  if (under_sanitizer) return;  // its shadow memory splits into dozens of mappings
+  EXPECT_LE(mapping_count(), mappings + 4) << "malloc may map a little";
 }
 
 TEST(Threads, MayOutnumberTheSeats) {
