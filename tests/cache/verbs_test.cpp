@@ -97,11 +97,10 @@ TEST(Verbs, EveryAccessAndOrderingRegisters) {
 
 TEST(Verbs, RefusesHolesAndMissingRightsAndLeavesNothingPinned) {
   Adapter adapter;
-  const auto memory = map_pages(5);
+  const auto memory = map_pages(2);
   ASSERT_EQ(mprotect(memory.data() + page, page, PROT_READ), 0);
-  ASSERT_EQ(munmap(memory.data() + 3 * page, page), 0);
   EXPECT_FAILS(adapter.cache.acquire(part(memory, 0, 2), Access::all), Errc::invalid, "rights");
-  EXPECT_FAILS(adapter.cache.acquire(part(memory, 2, 3), Access::none), Errc::invalid, "mapped");
+  EXPECT_FAILS(adapter.cache.acquire(pages_with_a_hole(), Access::none), Errc::invalid, "mapped");
   EXPECT_EQ(status_bytes("VmPin"), 0U);
   EXPECT_OK(adapter.cache.acquire(part(memory, 0, 2), Access::remote_read));
 }
