@@ -295,7 +295,7 @@ TEST(Fork, AChildDoesNotKeepItsDeadParentAlive) {
   Pool pool = shared_pool();
   Child parent{[&](Link& link) {
     const Block block = must(attach_to(pool).allocate(500));
-    if (::fork() == 0) {
+    if (fork_process() == 0) {
       link.signal();
       link.await();
       link.signal();

@@ -102,7 +102,7 @@ TEST(Lifetime, ADeadBorrowersViewEndsEvenIfItsChildLivesOn) {
     Endpoint endpoint = must(Endpoint::create());
     Peer peer = must(endpoint.connect(link.receive()));
     const View view = must(peer.map(link.receive(), read_write));
-    if (::fork() == 0) link.send_value(::getpid());
+    if (fork_process() == 0) link.send_value(::getpid());
     link.await();
   }};
   Loop owner;

@@ -9,9 +9,12 @@
 #include <csignal>
 #include <cstdio>
 #include <stdexcept>
+#include <thread>
 
 #include "base/format.hpp"
+#include "base/sanitizers.hpp"
 #include "os/socket.hpp"
+#include "support/usage.hpp"
 
 namespace pinyard::test {
 namespace {
@@ -48,6 +51,16 @@ std::string captured_text(const os::Descriptor& file) {
 
 }  // namespace
 
+// ASan's allocator does not lock itself for fork(), so a child hangs on any lock that another
+// thread held. Threads allocate as they start. Some tests keep theirs busy, hence the limit.
+pid_t fork_process() {
+  const Deadline deadline{std::chrono::milliseconds{500}};
+  while (under_asan && awake_thread_count() > 1 && !deadline.passed()) {
+    std::this_thread::sleep_for(std::chrono::milliseconds{1});
+  }
+  return ::fork();
+}
+
 // A leading byte lets an empty message through.
 void Link::send(Wire bytes) const {
   std::vector<std::byte> message(1);
@@ -75,7 +88,7 @@ Child::Child(const std::function<void(Link&)>& body) {
   os::Descriptor ours{ends[0]};
   os::Descriptor theirs{ends[1]};
   std::fflush(nullptr);
-  pid_ = ::fork();
+  pid_ = fork_process();
   if (pid_ < 0) throw std::runtime_error{"fork failed"};
   if (pid_ == 0) {
     ours.reset();

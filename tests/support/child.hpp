@@ -14,6 +14,8 @@
 
 namespace pinyard::test {
 
+pid_t fork_process();  // fork(), also under ASan in a process with threads
+
 // One end of a connection between a test and its child. Failure, or a minute's silence, throws.
 class Link {
  public:

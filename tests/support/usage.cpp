@@ -31,6 +31,11 @@ bool is_not_the_sanitizers(const char* descriptor) {
   return ::fstat(std::stoi(descriptor), &file) == 0 && !S_ISFIFO(file.st_mode);
 }
 
+bool is_awake(const char* thread) {
+  const auto status = os::read_file(concat("/proc/self/task/", thread, "/status"), SIZE_MAX);
+  return status && status->find("\nState:\tS") == std::string::npos;
+}
+
 }  // namespace
 
 std::size_t status_bytes(std::string_view field) {
@@ -49,5 +54,7 @@ std::size_t mapping_count() {
 std::size_t thread_count() {
   return entries_in("/proc/self/task", [](const char*) { return true; });
 }
+
+std::size_t awake_thread_count() { return entries_in("/proc/self/task", is_awake); }
 
 }  // namespace pinyard::test

@@ -12,5 +12,6 @@ std::size_t status_bytes(std::string_view field);
 std::size_t descriptor_count();
 std::size_t mapping_count();
 std::size_t thread_count();
+std::size_t awake_thread_count();  // the caller is one
 
 }  // namespace pinyard::test
