@@ -1,6 +1,7 @@
 #include "base/failure.hpp"
 
 #include <cerrno>
+#include <clocale>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -43,8 +44,8 @@ Errc errc_of(int errno_value) noexcept {
 }
 
 const char* errno_text(int errno_value) noexcept {
-  const char* text = strerrordesc_np(errno_value);  // static text: no locale, no allocation
-  return text != nullptr ? text : "unknown error";
+  // glibc's "C" locale is a static object, and so is its text for each errno.
+  return strerror_l(errno_value, newlocale(LC_ALL_MASK, "C", nullptr));
 }
 
 Error make_error(Errc code, int native, std::initializer_list<Part> parts) noexcept {

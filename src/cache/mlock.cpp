@@ -9,7 +9,7 @@
 #include "base/mutex.hpp"
 #include "cache/request.hpp"
 #include "os/fork.hpp"
-#include "os/mapping.hpp"
+#include "os/pages.hpp"
 #include "os/raw_syscall.hpp"
 
 namespace pinyard::cache {
@@ -24,12 +24,10 @@ int call_on(long number, Range pages, long argument = 0) noexcept {
 // Locking and faulting in are separate steps, since mlock() says ENOMEM for the limit, for a hole
 // and for missing rights alike, and never checks write access.
 int lock_pages(Range pages, bool writable) noexcept {
-  int error = call_on(SYS_mlock2, pages, MLOCK_ONFAULT);
+  const int error = call_on(SYS_mlock2, pages, MLOCK_ONFAULT);
   if (error == ENOSYS) return call_on(SYS_mlock, pages);
   if (error == ENOMEM && call_on(SYS_msync, pages, MS_ASYNC) == ENOMEM) return EFAULT;
-  if (error != 0) return error;
-  error = call_on(SYS_madvise, pages, writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ);
-  return error == EINVAL ? EFAULT : error;
+  return error != 0 ? error : os::populate(pages, writable);
 }
 
 // munlock() stops at the first hole, and some pages of a stale entry may be gone. Halving finds

@@ -7,7 +7,7 @@
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "os/descriptor.hpp"
-#include "os/mapping.hpp"
+#include "os/pages.hpp"
 
 namespace pinyard::pool {
 namespace {
@@ -42,7 +42,8 @@ Error huge_page_shortage(std::size_t size, std::uint64_t free, std::size_t page_
 Result<void> check_huge_page_size(std::size_t page_size) {
   if (!std::has_single_bit(page_size) || page_size < os::page_size()) {
     return fail(Errc::invalid, "a page size of ", page_size, " is impossible; use ",
-                Size{os::page_size()}, ", 2 MiB or 1 GiB");
+                Size{os::page_size()}, ", or a size in /sys/kernel/mm/hugepages, such as ",
+                Size{os::huge_page_size()});
   }
   const bool listed = ::access("/sys/kernel/mm", F_OK) == 0;
   if (listed && ::access(huge_page_folder(page_size, -1).c_str(), F_OK) != 0) {
@@ -55,11 +56,11 @@ Result<void> check_huge_page_size(std::size_t page_size) {
 Result<void> populate_huge_pages(Range range, std::size_t page_size, int node) {
   // Read first: a failed attempt holds what it got until the range is unmapped.
   const std::uint64_t free = free_huge_bytes(page_size, node);
-  if (TEMP_FAILURE_RETRY(::madvise(range.pointer(), range.size(), MADV_POPULATE_WRITE)) == 0)
-    return {};
-  if (errno == EFAULT || errno == ENOMEM)
+  const int error = os::populate(range, true, page_size);
+  if (error == 0) return {};
+  if (error == EFAULT || error == ENOMEM)
     return huge_page_shortage(range.size(), free, page_size, node);
-  return system_failure(errno, "cannot reserve huge pages, which takes Linux 5.14 or later");
+  return system_failure(error, "cannot reserve huge pages");
 }
 
 Error too_few_huge_pages(std::size_t size, std::size_t page_size, int node) {

@@ -1,0 +1,45 @@
+#include "os/pages.hpp"
+
+#include <linux/futex.h>
+
+#include <cerrno>
+
+#include "os/kernel_abi.hpp"
+#include "os/raw_syscall.hpp"
+
+namespace pinyard::os {
+namespace {
+
+// futex() reads a word, or atomically adds zero to it, and answers EFAULT where we would get a
+// signal. At worst it wakes a waiter on that word early, which every waiter must expect.
+bool touch_page(std::uintptr_t page, bool writable) noexcept {
+  const std::uint32_t unused = 0;
+  const auto word = static_cast<long>(page);
+  const long result =
+      writable
+          ? raw_syscall(SYS_futex, as_argument(&unused), FUTEX_WAKE_OP_PRIVATE, 0, 0, word,
+                        FUTEX_OP(FUTEX_OP_ADD, 0, FUTEX_OP_CMP_EQ, 0x7ff))
+          : raw_syscall(SYS_futex, word, FUTEX_CMP_REQUEUE_PRIVATE, 0, 0, as_argument(&unused), 0);
+  return result >= 0 || result == -EAGAIN;
+}
+
+}  // namespace
+
+int populate(Range pages, bool writable, std::size_t step) noexcept {
+  const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
+  long result = -EINTR;
+  while (result == -EINTR) {
+    result = raw_syscall(SYS_madvise, static_cast<long>(pages.begin),
+                         static_cast<long>(pages.size()), advice);
+  }
+  if (result != -EINVAL) return static_cast<int>(-result);
+  // A kernel that knows the advice accepts it for an empty range, and has refused for lack of
+  // rights.
+  if (raw_syscall(SYS_madvise, 0, 0, advice) == 0) return EFAULT;
+  for (std::uintptr_t page = pages.begin; page < pages.end; page += step) {
+    if (!touch_page(page, writable)) return EFAULT;
+  }
+  return 0;
+}
+
+}  // namespace pinyard::os

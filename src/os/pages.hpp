@@ -1,0 +1,33 @@
+// The sizes of huge pages, and faulting pages in.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/arithmetic.hpp"
+#include "base/range.hpp"
+#include "os/mapping.hpp"
+
+namespace pinyard::os {
+
+// A transparent huge page, which is what one page table maps: 2 MiB where pages are 4 KiB, 32 MiB
+// where they are 16 KiB, and 512 MiB where they are 64 KiB.
+inline std::size_t huge_page_size() noexcept {
+  return page_size() / sizeof(std::uint64_t) * page_size();
+}
+
+// Bounds on the page sizes of hugetlb, under any kernel of this architecture.
+#if defined(__x86_64__)
+inline constexpr std::size_t smallest_hugetlb_page = 2 * MiB;
+inline constexpr std::size_t largest_hugetlb_page = GiB;
+#else
+inline constexpr std::size_t smallest_hugetlb_page = 64 * KiB;
+inline constexpr std::size_t largest_hugetlb_page = 16 * GiB;
+#endif
+
+// Faults whole pages in, for reading or writing, and changes no byte. Returns 0 or an errno: EFAULT
+// or ENOMEM where a touch would have raised a signal. Before Linux 5.14 it costs a system call for
+// each `step`, which is the mapping's page size.
+[[nodiscard]] int populate(Range pages, bool writable, std::size_t step = page_size()) noexcept;
+
+}  // namespace pinyard::os
