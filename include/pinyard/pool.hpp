@@ -51,13 +51,13 @@ struct Ticket {
 class Block {
  public:
   Block() noexcept = default;
-  Block(Block&& other) noexcept : Block(other.grant_) { other.grant_.pool = nullptr; }
+  Block(Block&& other) noexcept : Block(other.allocation_) { other.allocation_.pool = nullptr; }
   Block& operator=(Block&& other) noexcept;
   Block(const Block&) = delete;
   Block& operator=(const Block&) = delete;
   [[gnu::always_inline]] ~Block() { reset(); }
 
-  explicit operator bool() const noexcept { return grant_.pool != nullptr; }
+  explicit operator bool() const noexcept { return allocation_.pool != nullptr; }
   void reset() noexcept;
 
   // The size asked for, in every member. Empty for an empty Block.
@@ -78,10 +78,13 @@ class Block {
   friend class Pool;
   friend struct detail::PoolAccess;
   // Field by field, which lets the compiler keep a short-lived Block in registers.
-  explicit Block(const detail::Grant& grant) noexcept
-      : grant_{grant.pool, {grant.slot.state, grant.slot.address}, grant.size, grant.origin} {}
+  explicit Block(const detail::Allocation& allocation) noexcept
+      : allocation_{allocation.pool,
+                    {allocation.raw.state, allocation.raw.address},
+                    allocation.size,
+                    allocation.origin} {}
 
-  detail::Grant grant_;
+  detail::Allocation allocation_;
 };
 
 // A sending end of a channel. Any number of threads may send at once.
@@ -150,13 +153,13 @@ struct PoolStats {
 class Pool {
  public:
   Pool() noexcept = default;
-  Pool(Pool&& other) noexcept : front_(std::exchange(other.front_, nullptr)) {}
+  Pool(Pool&& other) noexcept : core_(std::exchange(other.core_, nullptr)) {}
   PINYARD_EXPORT Pool& operator=(Pool&& other) noexcept;
   Pool(const Pool&) = delete;
   Pool& operator=(const Pool&) = delete;
   ~Pool() { reset(); }
 
-  explicit operator bool() const noexcept { return front_ != nullptr; }
+  explicit operator bool() const noexcept { return core_ != nullptr; }
   PINYARD_EXPORT void reset() noexcept;
 
   // busy: a file is at options.path already, and is never replaced. A file appears there only as a
@@ -210,12 +213,12 @@ class Pool {
 
  private:
   friend struct detail::PoolAccess;
-  detail::PoolFront* front_ = nullptr;
+  detail::PoolBase* core_ = nullptr;
 };
 
 [[gnu::always_inline]] inline Result<Block> Pool::allocate(std::size_t size,
                                                            std::size_t alignment) noexcept {
-  detail::PoolFront* const pool = front_;
+  detail::PoolBase* const pool = core_;
   detail::PoolCache& cache = *detail::current_pool_cache;
   const bool ordinary = size - 1 < detail::largest_class_size && alignment <= detail::block_grain &&
                         (alignment & (alignment - 1)) == 0;
@@ -223,45 +226,46 @@ class Pool {
       [[likely]] {
     const unsigned size_class = detail::size_class_of(size);
     const std::uint64_t state = cache.held | std::uint64_t{size} << detail::state_size_shift;
-    detail::BlockSlot slot{};
-    if (detail::pop_block(cache, size_class, state, slot)) [[likely]] {
-      return Block{{pool, slot, size, cache.tenure | size_class}};
+    detail::RawBlock raw{};
+    if (detail::pop_block(cache, size_class, state, raw)) [[likely]] {
+      return Block{{pool, raw, size, cache.generation | size_class}};
     }
   }
-  Result<detail::Grant> grant = detail::allocate_slowly(pool, size, alignment);
-  if (!grant) {
-    return grant.error();
+  Result<detail::Allocation> allocation = detail::allocate_slowly(pool, size, alignment);
+  if (!allocation) {
+    return allocation.error();
   }
-  return Block{*grant};
+  return Block{*allocation};
 }
 
 [[gnu::always_inline]] inline void Block::reset() noexcept {
-  detail::PoolFront* const pool = std::exchange(grant_.pool, nullptr);
+  detail::PoolBase* const pool = std::exchange(allocation_.pool, nullptr);
   if (pool == nullptr) {
     return;
   }
   // A size class is all that is left only if the block came from this very cache.
   detail::PoolCache& cache = *detail::current_pool_cache;
-  const std::uint64_t size_class = grant_.origin ^ cache.tenure;
-  if (size_class >= detail::class_count || !detail::push_block(cache, size_class, grant_.slot))
+  const std::uint64_t size_class = allocation_.origin ^ cache.generation;
+  if (size_class >= detail::class_count || !detail::push_block(cache, size_class, allocation_.raw))
       [[unlikely]] {
-    detail::free_slowly(pool, grant_.slot, grant_.origin);
+    detail::free_slowly(pool, allocation_.raw, allocation_.origin);
   }
 }
 
 [[gnu::always_inline]] inline Block& Block::operator=(Block&& other) noexcept {
-  const detail::Grant grant = other.grant_;
-  other.grant_.pool = nullptr;
+  const detail::Allocation allocation = other.allocation_;
+  other.allocation_.pool = nullptr;
   reset();
-  grant_ = grant;
+  allocation_ = allocation;
   return *this;
 }
 
 inline Buffer Block::buffer() const noexcept {
-  if (grant_.pool == nullptr) {
+  if (allocation_.pool == nullptr) {
     return {Memory::host, 0, 0};
   }
-  return {grant_.pool->memory, grant_.slot.address, grant_.size, grant_.pool->device};
+  return {allocation_.pool->memory, allocation_.raw.address, allocation_.size,
+          allocation_.pool->device};
 }
 
 }  // namespace pinyard::inline v1

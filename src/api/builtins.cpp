@@ -6,8 +6,8 @@
 #include "backends/relay/relay.hpp"
 #include "backends/xpmem/xpmem.hpp"
 #include "component/registry.hpp"
+#include "pool/alloc/heaps.hpp"
 #include "pool/backing/backings.hpp"
-#include "pool/heaps.hpp"
 #include "watch/watchers.hpp"
 
 namespace pinyard::component {

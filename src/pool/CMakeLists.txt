@@ -1,8 +1,9 @@
 pinyard_room(pool
-  books/audit.cpp books/books.cpp books/census.cpp books/format.cpp books/layout.cpp
-  member/descriptor.cpp member/doors.cpp member/membership.cpp member/pool_lock.cpp
-  heap/allocate.cpp heap/pins.cpp heap/seats.cpp heap/spans.cpp heap/stock.cpp heap/sweep.cpp
-  heap/thread_cache.cpp heap/trim.cpp
-  channel/channel.cpp channel/notifier.cpp channel/receiver.cpp channel/ring.cpp
-  channel/sender.cpp
-  block.cpp core.cpp create.cpp heaps.cpp inspect.cpp pool.cpp registry.cpp shared_region.cpp)
+  format/identity.cpp format/layout.cpp format/metadata.cpp format/ring.cpp format/spans.cpp
+  member/descriptor.cpp member/listener.cpp member/membership.cpp member/pool_lock.cpp
+  member/registry.cpp member/thread_slots.cpp
+  recovery/audit.cpp recovery/census.cpp recovery/join.cpp recovery/sweep.cpp
+  alloc/allocate.cpp alloc/core.cpp alloc/heaps.cpp alloc/pins.cpp alloc/slab_list.cpp
+  alloc/thread_cache.cpp alloc/trim.cpp
+  channel/channel.cpp channel/notifier.cpp channel/receiver.cpp channel/sender.cpp
+  block.cpp create.cpp inspect.cpp pool.cpp shared_region.cpp)

@@ -1,7 +1,7 @@
 // The ways in which a block changes size or hands, other than through a channel.
 #include <algorithm>
 
-#include "pool/heap/allocate.hpp"
+#include "pool/alloc/allocate.hpp"
 
 namespace pinyard::pool {
 namespace {
@@ -11,18 +11,18 @@ constexpr std::uint64_t ticket_offset_mask = largest_pool / detail::block_grain 
 
 Ticket make_ticket(const PoolId& id, std::size_t offset, std::uint64_t number) noexcept {
   return {{(id[0] & ~ticket_offset_mask) | offset / detail::block_grain,
-           (id[1] & ~State::mark_mask) | number}};
+           (id[1] & ~State::tag_mask) | number}};
 }
 
 // Whether the block has room for the size where it lies, once its own span has been made to fit.
-Result<bool> make_room_in_place(Core& core, const Place& place, std::size_t size) noexcept {
-  if (size - 1 >= core.books().geometry().capacity()) return false;
-  if (place.span.has_class()) return size <= place.room;
-  const std::size_t length = core.books().geometry().units_for(size);
-  if (length == place.span.length) return true;
+Result<bool> make_room_in_place(Core& core, const Location& location, std::size_t size) noexcept {
+  if (size - 1 >= core.metadata().geometry().capacity()) return false;
+  if (location.span.has_class()) return size <= location.room;
+  const std::size_t length = core.metadata().geometry().units_for(size);
+  if (length == location.span.length) return true;
   PoolLock lock{core.membership()};
   PINYARD_TRY(lock.acquire());
-  return lock.spans().resize(place.span, static_cast<Unit>(length));
+  return lock.spans().resize(location.span, static_cast<Unit>(length));
 }
 
 std::size_t alignment_to_keep(State state, std::uintptr_t address) noexcept {
@@ -31,14 +31,14 @@ std::size_t alignment_to_keep(State state, std::uintptr_t address) noexcept {
 }
 
 Result<Block> copy_of(Block& block, std::size_t size, State state) noexcept {
-  Core& core = core_of(*detail::PoolAccess::grant(block).pool);
+  Core& core = core_of(*detail::PoolAccess::allocation(block).pool);
   const Buffer from = block.buffer();
   // A block may outlive every handle, and the caches with them.
   const std::optional<Handle> handle = Handle::if_any_left(core);
-  auto grant = allocate(core, handle ? find_cache(core) : nullptr, size,
-                        alignment_to_keep(state, from.address()));
-  PINYARD_TRY(grant);
-  Block moved = detail::PoolAccess::block(*grant);
+  auto allocation = allocate(core, handle ? find_cache(core) : nullptr, size,
+                             alignment_to_keep(state, from.address()));
+  PINYARD_TRY(allocation);
+  Block moved = detail::PoolAccess::block(*allocation);
   PINYARD_TRY(copy(moved.buffer(), *from.slice(0, std::min(size, from.size()))));
   return moved;
 }
@@ -48,19 +48,20 @@ Result<Block> copy_of(Block& block, std::size_t size, State state) noexcept {
 
 namespace pinyard::inline v1 {
 
-using Custody = pool::State::Custody;
+using Status = pool::State::Status;
 
 Result<void> Block::resize(std::size_t size) noexcept {
-  PINYARD_TRY(pool::check_usable(grant_.pool, "Block"));
-  pool::Core& core = pool::core_of(*grant_.pool);
-  const pool::State state = pool::load_state(*grant_.slot.state);
-  const std::optional<pool::Place> place = core.books().locate(grant_.slot.address - core.base());
-  if (!place) return fail(Errc::corrupt, "the pool's record of this block was overwritten");
+  PINYARD_TRY(pool::check_usable(allocation_.pool, "Block"));
+  pool::Core& core = pool::core_of(*allocation_.pool);
+  const pool::State state = pool::load_state(*allocation_.raw.state);
+  const std::optional<pool::Location> location =
+      core.metadata().locate(allocation_.raw.address - core.base());
+  if (!location) return fail(Errc::corrupt, "the pool's record of this block was overwritten");
 
-  const Result<bool> fits = pool::make_room_in_place(core, *place, size);
+  const Result<bool> fits = pool::make_room_in_place(core, *location, size);
   PINYARD_TRY(fits);
-  const bool wasteful = place->span.has_class() && size < grant_.size &&
-                        std::max(size, state.alignment()) <= place->room / 2;
+  const bool wasteful = location->span.has_class() && size < allocation_.size &&
+                        std::max(size, state.alignment()) <= location->room / 2;
   if (!*fits || wasteful) {
     Result<Block> moved = pool::copy_of(*this, size, state);
     if (moved) {
@@ -69,34 +70,35 @@ Result<void> Block::resize(std::size_t size) noexcept {
     }
     if (!*fits) return std::move(moved).error();
   }
-  pool::store_state(*grant_.slot.state,
+  pool::store_state(*allocation_.raw.state,
                     pool::State::held(core.membership().id, size, state.alignment()));
-  grant_.size = size;
+  allocation_.size = size;
   return {};
 }
 
 Result<Ticket> Block::give() noexcept {
-  PINYARD_TRY(pool::check_usable(grant_.pool, "Block"));
-  pool::Core& core = pool::core_of(*std::exchange(grant_.pool, nullptr));
+  PINYARD_TRY(pool::check_usable(allocation_.pool, "Block"));
+  pool::Core& core = pool::core_of(*std::exchange(allocation_.pool, nullptr));
   const std::uint64_t number =
-      core.books().header().tickets_given.fetch_add(1) & pool::State::mark_mask;
-  const Ticket ticket = pool::make_ticket(core.id(), grant_.slot.address - core.base(), number);
+      core.metadata().header().tickets_given.fetch_add(1) & pool::State::tag_mask;
+  const Ticket ticket = pool::make_ticket(core.id(), allocation_.raw.address - core.base(), number);
   core.gave_tickets.store(true, std::memory_order_relaxed);
   // If we die before the ticket is out, the block stays in transit until somebody voids it.
-  const pool::State held = pool::load_state(*grant_.slot.state);
-  pool::store_state(*grant_.slot.state, held.passed(Custody::given, core.membership().id, number));
+  const pool::State held = pool::load_state(*allocation_.raw.state);
+  pool::store_state(*allocation_.raw.state,
+                    held.passed(Status::given, core.membership().id, number));
   core.count_blocks(pool::find_cache(core), -1);
   return ticket;
 }
 
 Buffer Block::release() noexcept {
   const Buffer released = buffer();
-  detail::PoolFront* const front = std::exchange(grant_.pool, nullptr);
-  if (pool::is_usable(front)) {
-    pool::Core& core = pool::core_of(*front);
+  detail::PoolBase* const base = std::exchange(allocation_.pool, nullptr);
+  if (pool::is_usable(base)) {
+    pool::Core& core = pool::core_of(*base);
     core.released_blocks.fetch_add(1, std::memory_order_relaxed);
-    const pool::State held = pool::load_state(*grant_.slot.state);
-    pool::store_state(*grant_.slot.state, held.passed(Custody::released, core.membership().id));
+    const pool::State held = pool::load_state(*allocation_.raw.state);
+    pool::store_state(*allocation_.raw.state, held.passed(Status::released, core.membership().id));
     core.count_blocks(pool::find_cache(core), -1);
   }
   return released;
@@ -105,47 +107,47 @@ Buffer Block::release() noexcept {
 // Several members may hold one ticket, and reclaim() may race with them. One compare-and-swap picks
 // the winner, so a death here leaves the block in transit or ours.
 Result<Block> Pool::take(Ticket ticket) noexcept {
-  PINYARD_TRY(pool::check_usable(front_, "Pool"));
-  pool::Core& core = pool::core_of(*front_);
+  PINYARD_TRY(pool::check_usable(core_, "Pool"));
+  pool::Core& core = pool::core_of(*core_);
   const std::size_t offset = (ticket.opaque[0] & pool::ticket_offset_mask) * detail::block_grain;
-  const std::uint64_t number = ticket.opaque[1] & pool::State::mark_mask;
+  const std::uint64_t number = ticket.opaque[1] & pool::State::tag_mask;
   if (!std::ranges::equal(ticket.opaque, pool::make_ticket(core.id(), offset, number).opaque) ||
-      offset >= core.books().geometry().capacity()) {
+      offset >= core.metadata().geometry().capacity()) {
     return fail(Errc::invalid, "this ticket belongs to another pool, or was garbled");
   }
-  const std::optional<pool::Place> place = core.books().locate(offset);
-  while (place) {
-    const pool::State state = pool::load_state(*place->state);
-    if (state.custody() != Custody::given || state.mark() != number) break;
-    if (pool::replace_state(*place->state, state,
-                            state.passed(Custody::held, core.membership().id))) {
-      return core.make_block(*place, offset, state);
+  const std::optional<pool::Location> location = core.metadata().locate(offset);
+  while (location) {
+    const pool::State state = pool::load_state(*location->state);
+    if (state.status() != Status::given || state.tag() != number) break;
+    if (pool::replace_state(*location->state, state,
+                            state.passed(Status::held, core.membership().id))) {
+      return core.make_block(*location, offset, state);
     }
   }
   return Error::literal(Errc::stale, "this ticket was already taken or voided");
 }
 
 Result<Block> Pool::adopt(std::uintptr_t address) noexcept {
-  PINYARD_TRY(pool::check_usable(front_, "Pool"));
-  pool::Core& core = pool::core_of(*front_);
+  PINYARD_TRY(pool::check_usable(core_, "Pool"));
+  pool::Core& core = pool::core_of(*core_);
   const std::size_t offset = address - core.base();
-  if (offset >= core.books().geometry().capacity()) {
+  if (offset >= core.metadata().geometry().capacity()) {
     return fail(Errc::invalid, "the address ", Hex{address}, " lies outside this pool");
   }
-  const std::optional<pool::Place> place = core.books().locate(offset);
-  const pool::State state = place ? pool::load_state(*place->state) : pool::free_state;
+  const std::optional<pool::Location> location = core.metadata().locate(offset);
+  const pool::State state = location ? pool::load_state(*location->state) : pool::free_state;
   const pool::MemberId self = core.membership().id;
   if (state.is_free()) {
     return fail(Errc::invalid, "no live block starts at ", Hex{address},
                 ": it was freed already, or the address is not one that release() gave");
   }
-  if (state.custody() != Custody::released || state.member() != self ||
-      !pool::replace_state(*place->state, state, state.passed(Custody::held, self))) {
+  if (state.status() != Status::released || state.member() != self ||
+      !pool::replace_state(*location->state, state, state.passed(Status::held, self))) {
     return fail(Errc::invalid, "the block at ", Hex{address},
                 " was not released by this member, or was adopted already");
   }
   core.released_blocks.fetch_sub(1, std::memory_order_relaxed);
-  return core.make_block(*place, offset, state);
+  return core.make_block(*location, offset, state);
 }
 
 }  // namespace pinyard::inline v1

@@ -3,11 +3,11 @@
 
 #include "component/device.hpp"
 #include "component/setting.hpp"
-#include "pool/books/audit.hpp"
-#include "pool/books/format.hpp"
-#include "pool/core.hpp"
-#include "pool/heaps.hpp"
+#include "pool/alloc/core.hpp"
+#include "pool/alloc/heaps.hpp"
+#include "pool/format/identity.hpp"
 #include "pool/member/descriptor.hpp"
+#include "pool/recovery/audit.hpp"
 
 namespace pinyard::pool {
 namespace {
@@ -34,10 +34,10 @@ Result<void> check_size(std::size_t size) noexcept {
               Size{largest_pool});
 }
 
-// For memory that only this process allocates from. The books get a mapping of their own, so the
-// memory is never touched.
-Result<Pool> start_private(Ground ground, Heap asked) {
-  const Buffer range = ground.extent;
+// For memory that only this process allocates from. The metadata gets a mapping of their own, so
+// the memory is never touched.
+Result<Pool> start_private(Resources resources, Heap asked) {
+  const Buffer range = resources.extent;
   PINYARD_TRY(check_size(range.size()));
   const Result<Heap> heap = choose_heap(asked, range.memory(), range.size());
   PINYARD_TRY(heap);
@@ -48,28 +48,28 @@ Result<Pool> start_private(Ground ground, Heap asked) {
                 ", the least that this heap hands out");
   }
   const Geometry geometry{range.size() - skipped, *heap, range.memory()};
-  ground.extent = *range.slice(skipped, geometry.capacity());
+  resources.extent = *range.slice(skipped, geometry.capacity());
 
-  auto pages = os::Mapping::create({.size = geometry.books_size, .flags = MAP_NORESERVE});
+  auto pages = os::Mapping::create({.size = geometry.metadata_size, .flags = MAP_NORESERVE});
   PINYARD_TRY(pages);
   (void)::madvise(pages->data(), pages->size(), MADV_NOHUGEPAGE);  // The tables are sparse.
-  const Books books{pages->data(), geometry};
-  format(books, 0);
-  ground.separate_books = std::move(*pages);
-  return Core::start(std::move(ground), books);
+  const Metadata metadata{pages->data(), geometry};
+  format(metadata, 0);
+  resources.separate_metadata = std::move(*pages);
+  return Core::start(std::move(resources), metadata);
 }
 
-Result<Pool> start_shared(Storage storage, const Books& books, std::string path) {
-  const Geometry& geometry = books.geometry();
+Result<Pool> start_shared(Storage storage, const Metadata& metadata, std::string path) {
+  const Geometry& geometry = metadata.geometry();
   const Buffer extent{storage.base() + geometry.extent_offset, geometry.capacity()};
   // Has effect where shmem_enabled is "advise". A pool that is hardly used stays on small pages.
-  const bool chooses_pages = (books.header().identity.flags & fixed_page_size) == 0;
+  const bool chooses_pages = (metadata.header().identity.flags & fixed_page_size) == 0;
   if (storage.lazy() && chooses_pages && extent.size() > huge_page) {
     (void)::madvise(extent.writable_bytes().data() + huge_page, extent.size() - huge_page,
                     MADV_HUGEPAGE);
   }
   return Core::start({.extent = extent, .storage = std::move(storage), .path = std::move(path)},
-                     books);
+                     metadata);
 }
 
 Result<Pool> create_on_device(const PoolOptions& options) {
@@ -106,11 +106,11 @@ Result<Pool> create_shared(const PoolOptions& options) {
   const Geometry geometry{align_up(options.size, slab_unit), *heap};
   auto storage = reserve_storage(options, geometry.extent_offset + geometry.capacity());
   PINYARD_TRY(storage);
-  const Books books{storage->base(), geometry};
-  format(books, options.page_size != 0 ? fixed_page_size : 0);
-  auto pool = start_shared(std::move(*storage), books, std::move(*path));
+  const Metadata metadata{storage->base(), geometry};
+  format(metadata, options.page_size != 0 ? fixed_page_size : 0);
+  auto pool = start_shared(std::move(*storage), metadata, std::move(*path));
   PINYARD_TRY(pool);
-  PINYARD_TRY(core_of(detail::PoolAccess::front(*pool)).ground().storage.publish());
+  PINYARD_TRY(core_of(detail::PoolAccess::core(*pool)).resources().storage.publish());
   return pool;
 }
 
@@ -135,29 +135,29 @@ Result<Pool> create(const PoolOptions& options) {
 
 // Nothing is written until the file has passed its checks.
 Result<Pool> join_existing(Storage storage, std::string path, const PoolId* expected) {
-  const Result<Books> books = read_books(storage);
-  PINYARD_TRY(books);
-  if (expected != nullptr && books->header().identity.id != *expected) {
+  const Result<Metadata> metadata = read_metadata(storage);
+  PINYARD_TRY(metadata);
+  if (expected != nullptr && metadata->header().identity.id != *expected) {
     return fail(Errc::gone, "the pool of this descriptor is gone; another has taken its place");
   }
   if (!path.empty()) {
-    const Result<void> sound = audit_from_outside(*books, storage.descriptor(), 1);
+    const Result<void> sound = audit_from_outside(*metadata, storage.descriptor(), 1);
     if (!sound && sound.error().code() != Errc::busy) return sound.error();
   }
   PINYARD_TRY(storage.secure_space());
-  return start_shared(std::move(storage), *books, std::move(path));
+  return start_shared(std::move(storage), *metadata, std::move(path));
 }
 
 Result<Pool> attach(Wire descriptor) {
   PINYARD_TRY(settings::check());
-  auto directions = Directions::decode(descriptor);
-  PINYARD_TRY(directions);
-  auto file = directions->follow();
+  auto fields = DescriptorFields::decode(descriptor);
+  PINYARD_TRY(fields);
+  auto file = fields->open_file();
   PINYARD_TRY(file);
   auto storage = attach_storage(std::move(*file));
   PINYARD_TRY(storage);
-  auto pool = join_existing(std::move(*storage), std::move(directions->path), &directions->id);
-  // Opens this member's door, so that the descriptor outlives its author.
+  auto pool = join_existing(std::move(*storage), std::move(fields->path), &fields->id);
+  // Starts this member's listener, so that the descriptor outlives its author.
   if (pool) (void)pool->descriptor();
   return pool;
 }

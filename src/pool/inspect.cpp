@@ -11,10 +11,10 @@
 #include <memory>
 #include <set>
 
-#include "pool/books/audit.hpp"
-#include "pool/books/census.hpp"
-#include "pool/books/format.hpp"
 #include "pool/channel/channel.hpp"
+#include "pool/format/identity.hpp"
+#include "pool/recovery/audit.hpp"
+#include "pool/recovery/census.hpp"
 
 namespace pinyard::pool {
 namespace {
@@ -23,12 +23,12 @@ constexpr int outside_attempts = 200;
 
 template <class Look>
 auto look_into(std::string_view path, Look look) {
-  return guarded([&]() -> decltype(look(std::declval<Books>(), 0)) {
+  return guarded([&]() -> decltype(look(std::declval<Metadata>(), 0)) {
     auto storage = open_storage(path, PROT_READ);
     PINYARD_TRY(storage);
-    const Result<Books> books = read_books(*storage);
-    if (!books) return with_context(books.error(), Quoted{path});
-    return look(*books, storage->descriptor());
+    const Result<Metadata> metadata = read_metadata(*storage);
+    if (!metadata) return with_context(metadata.error(), Quoted{path});
+    return look(*metadata, storage->descriptor());
   });
 }
 
@@ -38,47 +38,47 @@ std::string hexadecimal(const PoolId& id) {
   return text.data();
 }
 
-// A walk without the lock may follow a span that has just gone, so it prefers a quiet moment.
-Census quiet_census(const Books& books, int file, std::vector<Holdings>& by_member) {
+// A walk without the lock may open_file a span that has just gone, so it prefers a quiet moment.
+Census quiet_census(const Metadata& metadata, int file, std::vector<Holdings>& by_member) {
   for (int attempt = 1;; ++attempt) {
     by_member.assign(member_limit, {});
-    const std::uint32_t turn = books.header().lock_turns.get();
-    const Census census = take_census(books, file, by_member);
-    if (books.header().lock_turns.get() == turn || attempt == 4) return census;
+    const std::uint32_t turn = metadata.header().lock_count.get();
+    const Census census = take_census(metadata, file, by_member);
+    if (metadata.header().lock_count.get() == turn || attempt == 4) return census;
   }
 }
 
-ChannelReport report_channel(const Books& books, int file, const Ring& ring) {
+ChannelReport report_channel(const Metadata& metadata, int file, const Ring& ring) {
   const Channel& channel = ring.channel();
   ChannelReport report{.queued = ring.length(),
                        .capacity = channel_depth,
-                       .senders = count_live_senders(books, file, channel, member_limit),
+                       .senders = count_live_senders(metadata, file, channel, member_limit),
                        .has_receiver = is_alive(file, channel.receiver.get())};
   const std::size_t size = std::min<std::size_t>(channel.name_size.get(), longest_channel_name);
   for (std::size_t index = 0; index < size; ++index) report.name += channel.name[index].get();
   return report;
 }
 
-Result<PoolReport> report_pool(const Books& books, int file) {
+Result<PoolReport> report_pool(const Metadata& metadata, int file) {
   struct stat status {};
   if (::fstat(file, &status) != 0) return system_failure(errno, "cannot examine the pool");
   std::vector<Holdings> holdings;
-  const Census census = quiet_census(books, file, holdings);
-  PoolReport report{.id = hexadecimal(books.header().identity.id),
+  const Census census = quiet_census(metadata, file, holdings);
+  PoolReport report{.id = hexadecimal(metadata.header().identity.id),
                     .format = format_version,
-                    .heap = books.geometry().heap,
+                    .heap = metadata.geometry().heap,
                     .stats = census.stats,
                     .blocks = census.blocks,
                     .resident = static_cast<std::uint64_t>(status.st_blocks) * 512};
-  for (MemberId id = 1; id < books.members().size(); ++id) {
-    const Member& member = books.members()[id];
+  for (MemberId id = 1; id < metadata.members().size(); ++id) {
+    const Member& member = metadata.members()[id];
     if (const Serial serial = member.serial.get(); serial != 0) {
       report.members.push_back(
           {id, member.pid.get(), is_alive(file, serial), holdings[id].blocks, holdings[id].bytes});
     }
   }
-  for (std::uint32_t index = 0; index < books.channels().size(); ++index) {
-    ChannelReport channel = report_channel(books, file, Ring{books, index});
+  for (std::uint32_t index = 0; index < metadata.channels().size(); ++index) {
+    ChannelReport channel = report_channel(metadata, file, Ring{metadata, index});
     if (!channel.name.empty()) report.channels.push_back(std::move(channel));
   }
   return report;
@@ -103,8 +103,8 @@ bool is_locked_through(int pid, std::string_view fd) {
 Result<PoolReport> inspect(std::string_view path) { return look_into(path, report_pool); }
 
 Result<void> check_file(std::string_view path) {
-  return look_into(path, [](const Books& books, int file) {
-    return audit_from_outside(books, file, outside_attempts);
+  return look_into(path, [](const Metadata& metadata, int file) {
+    return audit_from_outside(metadata, file, outside_attempts);
   });
 }
 

@@ -1,72 +1,72 @@
 // What a Pool does as a whole.
-#include "pool/books/audit.hpp"
-#include "pool/books/census.hpp"
-#include "pool/books/format.hpp"
-#include "pool/heap/allocate.hpp"
-#include "pool/heap/sweep.hpp"
-#include "pool/heap/trim.hpp"
+#include "pool/alloc/allocate.hpp"
+#include "pool/alloc/trim.hpp"
+#include "pool/format/identity.hpp"
+#include "pool/recovery/audit.hpp"
+#include "pool/recovery/census.hpp"
+#include "pool/recovery/sweep.hpp"
 
 namespace pinyard::inline v1 {
 
 Pool& Pool::operator=(Pool&& other) noexcept {
-  detail::PoolFront* const front = std::exchange(other.front_, nullptr);
+  detail::PoolBase* const base = std::exchange(other.core_, nullptr);
   reset();
-  front_ = front;
+  core_ = base;
   return *this;
 }
 
 void Pool::reset() noexcept {
-  detail::PoolFront* const front = std::exchange(front_, nullptr);
-  if (pool::is_usable(front)) pool::core_of(*front).drop_handle();
+  detail::PoolBase* const base = std::exchange(core_, nullptr);
+  if (pool::is_usable(base)) pool::core_of(*base).drop_handle();
 }
 
 Wire Pool::descriptor() const noexcept {
-  return front_ != nullptr ? pool::core_of(*front_).descriptor() : Wire{};
+  return core_ != nullptr ? pool::core_of(*core_).descriptor() : Wire{};
 }
 
 Buffer Pool::extent() const noexcept {
-  return front_ != nullptr ? pool::core_of(*front_).ground().extent : Buffer{};
+  return core_ != nullptr ? pool::core_of(*core_).resources().extent : Buffer{};
 }
 
 Result<std::size_t> Pool::reclaim(ReclaimOptions options) noexcept {
-  PINYARD_TRY(pool::check_usable(front_, "Pool"));
-  pool::PoolLock lock{pool::core_of(*front_).membership()};
+  PINYARD_TRY(pool::check_usable(core_, "Pool"));
+  pool::PoolLock lock{pool::core_of(*core_).membership()};
   PINYARD_TRY(lock.acquire());
-  const std::size_t freed = pool::bury_dead(lock, options);
+  const std::size_t freed = pool::reclaim_dead(lock, options);
   pool::sweep(lock);
-  PINYARD_TRY(lock.verdict());
+  PINYARD_TRY(lock.check_damage());
   return freed;
 }
 
 Result<std::size_t> Pool::trim() noexcept {
-  PINYARD_TRY(pool::check_usable(front_, "Pool"));
-  pool::Core& core = pool::core_of(*front_);
-  if (!core.ground().storage.lazy()) return std::size_t{0};
+  PINYARD_TRY(pool::check_usable(core_, "Pool"));
+  pool::Core& core = pool::core_of(*core_);
+  if (!core.resources().storage.lazy()) return std::size_t{0};
   pool::PoolLock lock{core.membership()};
   PINYARD_TRY(lock.acquire());
   pool::LocalCache* const cache = pool::find_cache(core);
-  pool::tidy(lock, cache);
-  pool::tidy_everywhere(lock, cache);
-  PINYARD_TRY(lock.verdict());
+  pool::release_idle_slabs(lock, cache);
+  pool::revoke_idle_slabs(lock, cache);
+  PINYARD_TRY(lock.check_damage());
   return pool::give_back_free_pages(core, lock);
 }
 
 Result<void> Pool::check() const noexcept {
-  PINYARD_TRY(pool::check_usable(front_, "Pool"));
-  pool::Core& core = pool::core_of(*front_);
-  if (core.is_shared()) PINYARD_TRY(pool::read_books(core.ground().storage));
+  PINYARD_TRY(pool::check_usable(core_, "Pool"));
+  pool::Core& core = pool::core_of(*core_);
+  if (core.is_shared()) PINYARD_TRY(pool::read_metadata(core.resources().storage));
   pool::PoolLock lock{core.membership()};
   PINYARD_TRY(lock.acquire());
-  return pool::audit(core.books(), pool::Derived::checked);
+  return pool::audit(core.metadata(), pool::Derived::checked);
 }
 
 PoolStats Pool::stats() const noexcept {
-  if (!pool::is_usable(front_)) return {};
-  const pool::Membership& membership = pool::core_of(*front_).membership();
+  if (!pool::is_usable(core_)) return {};
+  const pool::Membership& membership = pool::core_of(*core_).membership();
   // Behind a stopped member nothing moves either, so go on without the lock.
   pool::PoolLock lock{membership};
   (void)lock.acquire_within(std::chrono::milliseconds{200});
-  return pool::take_census(membership.books, membership.file).stats;
+  return pool::take_census(membership.metadata, membership.file).stats;
 }
 
 }  // namespace pinyard::inline v1

@@ -1,7 +1,7 @@
 #include "pool/shared_region.hpp"
 
-#include "pool/core.hpp"
-#include "pool/registry.hpp"
+#include "pool/alloc/core.hpp"
+#include "pool/member/registry.hpp"
 
 namespace pinyard::pool {
 namespace {
@@ -29,7 +29,7 @@ void when_region_ends(const SharedRegion& region, std::function<void()> action) 
   const std::shared_ptr<Core> core = shared_pool_around(Range::of(region.extent, 1));
   PINYARD_ASSERT(core != nullptr);
   const Lock lock{core->mutex};
-  core->last_words.push_back(std::move(action));
+  core->end_callbacks.push_back(std::move(action));
 }
 
 void prefer_huge_pages(std::uintptr_t address, std::size_t size) noexcept {

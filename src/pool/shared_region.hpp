@@ -1,25 +1,12 @@
 // How the rest of the library finds the shared pool that an address belongs to.
 #pragma once
 
-#include <array>
-#include <cstddef>
-#include <cstdint>
 #include <functional>
 #include <memory>
 
+#include "pool/member/membership.hpp"
+
 namespace pinyard::pool {
-
-using PoolId = std::array<std::uint64_t, 2>;
-
-// This process's mapping of the whole file of a shared pool.
-struct SharedRegion {
-  PoolId id = {};           // random, and equal in every member; a copy of a pool's file has it too
-  int file = -1;            // carries no lock, so it may be passed on
-  std::uintptr_t base = 0;  // where offset 0 of the file is mapped
-  std::size_t size = 0;
-  std::size_t page_size = 0;
-  std::uintptr_t extent = 0;  // where the blocks begin
-};
 
 // The shared pool whose extent holds all of the range, or null. The result keeps the mapping and
 // the file open. Takes a lock, and no system call.

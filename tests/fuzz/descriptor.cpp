@@ -15,28 +15,29 @@ class DescriptorTarget final : public Target {
   void run(Input& input) override {
     const Pool& model = input.one_of(pools_);
     const Bytes bytes = input.edited_wire(model.descriptor(), max_wire_size);
-    auto directions = pool::Directions::decode(bytes);
-    if (bytes.size() > max_wire_size) REQUIRE(failed_as(directions, Errc::invalid));
-    if (!directions) {
-      REQUIRE(failed_as(Pool::attach(bytes), directions.error().code()));
+    auto fields = pool::DescriptorFields::decode(bytes);
+    if (bytes.size() > max_wire_size) REQUIRE(failed_as(fields, Errc::invalid));
+    if (!fields) {
+      REQUIRE(failed_as(Pool::attach(bytes), fields.error().code()));
       return;
     }
-    REQUIRE(directions->encode() == bytes);
-    confine(*directions, directions_to(model), input);
-    attach(*directions);
+    REQUIRE(fields->encode() == bytes);
+    confine(*fields, fields_of(model), input);
+    attach(*fields);
     for (const Pool& pool : pools_) REQUIRE(pool.stats().members == 1);
     REQUIRE(test::contents_of(folder_ / "notes") == "no pool");
   }
 
  private:
-  static pool::Directions directions_to(const Pool& pool) {
-    return pool::Directions::decode(pool.descriptor()).value();
+  static pool::DescriptorFields fields_of(const Pool& pool) {
+    return pool::DescriptorFields::decode(pool.descriptor()).value();
   }
 
   // A changed process, file number or path becomes one of ours, or one that cannot exist.
-  void confine(pool::Directions& given, const pool::Directions& model, Input& input) const {
+  void confine(pool::DescriptorFields& given, const pool::DescriptorFields& model,
+               Input& input) const {
     if (given.pid != model.pid) given.pid = 0;
-    if (given.fd != model.fd) given.fd = input.flag() ? directions_to(input.one_of(pools_)).fd : -1;
+    if (given.fd != model.fd) given.fd = input.flag() ? fields_of(input.one_of(pools_)).fd : -1;
     const std::array<std::string, 7> paths{"",
                                            folder_ / "one",
                                            folder_ / "two",
@@ -46,14 +47,14 @@ class DescriptorTarget final : public Target {
                                            folder_.path()};
     if (given.path != model.path || input.flag()) given.path = input.one_of(paths);
     // Without a path, the id names the sockets to call.
-    if (given.path.empty()) given.id = directions_to(pools_.front()).id;
+    if (given.path.empty()) given.id = fields_of(pools_.front()).id;
   }
 
-  void attach(const pool::Directions& given) const {
+  void attach(const pool::DescriptorFields& given) const {
     const auto joined = Pool::attach(given.encode());
     bool reachable = false;
     for (const Pool& pool : pools_) {
-      const pool::Directions real = directions_to(pool);
+      const pool::DescriptorFields real = fields_of(pool);
       if (real.id != given.id) continue;
       const bool by_number =
           given.fd == real.fd && given.device == real.device && given.inode == real.inode;

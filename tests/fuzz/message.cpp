@@ -5,8 +5,8 @@
 #include "backends/relay/ring.hpp"
 #include "fuzz/meddler.hpp"
 #include "pool/member/descriptor.hpp"
-#include "pool/member/doors.hpp"
 #include "pool/member/keyed_hash.hpp"
+#include "pool/member/listener.hpp"
 #include "share/sealed.hpp"
 
 namespace pinyard::fuzz {
@@ -120,7 +120,7 @@ class MessageTarget final : public Target {
 
   // Only the answer to the challenge gets the pool's file.
   void as_visitor(Input& input) const {
-    const auto socket = os::connect_to(pool::door_name(door_.id, 1), patiently()).value();
+    const auto socket = os::connect_to(pool::socket_name(door_.id, 1), patiently()).value();
     Bytes word(8);
     os::receive_message(socket.get(), word, patiently()).value();
     const std::uint64_t right = pool::keyed_hash(door_.secret, Input{word}.number(8), 1);
@@ -142,7 +142,7 @@ class MessageTarget final : public Target {
   bool named_probe_ = false;
   Meddler meddler_{owner_};
   const Pool pool_ = Pool::create({.size = 64 * KiB, .shared = true}).value();
-  const pool::Directions door_ = pool::Directions::decode(pool_.descriptor()).value();
+  const pool::DescriptorFields door_ = pool::DescriptorFields::decode(pool_.descriptor()).value();
 };
 
 }  // namespace

@@ -7,7 +7,7 @@
 
 #include "base/wire.hpp"
 #include "fuzz/sample_pool.hpp"
-#include "pool/core.hpp"
+#include "pool/alloc/core.hpp"
 #include "pool/inspect.hpp"
 
 namespace pinyard::fuzz {
@@ -91,13 +91,13 @@ class PoolFileTarget final : public Target {
     const SamplePool& sample = input.one_of(samples_);
     const bool under_a_member = input.below(4) == 3;
     std::size_t size = sample.geometry.extent_offset + sample.geometry.capacity();
-    books_ = sample.books;
+    metadata_ = sample.metadata;
     if (!under_a_member) {
-      sample.edit(books_, input);
+      sample.edit(metadata_, input);
       if (input.below(16) != 15) seal_identity();
       if (input.below(16) == 15) size = input.below(2 * size);
     }
-    books_.resize(std::min(books_.size(), size));
+    metadata_.resize(std::min(metadata_.size(), size));
     const os::Descriptor file = make_file(size, input.flag());
     const std::string path = concat("/proc/self/fd/", file.get());
 
@@ -110,13 +110,13 @@ class PoolFileTarget final : public Target {
       return require_unchanged(file, size);
     }
     REQUIRE(verdict && report && report->stats.used <= report->stats.capacity);
-    const pool::Books& opened = pool::core_of(detail::PoolAccess::front(*pool)).books();
+    const pool::Metadata& opened = pool::core_of(detail::PoolAccess::core(*pool)).metadata();
     if (under_a_member) {
-      sample.edit({opened.base(), sample.books.size()}, input);
+      sample.edit({opened.base(), sample.metadata.size()}, input);
       opened.header().lock.set(0);  // with this member's own serial, each call would wait 30 s
     }
-    const bool sound = !under_a_member && opened.geometry().books_size == books_.size() &&
-                       !has_unread_damage({books_.data(), opened.geometry()});
+    const bool sound = !under_a_member && opened.geometry().metadata_size == metadata_.size() &&
+                       !has_unread_damage({metadata_.data(), opened.geometry()});
     Workout{*pool, sample, sound}.run(input);
   }
 
@@ -125,15 +125,15 @@ class PoolFileTarget final : public Target {
  private:
   void seal_identity() {
     constexpr std::size_t at = offsetof(pool::Identity, checksum);
-    const std::uint64_t sum = checksum(Wire{books_}.first(at));
-    std::memcpy(&books_[at], &sum, sizeof sum);
+    const std::uint64_t sum = checksum(Wire{metadata_}.first(at));
+    std::memcpy(&metadata_[at], &sum, sizeof sum);
   }
 
   // Only a sealed one can be trimmed.
   os::Descriptor make_file(std::size_t size, bool sealed) const {
     os::Descriptor file{::memfd_create("pool", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
     os::resize_file(file.get(), size).value();
-    REQUIRE(::pwrite(file.get(), books_.data(), books_.size(), 0) == std::ssize(books_));
+    REQUIRE(::pwrite(file.get(), metadata_.data(), metadata_.size(), 0) == std::ssize(metadata_));
     if (sealed) REQUIRE(::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK) == 0);
     return file;
   }
@@ -141,12 +141,12 @@ class PoolFileTarget final : public Target {
   void require_unchanged(const os::Descriptor& file, std::size_t size) {
     REQUIRE(os::file_size(file.get()).value() == size);
     REQUIRE(::pread(file.get(), found_.data(), found_.size(), 0) == static_cast<ssize_t>(size));
-    REQUIRE(std::memcmp(found_.data(), books_.data(), books_.size()) == 0);
-    REQUIRE(is_blank(std::span{found_}.first(size).subspan(books_.size())));
+    REQUIRE(std::memcmp(found_.data(), metadata_.data(), metadata_.size()) == 0);
+    REQUIRE(is_blank(std::span{found_}.first(size).subspan(metadata_.size())));
   }
 
   std::vector<SamplePool> samples_;
-  Bytes books_;
+  Bytes metadata_;
   Bytes found_ = Bytes(2 * MiB);
 };
 

@@ -1,6 +1,6 @@
 #include "fuzz/sample_pool.hpp"
 
-#include "pool/core.hpp"
+#include "pool/alloc/core.hpp"
 #include "pool/member/pool_lock.hpp"
 
 namespace pinyard::fuzz {
@@ -23,24 +23,24 @@ SamplePool::SamplePool(Heap heap, bool lock_held) : geometry{256 * KiB, heap} {
   held.push_back(receiver.receive({}).value());
   second.allocate(60).value().release();
 
-  const pool::Core& core = pool::core_of(detail::PoolAccess::front(first));
+  const pool::Core& core = pool::core_of(detail::PoolAccess::core(first));
   pool::PoolLock lock{core.membership()};
   if (lock_held) lock.acquire().value();
-  books = copy_of({core.books().base(), geometry.books_size});
-  for (std::size_t at = sizeof(pool::Identity); at < books.size(); at += 4) {
-    if (std::memcmp(&books[at], &books[at - 4], 4) != 0) words_in_use.push_back(at);
+  metadata = copy_of({core.metadata().base(), geometry.metadata_size});
+  for (std::size_t at = sizeof(pool::Identity); at < metadata.size(); at += 4) {
+    if (std::memcmp(&metadata[at], &metadata[at - 4], 4) != 0) words_in_use.push_back(at);
   }
 }
 
 void SamplePool::edit(std::span<std::byte> edited, Input& input) const {
   const std::array<std::pair<std::size_t, std::size_t>, 7> tables{{
       {0, sizeof(pool::Identity)},
-      {0, sizeof(pool::Header) + 4 * sizeof(pool::Seat)},
+      {0, sizeof(pool::Header) + 4 * sizeof(pool::ThreadSlot)},
       {geometry.members_offset, 4 * sizeof(pool::Member)},
       {geometry.channels_offset, offsetof(pool::Channel, cells) + 128},
       {geometry.channels_offset, 2 * sizeof(pool::Channel)},
       {geometry.records_offset, 64 * sizeof(pool::Record)},
-      {0, books.size()},
+      {0, metadata.size()},
   }};
   const auto choose_place = [&] {
     if (!input.flag()) return edited.subspan(input.one_of(words_in_use));
@@ -63,20 +63,20 @@ void SamplePool::edit(std::span<std::byte> edited, Input& input) const {
   }
 }
 
-bool has_unread_damage(const pool::Books& books) {
-  const pool::Geometry& geometry = books.geometry();
-  bool clean = is_blank(books.all_seats().subspan(books.seats().size())) &&
-               is_blank(books.all_members().subspan(books.members().size())) &&
-               is_blank(books.all_channels().subspan(books.channels().size()));
+bool has_unread_damage(const pool::Metadata& metadata) {
+  const pool::Geometry& geometry = metadata.geometry();
+  bool clean = is_blank(metadata.all_slots().subspan(metadata.slots().size())) &&
+               is_blank(metadata.all_members().subspan(metadata.members().size())) &&
+               is_blank(metadata.all_channels().subspan(metadata.channels().size()));
   const std::size_t first_word = geometry.words_offsets[0];
-  Bytes stray = copy_of({books.base() + first_word, geometry.books_size - first_word});
-  const bool chained = books.for_each_span([&](const pool::Span& span) {
+  Bytes stray = copy_of({metadata.base() + first_word, geometry.metadata_size - first_word});
+  const bool chained = metadata.for_each_span([&](const pool::Span& span) {
     for (pool::Unit unit = span.start + 1; unit < span.end(); ++unit) {
-      const std::uint64_t head = books.record(unit).head.get();
+      const std::uint64_t head = metadata.record(unit).head.get();
       clean = clean && (head == 0 || head >> 32 == pool::Span::free);
     }
-    const Wire words = std::as_bytes(books.words(span));
-    std::memset(stray.data() + (words.data() - books.base() - first_word), 0, words.size());
+    const Wire words = std::as_bytes(metadata.words(span));
+    std::memset(stray.data() + (words.data() - metadata.base() - first_word), 0, words.size());
   });
   return !(chained && clean && is_blank(std::span{stray}));
 }

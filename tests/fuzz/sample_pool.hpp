@@ -1,8 +1,8 @@
-// The books of a small pool whose members died in the midst of their work, and edits to them.
+// The metadata of a small pool whose members died in the midst of their work, and edits to them.
 #pragma once
 
 #include "fuzz/holdings.hpp"
-#include "pool/books/books.hpp"
+#include "pool/format/metadata.hpp"
 
 namespace pinyard::fuzz {
 
@@ -15,7 +15,7 @@ struct SamplePool {
   void edit(std::span<std::byte> edited, Input& input) const;
 
   pool::Geometry geometry;
-  Bytes books;
+  Bytes metadata;
   std::vector<Ticket> tickets;
   std::vector<std::size_t> words_in_use;  // offsets of those that differ from the one before
 };
@@ -29,6 +29,6 @@ bool is_blank(std::span<T> entries) {
 
 // Whether something is written where an audit does not read, because that would make a sparse
 // pool resident: past the high-water marks, inside spans, and in the state words of no block.
-bool has_unread_damage(const pool::Books& books);
+bool has_unread_damage(const pool::Metadata& metadata);
 
 }  // namespace pinyard::fuzz

@@ -4,8 +4,8 @@
 #include <random>
 
 #include "os/mapping.hpp"
-#include "pool/books/layout.hpp"
 #include "pool/fixtures.hpp"
+#include "pool/format/layout.hpp"
 #include "support/pattern.hpp"
 #include "support/usage.hpp"
 

@@ -156,7 +156,7 @@ TEST(Channel, AnIdleReceiverSleeps) {
   EXPECT_LT(after.ru_nvcsw - before.ru_nvcsw, 20);
 }
 
-TEST(Channel, ItsDescriptorIsReadableWhileThereIsNews) {
+TEST(Channel, ItsDescriptorIsReadableWhileReceiveHasAnAnswer) {
   Pool pool = shared_pool();
   Receiver receiver = must(pool.receiver("poll"));
   const int fd = must(receiver.descriptor());

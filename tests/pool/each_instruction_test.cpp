@@ -6,7 +6,7 @@
 
 #include <pinyard/process.hpp>
 
-#include "pool/core.hpp"
+#include "pool/alloc/core.hpp"
 #include "pool/fixtures.hpp"
 #include "pool/member/pool_lock.hpp"
 #include "pool/tracer.hpp"
@@ -51,7 +51,7 @@ void fill_two_slabs(Victim& victim) {
 }
 
 // Another member dies with blocks of each kind, and with the lock.
-void leave_a_corpse(Victim& victim) {
+void leave_a_dead_member(Victim& victim) {
   Child{[&](Link&) {
     Pool own = attach_to(victim.pool);
     Sender sender = must(own.sender("from victim"));
@@ -59,7 +59,7 @@ void leave_a_corpse(Victim& victim) {
     const Block held = must(own.allocate(slab_block));
     must(own.allocate(40 * KiB, 8 * KiB)).release();
     must(must(own.allocate(slab_block)).give());
-    pool::PoolLock lock{pool::core_of(detail::PoolAccess::front(own)).membership()};
+    pool::PoolLock lock{pool::core_of(detail::PoolAccess::core(own)).membership()};
     must(lock.acquire());
     ::raise(SIGKILL);
   }}.wait();
@@ -85,7 +85,7 @@ const std::array operations{
     Operation{"reclaim",
               [](Victim& v) { must(v.pool.reclaim({.tickets = true})); },
               {.from_victim = {9}},
-              leave_a_corpse},
+              leave_a_dead_member},
 };
 
 // The survivor's side of one round.
@@ -103,9 +103,9 @@ class Scene {
 
   Tracer& tracer() { return tracer_; }
 
-  std::span<const std::byte> books() {
-    const pool::Books& books = pool::core_of(detail::PoolAccess::front(pool_)).books();
-    return {books.base(), books.geometry().books_size};
+  std::span<const std::byte> metadata() {
+    const pool::Metadata& metadata = pool::core_of(detail::PoolAccess::core(pool_)).metadata();
+    return {metadata.base(), metadata.geometry().metadata_size};
   }
 
   Outcome kill_and_check() {
@@ -172,13 +172,13 @@ struct Trace {
 
 Trace record(const Operation& operation) {
   Scene scene{operation};
-  const std::span<const std::byte> books = scene.books();
-  std::vector<std::byte> seen(books.size());
+  const std::span<const std::byte> metadata = scene.metadata();
+  std::vector<std::byte> seen(metadata.size());
   std::map<std::uintptr_t, int> turns;
   Trace trace;
   do {
-    const bool written = std::memcmp(books.data(), seen.data(), books.size()) != 0;
-    if (written) std::memcpy(seen.data(), books.data(), books.size());
+    const bool written = std::memcmp(metadata.data(), seen.data(), metadata.size()) != 0;
+    if (written) std::memcpy(seen.data(), metadata.data(), metadata.size());
     const std::uintptr_t next = scene.tracer().next_instruction();
     if (++turns[next] <= turns_of_a_loop || written)
       trace.stops.push_back(trace.instructions.size());

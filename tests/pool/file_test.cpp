@@ -4,7 +4,7 @@
 #include <random>
 
 #include "base/wire.hpp"
-#include "pool/core.hpp"
+#include "pool/alloc/core.hpp"
 #include "pool/fixtures.hpp"
 #include "pool/inspect.hpp"
 #include "pool/member/pool_lock.hpp"
@@ -30,7 +30,7 @@ void write_sample_pool(const std::string& path) {
       must(sender.send(block, no_wait));
     }
     const Block held = must(pool.allocate(60));
-    pool::PoolLock lock{pool::core_of(detail::PoolAccess::front(pool)).membership()};
+    pool::PoolLock lock{pool::core_of(detail::PoolAccess::core(pool)).membership()};
     must(lock.acquire());
     ::raise(SIGKILL);
   }}.wait();
@@ -97,7 +97,7 @@ TEST_F(PoolFile, OfTheFirstReleaseStillOpens) {
 TEST_F(PoolFile, InACopyEveryMemberIsDeadAndTheLockIsFree) {
   Pool original = must(Pool::open(path_));
   const Receiver receiver = must(original.receiver("sample"));
-  pool::PoolLock lock{pool::core_of(detail::PoolAccess::front(original)).membership()};
+  pool::PoolLock lock{pool::core_of(detail::PoolAccess::core(original)).membership()};
   must(lock.acquire());
   std::filesystem::copy_file(path_, folder_ / "copy");
   expect_sample_pool(folder_ / "copy");
@@ -154,7 +154,7 @@ TEST_F(PoolFile, IsRefusedIfAnyTableIsScribbledOn) {
   const std::string sound = contents_of(path_);
   for (const std::size_t offset :
        {offsetof(pool::Identity, capacity), offsetof(pool::Header, members_used),
-        offsetof(pool::Header, bins), offsetof(pool::Header, spare_slabs), sizeof(pool::Header),
+        offsetof(pool::Header, bins), offsetof(pool::Header, partial_slabs), sizeof(pool::Header),
         geometry_.members_offset + sizeof(pool::Member), geometry_.channels_offset,
         geometry_.channels_offset + offsetof(pool::Channel, head),
         geometry_.channels_offset + offsetof(pool::Channel, cells), geometry_.records_offset,
@@ -184,9 +184,9 @@ TEST(ScribbledPool, GivesErrorsToItsLiveMembers) {
     };
     work();
 
-    const pool::Books& books = pool::core_of(detail::PoolAccess::front(pool)).books();
-    auto* const words = reinterpret_cast<std::uint32_t*>(books.base());
-    for (std::size_t index = 16; index < books.geometry().books_size / 4; ++index) {
+    const pool::Metadata& metadata = pool::core_of(detail::PoolAccess::core(pool)).metadata();
+    auto* const words = reinterpret_cast<std::uint32_t*>(metadata.base());
+    for (std::size_t index = 16; index < metadata.geometry().metadata_size / 4; ++index) {
       if (words[index] == 0 || random() % 64 != 0) continue;
       words[index] = static_cast<std::uint32_t>(random() % 2 == 0 ? random() : random() % 128);
     }

@@ -55,7 +55,7 @@ inline void send_stamped(Pool& pool, Sender& sender, std::uint64_t number, std::
   sender.send(block, long_wait).value();
 }
 
-// No byte was lost: the books are sound, nothing is in use, and one block can have it all.
+// No byte was lost: the metadata is sound, nothing is in use, and one block can have it all.
 inline testing::AssertionResult is_whole(Pool& pool) {
   if (auto sound = succeeded(pool.check()); !sound) return sound;
   const PoolStats stats = pool.stats();

@@ -163,7 +163,7 @@ TEST(Lifetime, PoolsLeaveNoDescriptorMappingOrThread) {
   EXPECT_LE(mapping_count(), mappings + 4) << "malloc may map a little";
 }
 
-TEST(Threads, MayOutnumberTheSeats) {
+TEST(Threads, MayOutnumberTheThreadSlots) {
   Pool pool = shared_pool(MiB, Heap::slab);
   constexpr int count = 48;
   std::latch all_hold{count};

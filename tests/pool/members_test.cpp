@@ -10,11 +10,11 @@
 #include <pinyard/process.hpp>
 
 #include "os/socket.hpp"
-#include "pool/core.hpp"
+#include "pool/alloc/core.hpp"
 #include "pool/fixtures.hpp"
 #include "pool/inspect.hpp"
 #include "pool/member/descriptor.hpp"
-#include "pool/member/doors.hpp"
+#include "pool/member/listener.hpp"
 #include "pool/member/pool_lock.hpp"
 #include "support/files.hpp"
 #include "support/restrictions.hpp"
@@ -107,18 +107,17 @@ TEST(Attach, OutlivesTheCreatorAndLeavesNothingAfterTheLastMember) {
   expect_hello(descriptor);
   member.kill();
   EXPECT_FAILS(Pool::attach(descriptor), Errc::gone, "no member");
-  const auto id = concat(Hex{must(pool::Directions::decode(descriptor)).id[0]});
+  const auto id = concat(Hex{must(pool::DescriptorFields::decode(descriptor)).id[0]});
   EXPECT_EQ(must(os::read_file("/proc/net/unix", GiB)).find(id), std::string::npos);
 }
 
-TEST(Attach, NeedsTheSecretAndIsNotHeldUpBySilentVisitors) {
+TEST(Attach, NeedsTheSecretAndIsNotHeldUpBySilentClients) {
   const Pool pool = shared_pool();
-  const auto directions = must(pool::Directions::decode(pool.descriptor()));
-  const auto door =
-      concat("@pinyard-pool-", Hex{directions.id[0]}, "-", Hex{directions.id[1]}, "-1");
-  const os::Descriptor silent = must(os::connect_to(door, Deadline{long_wait}));
-  EXPECT_FAILS(pool::knock(directions.id, {1, 2}), Errc::denied, "secret");
-  EXPECT_OK(pool::knock(directions.id, directions.secret));
+  const auto fields = must(pool::DescriptorFields::decode(pool.descriptor()));
+  const auto name = concat("@pinyard-pool-", Hex{fields.id[0]}, "-", Hex{fields.id[1]}, "-1");
+  const os::Descriptor silent = must(os::connect_to(name, Deadline{long_wait}));
+  EXPECT_FAILS(pool::request_file(fields.id, {1, 2}), Errc::denied, "secret");
+  EXPECT_OK(pool::request_file(fields.id, fields.secret));
 }
 
 TEST(Attach, StartsNoThreadIfTheSocketIsOff) {
@@ -180,7 +179,7 @@ TEST(Members, AStoppedOneWithTheLockBlocksNoFastPath) {
   send_stamped(pool, sender, 0);
   Child stopped{[&](Link&) {
     Pool own = attach_to(pool);
-    pool::PoolLock lock{pool::core_of(detail::PoolAccess::front(own)).membership()};
+    pool::PoolLock lock{pool::core_of(detail::PoolAccess::core(own)).membership()};
     must(lock.acquire());
     ::raise(SIGSTOP);
   }};

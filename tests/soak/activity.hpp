@@ -12,8 +12,8 @@
 
 namespace pinyard::test {
 
-// Seat 0 is the process that is measured. The others are killed and replaced.
-inline constexpr unsigned seat_count = 3;
+// Rank 0 is the process that is measured. The others are killed and replaced.
+inline constexpr unsigned rank_count = 3;
 
 enum class Count {
   fixed_reads,
@@ -52,11 +52,11 @@ struct Tally {
   void add(Count count) { ++counts[static_cast<std::size_t>(count)]; }
 
   std::array<std::atomic<std::uint64_t>, count_names.size()> counts;
-  std::array<std::atomic<std::uint64_t>, seat_count> steps;
+  std::array<std::atomic<std::uint64_t>, rank_count> steps;
 };
 
-struct Seat {
-  unsigned number;
+struct Process {
+  unsigned rank;
   Pool& pool;
   Tally& tally;
 };
@@ -73,9 +73,9 @@ class Activity {
 };
 
 // Two, which use the same caches.
-std::array<std::unique_ptr<Activity>, 2> make_registering(const Seat& seat);
-std::unique_ptr<Activity> make_allocating(const Seat& seat);
-std::unique_ptr<Activity> make_sharing(const Seat& seat);
+std::array<std::unique_ptr<Activity>, 2> make_registering(const Process& process);
+std::unique_ptr<Activity> make_allocating(const Process& process);
+std::unique_ptr<Activity> make_sharing(const Process& process);
 
 bool can_use_io_uring();
 

@@ -26,8 +26,8 @@ std::uint64_t check_seal(const Block& block, std::size_t limit = SIZE_MAX) {
 
 class Allocating final : public Activity {
  public:
-  explicit Allocating(const Seat& seat) : seat_{seat} {
-    for (unsigned to = 0; to < seat_count; ++to) senders_[to] = pool_.sender(channel(to)).value();
+  explicit Allocating(const Process& process) : process_{process} {
+    for (unsigned to = 0; to < rank_count; ++to) senders_[to] = pool_.sender(channel(to)).value();
   }
 
   void step(Random& random) override {
@@ -43,14 +43,14 @@ class Allocating final : public Activity {
     if (random() % 16 == 0) pool_.reclaim().value();
     if (random() % 64 == 0) {
       pool_.trim().value();
-      seat_.tally.add(Count::trims);
+      process_.tally.add(Count::trims);
     }
   }
 
   void rest() override {
     held_ = {};
     drain(receiver_);
-    for (unsigned dead = 1; dead < seat_count; ++dead) {
+    for (unsigned dead = 1; dead < rank_count; ++dead) {
       Receiver theirs = pool_.receiver(channel(dead)).value();
       drain(theirs);
     }
@@ -62,7 +62,7 @@ class Allocating final : public Activity {
     std::uint64_t seed = 0;
   };
 
-  static std::string channel(unsigned seat) { return concat("blocks-", seat); }
+  static std::string channel(unsigned rank) { return concat("blocks-", rank); }
   static std::size_t any_size(Random& random) {
     return size_below(random() % 64 == 0 ? 2 * MiB : 32 * KiB, random);
   }
@@ -75,11 +75,11 @@ class Allocating final : public Activity {
     if (auto sent = receiver_.receive({}); worked(sent, {Errc::timed_out})) {
       held.seed = check_seal(*sent);
       held.block = std::move(*sent);
-      seat_.tally.add(Count::deliveries);
+      process_.tally.add(Count::deliveries);
     } else if (auto fresh = pool_.allocate(any_size(random)); worked(fresh, {Errc::exhausted})) {
       held = {std::move(*fresh), random()};
       seal(held.block, held.seed);
-      seat_.tally.add(Count::allocations);
+      process_.tally.add(Count::allocations);
     }
   }
 
@@ -89,7 +89,7 @@ class Allocating final : public Activity {
     switch (random() % 6) {
       case 0: block = pool_.take(block.give().value()).value(); return;
       case 1: block = pool_.adopt(block.release().address()).value(); return;
-      case 2: worked(senders_[random() % seat_count].send(block, {}), {Errc::timed_out}); return;
+      case 2: worked(senders_[random() % rank_count].send(block, {}), {Errc::timed_out}); return;
       case 3:
         worked(block.resize(any_size(random)), {Errc::exhausted});
         return seal(block, check_seal(block, size));
@@ -97,17 +97,17 @@ class Allocating final : public Activity {
     }
   }
 
-  Seat seat_;
-  Pool& pool_ = seat_.pool;
-  Receiver receiver_ = pool_.receiver(channel(seat_.number)).value();
-  std::array<Sender, seat_count> senders_;
+  Process process_;
+  Pool& pool_ = process_.pool;
+  Receiver receiver_ = pool_.receiver(channel(process_.rank)).value();
+  std::array<Sender, rank_count> senders_;
   std::array<Held, 32> held_;
 };
 
 }  // namespace
 
-std::unique_ptr<Activity> make_allocating(const Seat& seat) {
-  return std::make_unique<Allocating>(seat);
+std::unique_ptr<Activity> make_allocating(const Process& process) {
+  return std::make_unique<Allocating>(process);
 }
 
 }  // namespace pinyard::test

@@ -30,10 +30,10 @@ constexpr std::uint64_t fewest_steps_in_round = 100;
 
 class Party {
  public:
-  explicit Party(const Seat& seat) : seat_{seat} {
-    for (auto& each : make_registering(seat)) activities_.push_back(std::move(each));
-    activities_.push_back(make_allocating(seat));
-    activities_.push_back(make_sharing(seat));
+  explicit Party(const Process& process) : process_{process} {
+    for (auto& each : make_registering(process)) activities_.push_back(std::move(each));
+    activities_.push_back(make_allocating(process));
+    activities_.push_back(make_sharing(process));
   }
 
   // Each activity gets a new thread, until the result ends.
@@ -46,7 +46,7 @@ class Party {
         for (std::uint64_t step = 0; step < fewest_steps_in_round || !stop.stop_requested();
              ++step) {
           activity->step(random);
-          ++seat_.tally.steps[seat_.number];
+          ++process_.tally.steps[process_.rank];
           if (random() % 4 == 0) std::this_thread::sleep_for(200us);  // lets the others in
         }
       });
@@ -59,7 +59,7 @@ class Party {
   }
 
  private:
-  Seat seat_;
+  Process process_;
   std::vector<std::unique_ptr<Activity>> activities_;
 };
 
@@ -71,13 +71,13 @@ class Soak {
     ::alarm(120);  // a hang ends the soak
     {
       const auto threads = party_.start(random_);
-      std::array<std::optional<Child>, seat_count> victims;
+      std::array<std::optional<Child>, rank_count> victims;
       for (unsigned kill = 0; kill < kills_in_round; ++kill) {
-        const unsigned seat = 1 + kill % (seat_count - 1);
-        end(victims[seat]);
-        tally_.steps[seat] = 0;
-        victims[seat].emplace([&](Link&) { live_until_killed(seat); });
-        let_work(seat);
+        const unsigned rank = 1 + kill % (rank_count - 1);
+        end(victims[rank]);
+        tally_.steps[rank] = 0;
+        victims[rank].emplace([&](Link&) { live_until_killed(rank); });
+        let_work(rank);
       }
       for (auto& victim : victims) end(victim);
     }
@@ -91,23 +91,23 @@ class Soak {
   }
 
  private:
-  void live_until_killed(unsigned seat) {
+  void live_until_killed(unsigned rank) {
     require(!worked(pool_.allocate(1), {Errc::forked}), "an inherited pool works");
     Pool own = Pool::attach(descriptor_).value();
-    Party party{{seat, own, tally_}};
+    Party party{{rank, own, tally_}};
     const auto threads = party.start(random_);
     for (;;) ::pause();
   }
 
-  void let_work(unsigned seat) {
+  void let_work(unsigned rank) {
     if (random_() % 4 == 0) {  // some die while they start
       return std::this_thread::sleep_for(random_() % 4000 * 1us);
     }
     const std::uint64_t goal = random_() % 1000;
     // A sanitizer's own locks may stay held in a forked child.
     const Deadline patience{under_sanitizer ? 1s : 60s};
-    while (tally_.steps[seat] < goal && !patience.passed()) std::this_thread::sleep_for(1ms);
-    require(under_sanitizer || tally_.steps[seat] >= goal, "a forked process is stuck");
+    while (tally_.steps[rank] < goal && !patience.passed()) std::this_thread::sleep_for(1ms);
+    require(under_sanitizer || tally_.steps[rank] >= goal, "a forked process is stuck");
   }
 
   void end(std::optional<Child>& victim) {

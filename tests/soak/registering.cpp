@@ -76,13 +76,13 @@ struct Caches {
 
 class Registering final : public Activity {
  public:
-  Registering(const Seat& seat, std::shared_ptr<Caches> caches)
-      : seat_{seat}, caches_{std::move(caches)} {}
+  Registering(const Process& process, std::shared_ptr<Caches> caches)
+      : process_{process}, caches_{std::move(caches)} {}
 
   void step(Random& random) override {
     const std::size_t size = size_below(plot_size, random);
     if (random() % 8 == 0) {
-      const auto block = seat_.pool.allocate(size);
+      const auto block = process_.pool.allocate(size);
       if (worked(block, {Errc::exhausted})) read_into(block->buffer(), random);
       return;
     }
@@ -92,7 +92,7 @@ class Registering final : public Activity {
     if (random() % 8 != 0) return read_into(buffer, random);
     const auto key = caches_->locks.acquire(buffer, Access::none).value().key();
     require(Range::of(key.address, key.size).contains(Range::of(buffer)), "a lock is too short");
-    seat_.tally.add(Count::locks);
+    process_.tally.add(Count::locks);
   }
 
   void rest() override {
@@ -125,10 +125,10 @@ class Registering final : public Activity {
         caches_->pins.acquire(buffer, Access::local_write, {.keep = keeps[random() % 4]});
     if (!worked(held, {Errc::exhausted})) return;
     caches_->reader.check(buffer, held->key(), random() % plot_size);
-    seat_.tally.add(Count::fixed_reads);
+    process_.tally.add(Count::fixed_reads);
   }
 
-  Seat seat_;
+  Process process_;
   std::shared_ptr<Caches> caches_;
   std::array<os::Mapping, 4> plots_;
   std::size_t rests_ = 0;
@@ -136,9 +136,10 @@ class Registering final : public Activity {
 
 }  // namespace
 
-std::array<std::unique_ptr<Activity>, 2> make_registering(const Seat& seat) {
+std::array<std::unique_ptr<Activity>, 2> make_registering(const Process& process) {
   const auto caches = std::make_shared<Caches>();
-  return {std::make_unique<Registering>(seat, caches), std::make_unique<Registering>(seat, caches)};
+  return {std::make_unique<Registering>(process, caches),
+          std::make_unique<Registering>(process, caches)};
 }
 
 bool can_use_io_uring() { return static_cast<bool>(FixedReader{}); }

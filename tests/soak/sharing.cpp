@@ -34,8 +34,8 @@ struct Invitation {
 
 class Sharing final : public Activity {
  public:
-  explicit Sharing(const Seat& seat) : seat_{seat} {
-    for (unsigned to = 0; to < seat_count; ++to) post_[to] = pool_.sender(mailbox(to)).value();
+  explicit Sharing(const Process& process) : process_{process} {
+    for (unsigned to = 0; to < rank_count; ++to) post_[to] = pool_.sender(mailbox(to)).value();
   }
 
   void step(Random& random) override {
@@ -49,7 +49,7 @@ class Sharing final : public Activity {
       if (worked(borrowed, {Errc::stale, Errc::gone})) continue;
       if (borrowed.error().code() == Errc::stale) continue;
       require(invitation.owner != 0, "a live owner was taken for dead");
-      seat_.tally.add(Count::owners_gone);
+      process_.tally.add(Count::owners_gone);
     }
   }
 
@@ -58,8 +58,8 @@ class Sharing final : public Activity {
     for (Loan& loan : loans_) end(loan);
     peers_[1].clear();
     peers_[2].clear();
-    for (unsigned seat = 0; seat < seat_count; ++seat) {
-      Receiver theirs = seat == 0 ? Receiver{} : pool_.receiver(mailbox(seat)).value();
+    for (unsigned rank = 0; rank < rank_count; ++rank) {
+      Receiver theirs = rank == 0 ? Receiver{} : pool_.receiver(mailbox(rank)).value();
       while ((theirs ? theirs : mail_).receive({})) continue;
     }
   }
@@ -71,7 +71,7 @@ class Sharing final : public Activity {
     Export exported;
   };
 
-  static std::string mailbox(unsigned seat) { return concat("invitations-", seat); }
+  static std::string mailbox(unsigned rank) { return concat("invitations-", rank); }
 
   static void end(Loan& loan) {
     if (loan.exported) loan.exported.revoke(std::chrono::seconds{60}).value();
@@ -92,16 +92,16 @@ class Sharing final : public Activity {
     // A write that is under way may land in the block of a dead owner after it has been reclaimed.
     Invitation invitation{.seed = random(),
                           .size = size,
-                          .owner = seat_.number,
-                          .writable = !pooled || seat_.number == 0};
+                          .owner = process_.rank,
+                          .writable = !pooled || process_.rank == 0};
     fill_pattern(buffer.writable_bytes(), invitation.seed);
     Endpoint& endpoint = endpoints_[random() % 3 / 2];
     loan.exported = endpoint.share(buffer, Access::remote_read | Access::remote_write).value();
     invitation.address.assign(endpoint.address());
     invitation.handle.assign(loan.exported.handle());
     std::memcpy(letter->buffer().writable_bytes().data(), &invitation, sizeof invitation);
-    worked(post_[random() % seat_count].send(*letter, {}), {Errc::timed_out});
-    seat_.tally.add(Count::loans);
+    worked(post_[random() % rank_count].send(*letter, {}), {Errc::timed_out});
+    process_.tally.add(Count::loans);
   }
 
   Result<Peer*> peer_for(const Invitation& invitation) {
@@ -112,7 +112,7 @@ class Sharing final : public Activity {
     auto peer = endpoints_[0].connect(address);
     if (!peer) return peer.error();
     if (known.size() == 2 * endpoints_.size()) known.erase(known.begin());
-    seat_.tally.add(Count::connections);
+    process_.tally.add(Count::connections);
     return &(known[name] = std::move(*peer));
   }
 
@@ -130,29 +130,29 @@ class Sharing final : public Activity {
       fill_pattern(bytes, ++seed);
       if (auto written = peer.write(handle, 0, bytes); !written) return written;
       std::memset(bytes.data(), 0, bytes.size());
-      seat_.tally.add(Count::writes);
+      process_.tally.add(Count::writes);
     }
     if (auto read = peer.read(handle, 0, bytes); !read) return read;
     require(has_pattern(bytes, seed), "a read gave the wrong bytes");
     const bool mapped = *way == "mapped";
-    seat_.tally.add(mapped ? Count::by_mapped : *way == "cma" ? Count::by_cma : Count::by_relay);
+    process_.tally.add(mapped ? Count::by_mapped : *way == "cma" ? Count::by_cma : Count::by_relay);
 
     for (int again = 0; mapped && again < 3; ++again) {
       const auto view = peer.map(handle, Access::remote_read);
       if (!view) return view.error();
       require(has_pattern(view->buffer().bytes(), seed) || view->stale(), "a View is wrong");
-      seat_.tally.add(Count::views);
+      process_.tally.add(Count::views);
     }
     return {};
   }
 
-  Seat seat_;
-  Pool& pool_ = seat_.pool;
-  Receiver mail_ = pool_.receiver(mailbox(seat_.number)).value();
-  std::array<Sender, seat_count> post_;
+  Process process_;
+  Pool& pool_ = process_.pool;
+  Receiver mail_ = pool_.receiver(mailbox(process_.rank)).value();
+  std::array<Sender, rank_count> post_;
   std::array<Endpoint, 2> endpoints_{Endpoint::create({.mechanisms = "mapped,cma,relay"}).value(),
                                      Endpoint::create({.mechanisms = "relay"}).value()};
-  std::array<std::map<std::string, Peer>, seat_count> peers_;  // by address
+  std::array<std::map<std::string, Peer>, rank_count> peers_;  // by address
   std::array<Loan, 16> loans_;
   std::size_t lent_ = 0;
   std::vector<std::byte> scratch_ = std::vector<std::byte>(256 * KiB);
@@ -160,6 +160,8 @@ class Sharing final : public Activity {
 
 }  // namespace
 
-std::unique_ptr<Activity> make_sharing(const Seat& seat) { return std::make_unique<Sharing>(seat); }
+std::unique_ptr<Activity> make_sharing(const Process& process) {
+  return std::make_unique<Sharing>(process);
+}
 
 }  // namespace pinyard::test

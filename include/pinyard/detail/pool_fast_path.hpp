@@ -30,15 +30,15 @@ constexpr unsigned size_class_of(std::size_t size) noexcept {
 using StateWord = std::atomic<std::uint64_t>;
 inline constexpr unsigned state_size_shift = 44;
 
-struct BlockSlot {
+struct RawBlock {
   StateWord* state;
   std::uintptr_t address;
 };
 
-// A thread's place in a pool, in shared memory. The thread owns its slabs while the seat is open.
-// To take them away, another thread closes the seat, forces a barrier on every CPU, and then
+// A thread's entry in a pool, in shared memory. The thread owns its slabs while the slot is open.
+// To take them away, another thread closes the slot, forces a barrier on every CPU, and then
 // finds `busy` clear.
-struct alignas(64) PoolSeat {
+struct alignas(64) ThreadSlot {
   std::atomic<std::uint32_t> busy;
   std::atomic<std::uint32_t> closed;
   std::atomic<std::uint32_t> holder;  // 0: vacant
@@ -53,11 +53,11 @@ struct alignas(64) PoolSeat {
     return false;
   }
 
-  // Pairs with the acquire of whoever closed the seat.
+  // Pairs with the acquire of whoever closed the slot.
   void leave() noexcept { busy.store(0, std::memory_order_release); }
 };
 
-struct PoolFront {
+struct PoolBase {
   Memory memory;
   int device;
 };
@@ -66,12 +66,12 @@ struct PoolFront {
 struct PoolCache {
   static constexpr unsigned depth = 126;
 
-  std::atomic<PoolFront*> pool;
-  PoolSeat* seat;
-  std::uint64_t tenure;  // never repeats in a process; leaves room for a size class below it
-  std::uint64_t held;    // the state of a block that this member holds, less its size
+  std::atomic<PoolBase*> pool;
+  ThreadSlot* slot;
+  std::uint64_t generation;  // never repeats in a process; leaves room for a size class below it
+  std::uint64_t held;        // the state of a block that this member holds, less its size
   std::array<std::uint32_t, class_count> counts;
-  std::array<std::array<BlockSlot, depth>, class_count> stacks;
+  std::array<std::array<RawBlock, depth>, class_count> stacks;
 };
 
 // The cache that this thread used last. Never null.
@@ -79,45 +79,45 @@ PINYARD_EXPORT extern __thread PoolCache* current_pool_cache
     __attribute__((tls_model("initial-exec")));
 
 // The contents of a Block.
-struct Grant {
-  PoolFront* pool = nullptr;
-  BlockSlot slot = {};
+struct Allocation {
+  PoolBase* pool = nullptr;
+  RawBlock raw = {};
   std::size_t size = 0;
-  std::uint64_t origin = 0;  // the tenure of the cache that it came from, and its size class
+  std::uint64_t origin = 0;  // the generation of the cache that it came from, and its size class
 };
 
 // The cache must be this thread's. A death after the store leaves a block for reclaim().
 [[gnu::always_inline]] inline bool pop_block(PoolCache& cache, unsigned size_class,
-                                             std::uint64_t state, BlockSlot& slot) noexcept {
-  PoolSeat& seat = *cache.seat;
+                                             std::uint64_t state, RawBlock& raw) noexcept {
+  ThreadSlot& slot = *cache.slot;
   const std::uint32_t count = cache.counts[size_class];
-  if (count == 0 || !seat.enter()) [[unlikely]] {
+  if (count == 0 || !slot.enter()) [[unlikely]] {
     return false;
   }
   cache.counts[size_class] = count - 1;
-  slot = cache.stacks[size_class][count - 1];
-  slot.state->store(state, std::memory_order_relaxed);
-  seat.leave();
+  raw = cache.stacks[size_class][count - 1];
+  raw.state->store(state, std::memory_order_relaxed);
+  slot.leave();
   return true;
 }
 
 [[gnu::always_inline]] inline bool push_block(PoolCache& cache, std::size_t size_class,
-                                              BlockSlot slot) noexcept {
-  PoolSeat& seat = *cache.seat;
+                                              RawBlock raw) noexcept {
+  ThreadSlot& slot = *cache.slot;
   const std::uint32_t count = cache.counts[size_class];
-  if (count == PoolCache::depth || !seat.enter()) [[unlikely]] {
+  if (count == PoolCache::depth || !slot.enter()) [[unlikely]] {
     return false;
   }
   cache.counts[size_class] = count + 1;
-  cache.stacks[size_class][count] = slot;
-  slot.state->store(0, std::memory_order_release);  // Pairs with whoever finds the block free.
-  seat.leave();
+  cache.stacks[size_class][count] = raw;
+  raw.state->store(0, std::memory_order_release);  // Pairs with whoever finds the block free.
+  slot.leave();
   return true;
 }
 
-PINYARD_EXPORT Result<Grant> allocate_slowly(PoolFront* pool, std::size_t size,
-                                             std::size_t alignment) noexcept;
-PINYARD_EXPORT void free_slowly(PoolFront* pool, BlockSlot slot, std::uint64_t origin) noexcept;
+PINYARD_EXPORT Result<Allocation> allocate_slowly(PoolBase* pool, std::size_t size,
+                                                  std::size_t alignment) noexcept;
+PINYARD_EXPORT void free_slowly(PoolBase* pool, RawBlock raw, std::uint64_t origin) noexcept;
 
 struct PoolAccess;
 

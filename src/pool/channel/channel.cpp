@@ -24,7 +24,7 @@ void rename_channel(Channel& channel, std::string_view name) noexcept {
 
 bool is_disused(const Membership& membership, const Ring& ring) noexcept {
   return !membership.is_alive(ring.channel().receiver.get()) &&
-         count_live_senders(membership.books, membership.file, ring.channel(), 1) == 0 &&
+         count_live_senders(membership.metadata, membership.file, ring.channel(), 1) == 0 &&
          ring.empty();
 }
 
@@ -37,33 +37,33 @@ Result<void> check_channel_name(std::string_view name) noexcept {
 }
 
 Result<std::uint32_t> find_channel(PoolLock& lock, std::string_view name) noexcept {
-  const Books& books = lock.books();
-  const auto used = static_cast<std::uint32_t>(books.channels().size());
+  const Metadata& metadata = lock.metadata();
+  const auto used = static_cast<std::uint32_t>(metadata.channels().size());
   for (std::uint32_t index = 0; index < used; ++index) {
-    if (is_named(books.all_channels()[index], name)) return index;
+    if (is_named(metadata.all_channels()[index], name)) return index;
   }
   std::uint32_t index = used;
-  if (used == books.geometry().channels) {
+  if (used == metadata.geometry().channels) {
     index = 0;
-    while (index < used && !is_disused(lock.membership(), Ring{books, index})) ++index;
+    while (index < used && !is_disused(lock.membership(), Ring{metadata, index})) ++index;
     if (index == used) {
       return fail(Errc::exhausted, "all ", used,
                   " channels of the pool are in use; it has one for ",
                   "each 128 KiB of its size, from 16 to ", channel_limit);
     }
   }
-  raise_mark(books.header().channels_used, index + 1);
-  rename_channel(books.all_channels()[index], name);
+  raise_high_water(metadata.header().channels_used, index + 1);
+  rename_channel(metadata.all_channels()[index], name);
   return index;
 }
 
-unsigned count_live_senders(const Books& books, int file, const Channel& channel,
+unsigned count_live_senders(const Metadata& metadata, int file, const Channel& channel,
                             unsigned enough) noexcept {
   unsigned live = 0;
   for (std::size_t word = 0; word < channel.senders.size(); ++word) {
-    // Ordered after Bell::listen(), as a closing sender's ring is after its write.
+    // Ordered after EventCount::prepare_wait(), as a closing sender's notify() is after its write.
     for (std::uint64_t bits = channel.senders[word].load(); bits != 0; bits &= bits - 1) {
-      const Member& member = books.all_members()[word * 64 + std::countr_zero(bits)];
+      const Member& member = metadata.all_members()[word * 64 + std::countr_zero(bits)];
       if (is_alive(file, member.serial.get()) && ++live == enough) return live;
     }
   }
@@ -73,7 +73,7 @@ unsigned count_live_senders(const Books& books, int file, const Channel& channel
 bool has_ended(const Membership& membership, const Ring& ring) noexcept {
   // In this order: a sender pushes before it goes.
   return ring.channel().had_sender.get() != 0 &&
-         count_live_senders(membership.books, membership.file, ring.channel(), 1) == 0 &&
+         count_live_senders(membership.metadata, membership.file, ring.channel(), 1) == 0 &&
          ring.empty();
 }
 

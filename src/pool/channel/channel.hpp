@@ -5,8 +5,8 @@
 #include <string_view>
 
 #include "base/deadline.hpp"
-#include "pool/channel/bell.hpp"
-#include "pool/channel/ring.hpp"
+#include "pool/format/ring.hpp"
+#include "pool/member/event_count.hpp"
 #include "pool/member/pool_lock.hpp"
 
 namespace pinyard::pool {
@@ -18,7 +18,7 @@ Result<std::uint32_t> find_channel(PoolLock& lock, std::string_view name) noexce
 Result<void> check_channel_name(std::string_view name) noexcept;
 
 // Stops counting at `enough`.
-unsigned count_live_senders(const Books& books, int file, const Channel& channel,
+unsigned count_live_senders(const Metadata& metadata, int file, const Channel& channel,
                             unsigned enough) noexcept;
 
 // Empty, and every sender there has been has closed or died.

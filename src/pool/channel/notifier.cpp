@@ -5,14 +5,13 @@
 #include <cerrno>
 
 #include "pool/channel/channel.hpp"
-#include "pool/registry.hpp"
 
 namespace pinyard::pool {
 
 Notifier::~Notifier() {
   Registry& all = registry();
   const Lock lock{all.threads};
-  std::erase(all.notifiers, this);
+  std::erase(all.pausables, this);
   stop();
 }
 
@@ -22,18 +21,18 @@ Result<void> Notifier::open() {
   {
     // What is there already shows at once.
     const Lock lock{mutex_};
-    raised_ = has_news() && ::eventfd_write(event_.get(), 1) == 0;
+    raised_ = is_ready() && ::eventfd_write(event_.get(), 1) == 0;
   }
   Registry& all = registry();
   const Lock lock{all.threads};
-  all.notifiers.push_back(this);
+  all.pausables.push_back(this);
   return all.paused ? Result<void>{} : start();
 }
 
-void Notifier::settle() noexcept {
+void Notifier::update() noexcept {
   if (!ring_.empty()) return;
   const Lock lock{mutex_};
-  if (raised_ && !has_news()) {
+  if (raised_ && !is_ready()) {
     eventfd_t count = 0;
     (void)::eventfd_read(event_.get(), &count);
     raised_ = false;
@@ -47,7 +46,7 @@ void Notifier::stop() noexcept {
     stopping_ = true;
     changed_.notify_one();
   }
-  Bell{ring_.channel().arrival_bell}.ring();
+  EventCount{ring_.channel().arrival_event}.notify();
   thread_.join();
 }
 
@@ -63,25 +62,25 @@ Result<void> Notifier::start() {
   return {};
 }
 
-bool Notifier::has_news() const noexcept { return !ring_.empty() || has_ended(membership_, ring_); }
+bool Notifier::is_ready() const noexcept { return !ring_.empty() || has_ended(membership_, ring_); }
 
 void Notifier::run() noexcept {
-  const Bell bell{ring_.channel().arrival_bell};
-  for (Naps naps;;) {
-    std::uint32_t listening = 0;
+  const EventCount event{ring_.channel().arrival_event};
+  for (Backoff backoff;;) {
+    std::uint32_t epoch = 0;
     {
       const Lock lock{mutex_};
       while (raised_ && !stopping_) changed_.wait(mutex_);
       if (stopping_) return;
-      listening = bell.listen();
-      if (has_news()) {
+      epoch = event.prepare_wait();
+      if (is_ready()) {
         raised_ = true;
         (void)::eventfd_write(event_.get(), 1);
-        naps = {};
+        backoff = {};
         continue;
       }
     }
-    bell.sleep(listening, naps.next());
+    event.wait(epoch, backoff.next());
   }
 }
 

@@ -1,7 +1,7 @@
 // The descriptor that a receiver offers for poll().
 //
 // No descriptor is in reach of every sender, whatever its namespaces, and none tells of a sender's
-// death. So a thread of the receiver's sleeps on the channel's bell, and raises an eventfd.
+// death. So a thread of the receiver's sleeps on the channel's event, and raises an eventfd.
 #pragma once
 
 #include <condition_variable>
@@ -9,12 +9,12 @@
 #include "base/mutex.hpp"
 #include "os/descriptor.hpp"
 #include "os/thread.hpp"
-#include "pool/channel/ring.hpp"
-#include "pool/member/membership.hpp"
+#include "pool/format/ring.hpp"
+#include "pool/member/registry.hpp"
 
 namespace pinyard::pool {
 
-class Notifier {
+class Notifier final : public Pausable {
  public:
   Notifier(const Membership& membership, const Ring& ring) : membership_(membership), ring_(ring) {}
   Notifier(const Notifier&) = delete;
@@ -25,14 +25,14 @@ class Notifier {
   [[nodiscard]] int descriptor() const noexcept { return event_.get(); }
 
   // After each receive(): lowers the descriptor unless there is more to report.
-  void settle() noexcept;
+  void update() noexcept;
 
   // For checkpoints. The descriptor stays as it is meanwhile.
-  void stop() noexcept;
-  Result<void> start();
+  void stop() noexcept override;
+  Result<void> start() override;
 
  private:
-  [[nodiscard]] bool has_news() const noexcept;
+  [[nodiscard]] bool is_ready() const noexcept;
   void run() noexcept;
 
   const Membership& membership_;

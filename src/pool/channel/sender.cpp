@@ -1,5 +1,5 @@
+#include "pool/alloc/core.hpp"
 #include "pool/channel/channel.hpp"
-#include "pool/core.hpp"
 
 namespace pinyard::inline v1::detail {
 
@@ -8,7 +8,7 @@ class SenderState {
  public:
   // Under the pool's lock.
   SenderState(pool::Core& core, std::uint32_t index)
-      : handle_(core), ring_(core.books(), index), index_(index) {
+      : handle_(core), ring_(core.metadata(), index), index_(index) {
     const Lock lock{core.mutex};
     ++core.open_senders[index];
     own_word().fetch_or(own_bit());
@@ -22,28 +22,29 @@ class SenderState {
     const Lock lock{owner.mutex};
     if (--owner.open_senders[index_] == 0) {
       own_word().fetch_and(~own_bit());
-      pool::Bell{ring_.channel().arrival_bell}.ring();
+      pool::EventCount{ring_.channel().arrival_event}.notify();
     }
   }
 
   [[nodiscard]] pool::Core& core() const noexcept { return handle_.core(); }
   [[nodiscard]] pool::Channel& channel() const noexcept { return ring_.channel(); }
 
-  pool::Ring::Push push(const Grant& grant) const noexcept {
-    return ring_.push(*grant.slot.state, grant.slot.address - core().base());
+  pool::Ring::Push push(const Allocation& allocation) const noexcept {
+    return ring_.push(*allocation.raw.state, allocation.raw.address - core().base());
   }
 
-  // The receiver looks at the bell without a fence, and may miss a listener; the nap then ends it.
-  [[gnu::cold]] pool::Ring::Push push_within(const Grant& grant,
+  // The receiver looks at the event without a fence, and may miss a waiter; the time-out then ends
+  // it.
+  [[gnu::cold]] pool::Ring::Push push_within(const Allocation& allocation,
                                              std::chrono::nanoseconds wait) const noexcept {
     const Deadline deadline{wait};
-    const pool::Bell bell{channel().room_bell};
-    for (pool::Naps naps; !deadline.passed();) {
+    const pool::EventCount event{channel().room_event};
+    for (pool::Backoff backoff; !deadline.passed();) {
       if (!pool::spin_until(deadline, 32, [this] { return ring_.has_room(); })) {
-        const std::uint32_t listening = bell.listen();
-        if (!ring_.has_room()) bell.sleep(listening, std::min(naps.next(), deadline.left()));
+        const std::uint32_t epoch = event.prepare_wait();
+        if (!ring_.has_room()) event.wait(epoch, std::min(backoff.next(), deadline.left()));
       }
-      if (const auto outcome = push(grant); outcome != pool::Ring::Push::full) return outcome;
+      if (const auto outcome = push(allocation); outcome != pool::Ring::Push::full) return outcome;
     }
     return pool::Ring::Push::full;
   }
@@ -66,9 +67,9 @@ class SenderState {
 namespace pinyard::inline v1 {
 
 Result<Sender> Pool::sender(std::string_view channel) noexcept {
-  PINYARD_TRY(pool::check_usable(front_, "Pool"));
+  PINYARD_TRY(pool::check_usable(core_, "Pool"));
   PINYARD_TRY(pool::check_channel_name(channel));
-  pool::Core& core = pool::core_of(*front_);
+  pool::Core& core = pool::core_of(*core_);
   return guarded([&]() -> Result<Sender> {
     pool::PoolLock lock{core.membership()};
     PINYARD_TRY(lock.acquire());
@@ -97,21 +98,21 @@ Result<void> Sender::send(Block& block, std::chrono::nanoseconds wait) noexcept 
   if (!pool::is_usable(core)) [[unlikely]] {
     return pool::unusable(core, "Sender");
   }
-  detail::Grant& grant = detail::PoolAccess::grant(block);
-  if (grant.pool != core) [[unlikely]] {
+  detail::Allocation& allocation = detail::PoolAccess::allocation(block);
+  if (allocation.pool != core) [[unlikely]] {
     return block ? fail(Errc::invalid, "this block came from another Pool than the Sender")
                  : pool::unusable(nullptr, "Block");
   }
   using Push = pool::Ring::Push;
-  Push outcome = state_->push(grant);
-  if (outcome == Push::full) outcome = state_->push_within(grant, wait);
+  Push outcome = state_->push(allocation);
+  if (outcome == Push::full) outcome = state_->push_within(allocation, wait);
   if (outcome != Push::done) [[unlikely]] {
     return outcome == Push::full
                ? Error::literal(Errc::timed_out, "the channel is full: 1024 blocks wait in it")
                : Error::literal(Errc::corrupt, "the channel's queue was overwritten");
   }
-  grant.pool = nullptr;
-  pool::Bell{state_->channel().arrival_bell}.ring();
+  allocation.pool = nullptr;
+  pool::EventCount{state_->channel().arrival_event}.notify();
   core->count_blocks_with_handle(-1);
   return {};
 }

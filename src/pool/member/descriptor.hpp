@@ -1,4 +1,4 @@
-// What Pool::descriptor() says, and how to follow it to the pool's file.
+// What Pool::descriptor() says, and how to open_file it to the pool's file.
 #pragma once
 
 #include <string>
@@ -8,7 +8,7 @@
 
 namespace pinyard::pool {
 
-struct Directions {
+struct DescriptorFields {
   PoolId id = {};
   Secret secret = {};
   std::int32_t pid = 0;  // of the member who wrote them, and its descriptor of the file
@@ -17,12 +17,12 @@ struct Directions {
   std::uint64_t inode = 0;
   std::string path = {};
 
-  static Directions to(const Membership& membership, std::string_view path);
-  static Result<Directions> decode(Wire wire);
+  static DescriptorFields to(const Membership& membership, std::string_view path);
+  static Result<DescriptorFields> decode(Wire wire);
   [[nodiscard]] std::vector<std::byte> encode() const;
 
   // The caller checks the id in the file that it gets.
-  [[nodiscard]] Result<os::Descriptor> follow() const;
+  [[nodiscard]] Result<os::Descriptor> open_file() const;
 };
 
 }  // namespace pinyard::pool

@@ -1,34 +1,43 @@
-// Joining and leaving a pool, and telling who is alive.
+// A member of a pool, and how to tell who is alive.
 //
 // A member locks one byte of the pool's file, at its serial, through a descriptor of its own. The
 // kernel drops that lock when the process ends, so it holds across pid namespaces, is not fooled
 // by a reused pid, and does not outlast a reboot or travel with a copy of the file.
 #pragma once
 
-#include <string_view>
+#include <fcntl.h>
 
 #include "os/unshared_descriptor.hpp"
-#include "pool/books/books.hpp"
+#include "pool/format/metadata.hpp"
 
 namespace pinyard::pool {
 
 // When in doubt it says yes: nothing may be taken from the living.
 bool is_alive(int file, Serial serial) noexcept;
 
+// This process's mapping of the whole file of a shared pool.
+struct SharedRegion {
+  PoolId id = {};           // random, and equal in every member; a copy of a pool's file has it too
+  int file = -1;            // carries no lock, so it may be passed on
+  std::uintptr_t base = 0;  // where offset 0 of the file is mapped
+  std::size_t size = 0;
+  std::size_t page_size = 0;
+  std::uintptr_t extent = 0;  // where the blocks begin
+};
+
 struct Membership {
-  Books books;
+  Metadata metadata;
   int file = -1;  // -1: a pool that no other process can join
   Serial serial = 0;
   MemberId id = nobody;
-  os::UnsharedDescriptor life = {};
+  os::UnsharedDescriptor liveness_lock = {};
 
   [[nodiscard]] bool is_alive(Serial other) const noexcept {
     return other == serial || pool::is_alive(file, other);
   }
-  [[nodiscard]] Member& member() const noexcept { return books.all_members()[id]; }
+  [[nodiscard]] Member& member() const noexcept { return metadata.all_members()[id]; }
 };
 
-// Gives it a serial and an id. `path` serves where /proc does not.
-Result<void> join(Membership& membership, std::string_view path);
+struct flock byte_lock(short type, Serial serial) noexcept;
 
 }  // namespace pinyard::pool

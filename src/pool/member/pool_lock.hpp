@@ -9,7 +9,7 @@
 
 #include <pinyard/result.hpp>
 
-#include "pool/heap/spans.hpp"
+#include "pool/format/spans.hpp"
 #include "pool/member/membership.hpp"
 
 namespace pinyard::pool {
@@ -17,7 +17,7 @@ namespace pinyard::pool {
 class PoolLock {
  public:
   explicit PoolLock(const Membership& membership) noexcept
-      : membership_(membership), spans_(membership.books) {}
+      : membership_(membership), spans_(membership.metadata) {}
   PoolLock(const PoolLock&) = delete;
   PoolLock& operator=(const PoolLock&) = delete;
   ~PoolLock();
@@ -26,16 +26,16 @@ class PoolLock {
   [[nodiscard]] bool try_acquire() noexcept;
 
   // Gives up once one holder has kept the lock for about this long.
-  [[nodiscard]] bool acquire_within(std::chrono::milliseconds patience) noexcept;
+  [[nodiscard]] bool acquire_within(std::chrono::milliseconds timeout) noexcept;
 
   // busy: a live member kept it for half a minute.
   Result<void> acquire() noexcept;
 
   // corrupt: what was read under the lock made no sense.
-  [[nodiscard]] Result<void> verdict() const noexcept;
+  [[nodiscard]] Result<void> check_damage() const noexcept;
 
   [[nodiscard]] const Membership& membership() const noexcept { return membership_; }
-  [[nodiscard]] const Books& books() const noexcept { return membership_.books; }
+  [[nodiscard]] const Metadata& metadata() const noexcept { return membership_.metadata; }
   [[nodiscard]] Spans& spans() noexcept { return spans_; }
 
  private:

@@ -1,0 +1,120 @@
+#include "pool/alloc/core.hpp"
+
+#include "base/log.hpp"
+#include "pool/member/descriptor.hpp"
+#include "pool/member/registry.hpp"
+#include "pool/recovery/join.hpp"
+
+namespace pinyard::pool {
+
+Result<Pool> Core::start(Resources resources, const Metadata& metadata) {
+  PINYARD_TRY(registry().enrol());
+  const std::shared_ptr<Core> core{new Core{std::move(resources), metadata}, [](Core* ended) {
+                                     if (!ended->forked()) delete ended;
+                                   }};
+  PINYARD_TRY(join(core->membership_, core->resources_.path));
+  PINYARD_TRY(core->announce());
+  if (core->is_shared()) {
+    Registry& all = registry();
+    const Lock lock{all.lookup};
+    all.shared_pools[core->base()] = {Range::of(core->resources_.extent), core};
+  }
+  core->self_ = core;
+  return detail::PoolAccess::pool(*core);
+}
+
+Core::Core(Resources resources, const Metadata& metadata) noexcept
+    : PoolBase{resources.extent.memory(), resources.extent.device()},
+      resources_(std::move(resources)),
+      membership_{metadata, resources_.separate_metadata ? -1 : resources_.storage.descriptor()},
+      region_{metadata.header().identity.id,
+              membership_.file,
+              reinterpret_cast<std::uintptr_t>(resources_.storage.base()),
+              resources_.storage.size(),
+              resources_.storage.page_size(),
+              resources_.extent.address()},
+      pins_(membership_, Range::of(resources_.extent)) {}
+
+Core::~Core() {
+  Registry& all = registry();
+  if (is_shared()) {
+    const Lock lock{all.lookup};
+    all.shared_pools.erase(base());
+  }
+  for (const auto& callback : end_callbacks) callback();
+  if (is_listening_) all.stop_listening(membership_.file);
+  if (!vouched_.empty()) watch::withdraw(vouched_);
+  detach_caches(*this);
+  if (membership_.id != nobody && !gave_tickets && released_blocks == 0) {
+    membership_.member().serial.set(0);
+  }
+}
+
+Result<void> Core::announce() {
+  if (is_shared()) {
+    descriptor_ = DescriptorFields::to(membership_, resources_.path).encode();
+    const Lock lock{mutex};
+    huge_units.resize(region_.size / huge_page);
+  }
+  if (resources_.storage) {
+    const Range pages = Range::of(region_.base, region_.size).rounded_out(region_.page_size);
+    PINYARD_TRY(watch::vouch(pages, pins_));
+    vouched_ = pages;
+  }
+  return {};
+}
+
+Wire Core::descriptor() noexcept {
+  if (is_shared() && resources_.path.empty() && !forked() && !is_listening_.load()) {
+    const Result<void> opened = guarded([this] { return registry().start_listening(membership_); });
+    if (opened) {
+      is_listening_ = true;
+    } else {
+      log::write(log::Level::warning,
+                 "the pool can be attached only through /proc: ", opened.error().message());
+    }
+  }
+  return descriptor_;
+}
+
+void Core::collapse(Range range) noexcept {
+  const Range inside = range.intersection(Range::of(resources_.extent));
+  if (inside.empty() || (metadata().header().identity.flags & fixed_page_size) != 0) return;
+  const std::size_t end = (inside.end - region_.base) / huge_page;
+  for (std::size_t unit = divide_up(inside.begin - region_.base, huge_page); unit < end; ++unit) {
+    {
+      const Lock lock{mutex};
+      if (huge_units[unit]) continue;
+      huge_units[unit] = true;
+    }
+    resources_.storage.prefer_huge(unit * huge_page, huge_page);
+  }
+}
+
+bool Core::add_handle_if_any() noexcept {
+  std::uint32_t seen = handles_.load(std::memory_order_relaxed);
+  while (seen != 0 && !handles_.compare_exchange_weak(seen, seen + 1, std::memory_order_relaxed)) {
+  }
+  return seen != 0;
+}
+
+void Core::drop_handle() noexcept {
+  // Orders what threads wrote in their caches under a handle before close_caches() reads it.
+  if (handles_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
+  // If the Blocks cannot be counted, the pool stays mapped: better that than under their feet.
+  if (const std::optional<std::int64_t> blocks = close_caches(*this))
+    add_holds(*blocks - uncounted);
+}
+
+void Core::add_holds(std::int64_t holds) noexcept {
+  // Orders every use of the pool before its end.
+  if (holds_.fetch_add(holds, std::memory_order_acq_rel) + holds == 0) {
+    const std::shared_ptr<Core> last = std::move(self_);
+  }
+}
+
+Error unusable(const detail::PoolBase* base, const char* what) noexcept {
+  return base != nullptr ? os::forked_error(what) : fail(Errc::invalid, "this ", what, " is empty");
+}
+
+}  // namespace pinyard::pool

@@ -1,0 +1,173 @@
+// One membership of a pool: what a Pool, and its Blocks, Senders and Receivers, point to.
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/failure.hpp"
+#include "base/lifetime.hpp"
+#include "base/mutex.hpp"
+#include "os/fork.hpp"
+#include "pool/alloc/pins.hpp"
+#include "pool/alloc/thread_cache.hpp"
+#include "pool/backing/storage.hpp"
+#include "pool/member/membership.hpp"
+
+namespace pinyard::inline v1::detail {
+
+struct PoolAccess {
+  static Allocation& allocation(Block& block) noexcept { return block.allocation_; }
+  static Block block(const Allocation& allocation) noexcept { return Block{allocation}; }
+  static PoolBase& core(Pool& pool) noexcept { return *pool.core_; }
+  static Pool pool(PoolBase& base) noexcept {
+    Pool pool;
+    pool.core_ = &base;
+    return pool;
+  }
+};
+
+}  // namespace pinyard::inline v1::detail
+
+namespace pinyard::pool {
+
+// The memory of a pool, and who must give it back.
+struct Resources {
+  Buffer extent;
+  Storage storage = {};                // empty for a GPU's memory, or the caller's
+  os::Mapping separate_metadata = {};  // unless the pool is shared
+  std::shared_ptr<void> device_memory = {};
+  std::string path = {};  // absolute, for a shared pool in a file
+};
+
+// It lives until no handle (Pool, Sender, Receiver) and no Block is left. Threads count their own
+// Blocks while there are handles; the end of the last handle gathers those counts into `holds_`.
+class Core final : public detail::PoolBase {
+ public:
+  // Joins the pool, whose metadata is formatted.
+  static Result<Pool> start(Resources resources, const Metadata& metadata);
+
+  Core(Resources resources, const Metadata& metadata) noexcept;
+  Core(const Core&) = delete;
+  Core& operator=(const Core&) = delete;
+  ~Core();
+
+  [[nodiscard]] bool forked() const noexcept { return mark_.inherited(); }
+  [[nodiscard]] bool is_shared() const noexcept { return membership_.file >= 0; }
+  [[nodiscard]] const Membership& membership() const noexcept { return membership_; }
+  [[nodiscard]] const Metadata& metadata() const noexcept { return membership_.metadata; }
+  [[nodiscard]] const PoolId& id() const noexcept { return region_.id; }
+  [[nodiscard]] const SharedRegion& region() const noexcept { return region_; }
+  [[nodiscard]] std::uintptr_t base() const noexcept { return resources_.extent.address(); }
+  [[nodiscard]] Resources& resources() noexcept { return resources_; }
+
+  // From then on this member also hands the pool's file to those who cannot open it themselves.
+  Wire descriptor() noexcept;
+
+  // Puts the whole 2 MiB units of a range of a shared pool on huge pages, once.
+  void collapse(Range range) noexcept;
+
+  void add_handle() noexcept { handles_.fetch_add(1, std::memory_order_relaxed); }
+  bool add_handle_if_any() noexcept;
+  void drop_handle() noexcept;
+
+  // `cache` is this thread's, or null. Taking away the last Block may end this object.
+  void count_blocks(LocalCache* cache, std::int64_t blocks) noexcept {
+    if (cache == nullptr || !cache->count(blocks)) add_holds(blocks);
+  }
+
+  void count_blocks_with_handle(std::int64_t blocks) noexcept {
+    LocalCache* cache = find_cache(*this);
+    if (cache == nullptr && (cache = make_cache(*this)) == nullptr) return add_holds(blocks);
+    cache->balance += blocks;
+  }
+
+  // For a block that this member has just come to hold. The caller has a handle.
+  Block make_block(const Location& location, std::size_t offset, State state) noexcept {
+    count_blocks_with_handle(1);
+    return detail::PoolAccess::block({this,
+                                      {location.state, base() + offset},
+                                      state.size(location.room),
+                                      uncached_origin(location.span)});
+  }
+
+  // Allocation::origin of a block that no cache will take back: it has a generation that no cache
+  // has.
+  static std::uint64_t uncached_origin(const Span& span) noexcept {
+    return ~std::uint64_t{0xff} | (span.has_class() ? span.size_class() : 0xffU);
+  }
+
+  Mutex mutex;  // taken after the pool's lock
+  std::map<std::uint32_t, unsigned> open_senders PINYARD_GUARDED_BY(mutex);  // by channel
+  std::vector<std::function<void()>> end_callbacks PINYARD_GUARDED_BY(mutex);
+  std::vector<bool> huge_units PINYARD_GUARDED_BY(mutex);  // those of the file that were collapsed
+
+  // Guarded by Registry::cache_lifetimes.
+  std::vector<std::unique_ptr<CacheEntry>> caches;
+  bool caches_closed = false;
+
+  // A member that leaves such blocks behind keeps its entry, as a dead one does, for reclaim().
+  std::atomic<bool> gave_tickets = false;
+  std::atomic<std::int64_t> released_blocks = 0;
+
+ private:
+  // Keeps `holds_` above zero while threads still have counts of their own.
+  static constexpr std::int64_t uncounted = std::int64_t{1} << 62;
+
+  Result<void> announce();
+  void add_holds(std::int64_t holds) noexcept;
+
+  os::ForkMark mark_;
+  Resources resources_;
+  Membership membership_;
+  SharedRegion region_;
+  Pins pins_;
+  Range vouched_;
+  std::vector<std::byte> descriptor_;
+  std::atomic<bool> is_listening_ = false;
+  std::shared_ptr<Core> self_;
+  alignas(cache_line) std::atomic<std::uint32_t> handles_ = 1;
+  std::atomic<std::int64_t> holds_ = uncounted;
+};
+
+// Keeps a Core, and its threads' caches, open.
+class Handle {
+ public:
+  explicit Handle(Core& core) noexcept : core_(&core) { core.add_handle(); }
+  Handle(Handle&& other) noexcept : core_(std::exchange(other.core_, nullptr)) {}
+  ~Handle() {
+    if (core_ != nullptr) core_->drop_handle();
+  }
+
+  static std::optional<Handle> if_any_left(Core& core) noexcept {
+    if (!core.add_handle_if_any()) return std::nullopt;
+    return Handle{&core};
+  }
+
+  [[nodiscard]] Core& core() const noexcept { return *core_; }
+
+ private:
+  explicit Handle(Core* counted) noexcept : core_(counted) {}
+
+  Core* core_;
+};
+
+inline Core& core_of(detail::PoolBase& base) noexcept { return static_cast<Core&>(base); }
+
+inline bool is_usable(const detail::PoolBase* base) noexcept {
+  return base != nullptr && !static_cast<const Core*>(base)->forked();
+}
+
+// `what` is the owner's type: "Block".
+[[gnu::cold]] Error unusable(const detail::PoolBase* base, const char* what) noexcept;
+
+inline Result<void> check_usable(const detail::PoolBase* base, const char* what) noexcept {
+  if (is_usable(base)) return {};
+  return unusable(base, what);
+}
+
+}  // namespace pinyard::pool

@@ -1,0 +1,66 @@
+#include "pool/format/identity.hpp"
+
+#include <cstring>
+
+#include "base/failure.hpp"
+#include "base/wire.hpp"
+#include "os/identity.hpp"
+#include "pool/format/spans.hpp"
+
+namespace pinyard::pool {
+namespace {
+
+std::uint64_t checksum_of(const Identity& identity) noexcept {
+  return checksum(std::as_bytes(std::span{&identity, 1}).first(offsetof(Identity, checksum)));
+}
+
+bool has_sound_fields(const Identity& identity) noexcept {
+  return identity.checksum == checksum_of(identity) && identity.version == format_version &&
+         identity.heap >= static_cast<int>(Heap::slab) &&
+         identity.heap <= static_cast<int>(Heap::bump) && identity.capacity - 1 < largest_pool &&
+         identity.capacity % (1U << slab_unit_shift) == 0;
+}
+
+}  // namespace
+
+void format(const Metadata& metadata, std::uint16_t flags) noexcept {
+  Spans{metadata}.format();
+  Identity identity{.magic = format_magic,
+                    .version = format_version,
+                    .heap = static_cast<std::uint16_t>(metadata.geometry().heap),
+                    .flags = flags,
+                    .capacity = metadata.geometry().capacity(),
+                    .id = {os::random_word(), os::random_word()},
+                    .secret = {os::random_word(), os::random_word()}};
+  identity.checksum = checksum_of(identity);
+  metadata.header().identity = identity;
+}
+
+Result<Metadata> read_metadata(const Storage& storage) noexcept {
+  // The file may have been cut since it was mapped.
+  const Result<std::size_t> on_file = os::file_size(storage.descriptor());
+  PINYARD_TRY(on_file);
+  const std::size_t size = std::min(*on_file, storage.size());
+  Identity identity{};
+  std::memcpy(&identity, storage.base(), std::min(sizeof identity, size));
+  if (identity.magic != format_magic) {
+    return fail(Errc::corrupt, "not a pool: it does not begin with pinyard's magic number");
+  }
+  if (size < sizeof identity) {
+    return fail(Errc::corrupt, "the pool was truncated to ", Size{size});
+  }
+  if (identity.version > format_version) {
+    return fail(Errc::unsupported, "the pool has format version ", identity.version,
+                ", and this pinyard knows only version ", format_version, "; use a newer one");
+  }
+  if (!has_sound_fields(identity)) return fail(Errc::corrupt, "the pool's header was overwritten");
+  const Geometry geometry{identity.capacity, static_cast<Heap>(identity.heap)};
+  const std::size_t needed = geometry.extent_offset + geometry.capacity();
+  if (size < needed) {
+    return fail(Errc::corrupt, "the pool was truncated: it has ", size, " of its ", needed,
+                " bytes");
+  }
+  return Metadata{storage.base(), geometry};
+}
+
+}  // namespace pinyard::pool

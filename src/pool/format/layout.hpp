@@ -1,0 +1,191 @@
+// The bookkeeping of a pool as it lies in memory and on file. docs/pool-format.md describes it;
+// any change needs a new format version.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <numeric>
+
+#include <pinyard/pool.hpp>
+
+#include "pool/format/state.hpp"
+
+namespace pinyard::pool {
+
+using detail::class_count;
+using detail::ThreadSlot;
+
+inline constexpr std::uint64_t format_magic = 0x0064'7261'796e'6970;  // "pinyard"
+inline constexpr std::uint32_t format_version = 1;
+inline constexpr std::size_t largest_pool = std::size_t{1} << 42;
+
+// A field whose writes reach others in program order, so that a survivor sees a prefix of them.
+template <class T>
+struct Field : std::atomic<T> {
+  [[nodiscard]] T get() const noexcept { return this->load(std::memory_order_acquire); }
+  void set(T value) noexcept { this->store(value, std::memory_order_release); }
+};
+
+// ---- Spans: the extent is a chain of them, each a whole number of units
+
+using Unit = std::uint32_t;
+inline constexpr Unit no_unit = ~Unit{0};
+inline constexpr unsigned slab_unit_shift = 12;
+
+// The heads are authoritative; the rest is rebuilt from them when a holder of the lock dies.
+struct Record {
+  Field<std::uint64_t> head;  // if a span starts here: length (32 bits), kind (16), owner (16)
+  Field<Unit> start;          // in the last unit of every span, and in each unit of a slab
+  Field<Unit> next;           // among free spans of like length, or partial slabs of a class
+  Field<Unit> previous;
+};
+
+struct Shape {
+  std::uint32_t block_size;
+  std::uint32_t blocks;
+  std::uint32_t units;
+};
+
+// A slab is the shortest run of units, from 32 KiB, that its blocks fill exactly.
+inline constexpr std::array<Shape, class_count> shapes = [] {
+  std::array<Shape, class_count> all{};
+  for (unsigned index = 0; index < class_count; ++index) {
+    const unsigned step = index < 16 ? 0 : index / 8 - 1;
+    const std::uint32_t size = (index - 8 * step + 1) * 64U << step;
+    const std::uint32_t period = std::lcm(size, 1U << slab_unit_shift);
+    const std::uint32_t bytes = (32768 + period - 1) / period * period;
+    all[index] = {size, bytes / size, bytes >> slab_unit_shift};
+  }
+  return all;
+}();
+
+// ---- The header
+
+using PoolId = std::array<std::uint64_t, 2>;
+using Secret = std::array<std::uint64_t, 2>;
+
+inline constexpr std::uint16_t fixed_page_size = 1;  // a flag: no member asks for huge pages
+
+// Written once, before any other process can reach the pool.
+struct Identity {
+  std::uint64_t magic;
+  std::uint32_t version;
+  std::uint16_t heap;
+  std::uint16_t flags;
+  std::uint64_t capacity;
+  PoolId id;
+  Secret secret;
+  std::uint64_t checksum;
+};
+
+// A member is alive while the byte at its serial is locked in the file. Serials are not reused.
+using Serial = std::uint32_t;
+inline constexpr Serial serial_mask = 0x7fff'ffff;
+
+inline constexpr unsigned bin_count = 448;
+
+struct Header {
+  Identity identity;
+
+  alignas(64) Field<std::uint64_t> tickets_given;
+  alignas(64) Field<Serial> last_serial;
+  Field<Serial> trimmer;
+  Field<std::uint32_t> members_used;  // these three are high-water marks
+  Field<std::uint32_t> slots_used;
+  Field<std::uint32_t> channels_used;
+
+  // The lock guards the rest of the header, the records, and the names of channels.
+  alignas(64) Field<std::uint32_t> lock;  // the holder's serial; the top bit: somebody waits
+  Field<std::uint32_t> lock_count;
+  Field<std::uint32_t> units_in_use;
+  Field<std::uint32_t> units_after_sweep;
+  alignas(64) std::array<Field<std::uint64_t>, bin_count / 64> filled_bins;
+  alignas(64) std::array<Field<Unit>, bin_count> bins;
+  std::array<Field<Unit>, class_count> partial_slabs;
+};
+
+// ---- Members and their threads
+
+inline constexpr unsigned zone_count = 512;
+
+struct Member {
+  Field<Serial> serial;  // 0: vacant
+  Field<std::int32_t> pid;
+  alignas(64) std::array<Field<std::uint64_t>, zone_count / 64> pinned_zones;
+};
+
+// The bits of ThreadSlot::holder above the member.
+inline constexpr std::uint32_t slot_owns_slabs = 1U << 16;
+inline constexpr std::uint32_t slot_fences = 1U << 17;  // its thread needs no barrier from outside
+inline constexpr std::uint32_t slot_abandoned = 1U << 18;
+
+// The values of ThreadSlot::closed.
+inline constexpr std::uint32_t slot_closing = 1;
+inline constexpr std::uint32_t slot_revoked = 2;  // its thread will never use its slabs again
+
+inline constexpr std::uint32_t slot_limit = 16384;
+
+// ---- Channels
+
+inline constexpr std::uint32_t channel_limit = 1024;
+inline constexpr std::size_t channel_depth = 1024;
+inline constexpr std::size_t longest_channel_name = 63;
+
+struct Channel {
+  Field<std::uint8_t> name_size;
+  std::array<Field<char>, longest_channel_name> name;
+  Field<Serial> receiver;
+  Field<std::uint32_t> had_sender;
+  Field<std::uint32_t> arrival_event;
+  Field<std::uint32_t> room_event;
+
+  alignas(
+      128) std::array<Field<std::uint64_t>, member_limit / 64> senders;  // a bit for each member
+  alignas(128) Field<std::uint64_t> tail;  // hints for senders: neither is ever too high
+  Field<std::uint64_t> known_head;
+  alignas(128) Field<std::uint64_t> head;
+  alignas(128) std::array<Field<std::uint64_t>, channel_depth> cells;
+};
+
+static_assert(sizeof(Identity) == 64 && sizeof(Header) == 2496 && sizeof(Record) == 24);
+static_assert(sizeof(Member) == 128 && sizeof(ThreadSlot) == 64 && sizeof(Channel) == 8704);
+static_assert(std::atomic<std::uint64_t>::is_always_lock_free);
+
+// Where the tables lie. It follows from the capacity and the heap alone, so no stored offset needs
+// to be trusted.
+struct Geometry {
+  // `heap` is not Heap::automatic, and `capacity` is at most largest_pool.
+  Geometry(std::size_t capacity, Heap heap, Memory memory = Memory::host) noexcept;
+
+  [[nodiscard]] std::size_t bytes(std::size_t unit_count) const noexcept {
+    return unit_count << unit_shift;
+  }
+  [[nodiscard]] std::size_t units_for(std::size_t size) const noexcept {
+    return ((size - 1) >> unit_shift) + 1;
+  }
+  [[nodiscard]] std::size_t capacity() const noexcept { return bytes(units); }
+  [[nodiscard]] std::size_t zone_size() const noexcept {
+    return bytes((units + zone_count - 1) / zone_count);
+  }
+
+  Heap heap;
+  unsigned unit_shift;
+  Unit units;
+  std::uint32_t slots;
+  std::uint32_t channels;
+
+  std::size_t members_offset = 0;
+  std::size_t channels_offset = 0;
+  std::size_t records_offset = 0;
+  std::array<std::size_t, 3> words_offsets = {};
+  std::size_t metadata_size = 0;
+  std::size_t extent_offset = 0;  // in a pool's file
+};
+
+// Each of the three tables of state words has this many for a unit. A slab uses the first table
+// that has enough, so that large blocks leave the large tables untouched.
+inline constexpr std::array<std::size_t, 3> words_per_unit = {1, 8, 64};
+
+}  // namespace pinyard::pool

@@ -1,0 +1,145 @@
+// A view of a pool's bookkeeping. Whatever is read from there is input: each index that comes out
+// of this class has been checked against the geometry, which lives in private memory.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "pool/format/layout.hpp"
+
+namespace pinyard::pool {
+
+struct Span {
+  static constexpr std::uint16_t free = 1;
+  static constexpr std::uint16_t exact = 2;  // one block, of no size class
+  static constexpr std::uint16_t first_class = 3;
+
+  Unit start = 0;
+  Unit length = 0;
+  std::uint16_t kind = free;
+  std::uint16_t owner = 0;  // the number of the slot that may allocate from it, plus one
+
+  static std::uint16_t kind_of(unsigned size_class) noexcept {
+    return static_cast<std::uint16_t>(first_class + size_class);
+  }
+  [[nodiscard]] Unit end() const noexcept { return start + length; }
+  [[nodiscard]] bool is_free() const noexcept { return kind == free; }
+  [[nodiscard]] bool has_class() const noexcept { return kind >= first_class; }
+  [[nodiscard]] unsigned size_class() const noexcept { return unsigned{kind} - first_class; }
+  [[nodiscard]] std::uint32_t blocks() const noexcept {
+    return has_class() ? shapes[size_class()].blocks : kind - free;
+  }
+  [[nodiscard]] std::uint64_t head() const noexcept {
+    return length | std::uint64_t{kind} << 32 | std::uint64_t{owner} << 48;
+  }
+};
+
+// Where a block's state is, and how much room the block has.
+struct Location {
+  Span span;
+  StateWord* state;
+  std::size_t room;
+};
+
+class Metadata {
+ public:
+  Metadata(std::byte* base, const Geometry& geometry) noexcept : base_(base), geometry_(geometry) {}
+
+  [[nodiscard]] std::byte* base() const noexcept { return base_; }
+  [[nodiscard]] const Geometry& geometry() const noexcept { return geometry_; }
+  [[nodiscard]] Header& header() const noexcept { return *at<Header>(0); }
+  [[nodiscard]] Record& record(Unit unit) const noexcept {
+    return at<Record>(geometry_.records_offset)[unit];
+  }
+
+  [[nodiscard]] std::span<ThreadSlot> all_slots() const noexcept {
+    return {at<ThreadSlot>(sizeof(Header)), geometry_.slots};
+  }
+  [[nodiscard]] std::span<Member> all_members() const noexcept {
+    return {at<Member>(geometry_.members_offset), member_limit};
+  }
+  [[nodiscard]] std::span<Channel> all_channels() const noexcept {
+    return {at<Channel>(geometry_.channels_offset), geometry_.channels};
+  }
+
+  // These stop at the high-water marks: even reading a page of shared memory makes it resident.
+  [[nodiscard]] std::span<ThreadSlot> slots() const noexcept {
+    return all_slots().first(std::min(header().slots_used.get(), geometry_.slots));
+  }
+  [[nodiscard]] std::span<Member> members() const noexcept {
+    return all_members().first(std::min(header().members_used.get(), member_limit));
+  }
+  [[nodiscard]] std::span<Channel> channels() const noexcept {
+    return all_channels().first(std::min(header().channels_used.get(), geometry_.channels));
+  }
+
+  // The span whose head is at this unit, if that is a sound one.
+  [[nodiscard]] std::optional<Span> span_at(Unit start) const noexcept {
+    if (start >= geometry_.units) {
+      return std::nullopt;
+    }
+    const std::uint64_t head = record(start).head.get();
+    const Span span{start, static_cast<Unit>(head), static_cast<std::uint16_t>(head >> 32),
+                    static_cast<std::uint16_t>(head >> 48)};
+    const bool fits = span.length - 1 < geometry_.units - start && span.owner <= geometry_.slots;
+    const bool shaped = span.has_class()
+                            ? geometry_.heap == Heap::slab && span.size_class() < class_count &&
+                                  span.length == shapes[span.size_class()].units
+                            : span.kind != 0 && span.owner == 0;
+    return fits && shaped ? std::optional{span} : std::nullopt;
+  }
+
+  // Visits the chain in order. False if it breaks off.
+  template <class Visit>
+  [[nodiscard]] bool for_each_span(Visit&& visit) const {
+    for (Unit unit = 0; unit < geometry_.units;) {
+      const std::optional<Span> span = span_at(unit);
+      if (!span) {
+        return false;
+      }
+      visit(*span);
+      unit = span->end();
+    }
+    return true;
+  }
+
+  [[nodiscard]] std::size_t offset(const Span& span) const noexcept {
+    return geometry_.bytes(span.start);
+  }
+  [[nodiscard]] std::size_t block_size(const Span& span) const noexcept {
+    return span.has_class() ? shapes[span.size_class()].block_size : geometry_.bytes(span.length);
+  }
+
+  // One for each block of the span. Words that belong to no block are always zero.
+  [[nodiscard]] std::span<StateWord> words(const Span& span) const noexcept {
+    const std::uint32_t blocks = span.blocks();
+    const std::size_t table = blocks <= span.length ? 0 : blocks <= 8 * span.length ? 1 : 2;
+    return {at<StateWord>(geometry_.words_offsets[table]) + span.start * words_per_unit[table],
+            blocks};
+  }
+
+  // The block that starts at this offset of the extent. Needs no lock: while a block is live, what
+  // leads to it does not change. For any other offset the answer is nothing or a word in bounds.
+  [[nodiscard]] std::optional<Location> locate(std::size_t offset) const noexcept;
+
+ private:
+  template <class T>
+  [[nodiscard]] T* at(std::size_t offset) const noexcept {
+    return static_cast<T*>(static_cast<void*>(base_ + offset));
+  }
+
+  std::byte* base_;
+  Geometry geometry_;
+};
+
+// Call it before the entry is taken, so that a death in between hides nothing.
+inline void raise_high_water(Field<std::uint32_t>& high_water, std::uint32_t count) noexcept {
+  std::uint32_t seen = high_water.get();
+  while (seen < count && !high_water.compare_exchange_weak(seen, count)) {
+  }
+}
+
+}  // namespace pinyard::pool

@@ -1,0 +1,79 @@
+// The range heap under every pool: cuts spans out of the free ones, and joins them again.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include "pool/format/metadata.hpp"
+
+namespace pinyard::pool {
+
+// Lengths below 32 have a bin each; then there are 16 for each doubling.
+constexpr unsigned bin_of(Unit length) noexcept {
+  const auto step = static_cast<unsigned>(27 - std::countl_zero(length | 16));
+  return 16 * step + (length >> step);
+}
+
+struct SpanRequest {
+  Unit length = 0;
+  std::uint16_t kind = Span::exact;
+  std::uint16_t owner = 0;
+  std::size_t alignment = 1;  // of base + offset, in bytes
+  std::uintptr_t base = 0;
+};
+
+// Use it only with the pool's lock held. Each change to the chain is one store of a head, and what
+// that store makes reachable is written first: a death leaves a whole chain, and reindex() mends
+// the rest. A head that drops out of the chain always says "free".
+class Spans {
+ public:
+  explicit Spans(const Metadata& metadata) noexcept : metadata_(metadata) {}
+
+  // Makes the extent one free span.
+  void format() noexcept;
+
+  // Rebuilds all that is derived from the chain.
+  void reindex() noexcept;
+
+  // The words of the new span are all free.
+  std::optional<Span> carve(const SpanRequest& request) noexcept;
+
+  // The span's words must all be free. Returns the free span that now holds it.
+  Span release(Span span) noexcept;
+
+  // Grows or shrinks an exact span where it lies, if there is room.
+  bool resize(Span span, Unit length) noexcept;
+
+  void set_owner(Span span, std::uint16_t owner) noexcept;
+
+  // Partial slabs have no owner, and had a free block when they were listed.
+  void forget_partials() noexcept;
+  void push_partial(const Span& slab) noexcept;
+  std::optional<Span> first_partial(unsigned size_class) noexcept;
+  void pop_partial(const Span& slab) noexcept;
+
+  [[nodiscard]] Unit longest_free() const noexcept;
+
+  // Whether anything that was read contradicted the rest. What it led to was left alone.
+  [[nodiscard]] bool damaged() const noexcept { return damaged_; }
+  void note_damage() noexcept { damaged_ = true; }
+
+ private:
+  [[nodiscard]] std::size_t padding(const Span& span, const SpanRequest& request) const noexcept;
+  [[nodiscard]] bool fits(const Span& span, const SpanRequest& request) const noexcept;
+  std::optional<Span> best_fit(const SpanRequest& request) noexcept;
+  std::optional<Span> search_bins(const SpanRequest& request, Unit misfits) noexcept;
+  std::optional<Span> best_in_bin(unsigned bin, const SpanRequest& request, Unit misfits) noexcept;
+  [[nodiscard]] std::optional<Span> free_span_at(Unit start) const noexcept;
+  [[nodiscard]] std::optional<Span> free_span_before(Unit end) const noexcept;
+  void write(const Span& span) noexcept;
+  void link(const Span& span) noexcept;
+  void unlink(const Span& span) noexcept;
+  void count_in_use(Unit gained, Unit lost) noexcept;
+
+  const Metadata& metadata_;
+  bool damaged_ = false;
+};
+
+}  // namespace pinyard::pool

@@ -1,0 +1,65 @@
+// What the pools of one process have in common.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "base/mutex.hpp"
+#include "base/range.hpp"
+#include "component/checkpoint.hpp"
+#include "pool/member/listener.hpp"
+
+namespace pinyard::pool {
+
+class Core;
+
+// A thread that checkpoints stop and start.
+class Pausable {
+ public:
+  virtual void stop() noexcept = 0;
+  virtual Result<void> start() = 0;
+
+ protected:
+  ~Pausable() = default;
+};
+
+// No two of its mutexes are held at once.
+class Registry final : public component::Participant {
+ public:
+  struct SharedPool {
+    Range extent;
+    std::weak_ptr<Core> core;
+  };
+
+  // Takes part in checkpoints from then on.
+  Result<void> enrol();
+
+  Result<void> start_listening(const Membership& membership);
+  void stop_listening(int file) noexcept;
+
+  Mutex cache_lifetimes;  // settles whether a thread or a pool ends first
+
+  Mutex lookup;
+  std::map<std::uintptr_t, SharedPool> shared_pools PINYARD_GUARDED_BY(lookup);
+
+  Mutex threads;  // starts and stops them
+  std::vector<Pausable*> pausables PINYARD_GUARDED_BY(threads);
+  bool paused PINYARD_GUARDED_BY(threads) = false;
+
+ private:
+  // Blocks are plain memory, and hinder no checkpoint.
+  Result<void> freeze() override { return {}; }
+  void suspend() noexcept override;
+  Result<void> resume(bool restarted) override;
+
+  Listener listener_ PINYARD_GUARDED_BY(threads);
+  Mutex enrolling_;
+  std::optional<component::Enrolment> enrolment_ PINYARD_GUARDED_BY(enrolling_);
+};
+
+// May throw std::bad_alloc, until this process has made a pool.
+Registry& registry();
+Registry* existing_registry() noexcept;
+
+}  // namespace pinyard::pool

@@ -1,0 +1,194 @@
+#include "pool/recovery/audit.hpp"
+
+#include <thread>
+
+#include "base/failure.hpp"
+#include "pool/format/ring.hpp"
+#include "pool/format/spans.hpp"
+#include "pool/member/membership.hpp"
+
+namespace pinyard::pool {
+namespace {
+
+template <class... Parts>
+Error corruption(const Parts&... parts) noexcept {
+  return fail(Errc::corrupt, "the pool's bookkeeping was overwritten: ", parts...);
+}
+
+class Audit {
+ public:
+  Audit(const Metadata& metadata, Derived derived) noexcept
+      : metadata_(metadata), header_(metadata.header()), derived_(derived == Derived::checked) {}
+
+  Result<void> run() noexcept {
+    PINYARD_TRY(check_tables());
+    for (Unit unit = 0; unit < metadata_.geometry().units;) {
+      const std::optional<Span> span = metadata_.span_at(unit);
+      if (!span) return corruption("no span starts at offset ", metadata_.geometry().bytes(unit));
+      PINYARD_TRY(check_span(*span));
+      unit = span->end();
+    }
+    for (std::uint32_t index = 0; index < metadata_.channels().size(); ++index) {
+      if (!is_sound(Ring{metadata_, index}))
+        return corruption("channel ", index, " contradicts its blocks");
+    }
+    if (!derived_) return {};
+    if (units_in_use_ != header_.units_in_use.get())
+      return corruption("the space in use is miscounted");
+    if (!bins_are_sound()) return corruption("the index of free space contradicts the spans");
+    if (!partials_are_sound()) return corruption("a list of partial slabs leads astray");
+    return {};
+  }
+
+ private:
+  [[nodiscard]] Result<void> check_tables() const noexcept {
+    if (header_.members_used.get() > member_limit ||
+        header_.slots_used.get() > metadata_.geometry().slots ||
+        header_.channels_used.get() > metadata_.geometry().channels) {
+      return corruption("a table has more entries than room");
+    }
+    for (const Member& member : metadata_.members()) {
+      if (member.serial.get() > serial_mask) return corruption("a member has an impossible number");
+    }
+    constexpr std::uint32_t flags = slot_owns_slabs | slot_fences | slot_abandoned;
+    for (const ThreadSlot& slot : metadata_.slots()) {
+      if ((slot.holder.load() & ~flags) >= member_limit || slot.closed.load() > slot_revoked) {
+        return corruption("a thread's slot has an impossible state");
+      }
+    }
+    return {};
+  }
+
+  Result<void> check_span(const Span& span) noexcept {
+    const std::size_t offset = metadata_.offset(span);
+    if (span.owner != 0 &&
+        (span.owner > metadata_.slots().size() ||
+         (metadata_.slots()[span.owner - 1].holder.load() & slot_owns_slabs) == 0)) {
+      return corruption("the slab at offset ", offset, " belongs to a vacant slot");
+    }
+    const Unit pointing = span.blocks() > 1 ? span.length : derived_ ? 1 : 0;
+    for (Unit unit = span.end() - pointing; unit < span.end(); ++unit) {
+      if (metadata_.record(unit).start.get() != span.start) {
+        return corruption("the span at offset ", offset, " is not found from its own units");
+      }
+    }
+    if (derived_ && span.is_free() && follows_free_) {
+      return corruption("two free spans meet at offset ", offset);
+    }
+    follows_free_ = span.is_free();
+    free_spans_ += span.is_free() ? 1 : 0;
+    units_in_use_ += span.is_free() ? 0 : span.length;
+
+    std::size_t at = offset;
+    for (const StateWord& word : metadata_.words(span)) {
+      // A state that changes under us is in the hands of a live member.
+      const State state = load_state(word);
+      if (!is_sound(state, at) && load_state(word) == state && !is_sound(state, at)) {
+        return corruption("the block at offset ", at, " has the impossible state ",
+                          Hex{state.bits()});
+      }
+      at += metadata_.block_size(span);
+    }
+    return {};
+  }
+
+  [[nodiscard]] bool is_sound(State state, std::size_t offset) const noexcept {
+    if (state.is_free()) return true;
+    const bool has_member = state.member() != nobody &&
+                            state.member() < metadata_.members().size() &&
+                            metadata_.members()[state.member()].serial.get() != 0;
+    switch (state.status()) {
+      case State::Status::given:
+        return (has_member || state.member() == nobody) &&
+               state.tag() < header_.tickets_given.get();
+      case State::Status::queued: return has_member || Ring::committed(metadata_, state, offset);
+      default: return has_member && state.tag() == 0;
+    }
+  }
+
+  [[nodiscard]] bool is_sound(const Ring& ring) const noexcept {
+    const Channel& channel = ring.channel();
+    const std::uint64_t known_head = channel.known_head.get();
+    const std::uint64_t tail = channel.tail.get();
+    const std::uint64_t head = channel.head.get();
+    if (channel.name_size.get() > longest_channel_name || known_head > head ||
+        tail - std::min(tail, head) > channel_depth) {
+      return false;
+    }
+    for (std::uint64_t position = head; position - head < channel_depth; ++position) {
+      if (position >= tail && ring.awaits(position)) continue;
+      const std::optional<std::size_t> offset = ring.sent_at(position);
+      if (offset && ring.queued_block(metadata_, position, *offset)) continue;
+      // The receiver has taken it since, or is doing so, or died doing so.
+      const bool has_receiver = channel.receiver.get() != 0;
+      if (position >= channel.head.get() + (has_receiver ? 1 : 0)) return false;
+    }
+    return true;
+  }
+
+  [[nodiscard]] bool bins_are_sound() const noexcept {
+    Unit listed = 0;
+    for (unsigned bin = 0; bin < bin_count; ++bin) {
+      Unit previous = no_unit;
+      for (Unit unit = header_.bins[bin].get(); unit != no_unit; ++listed) {
+        const std::optional<Span> span = metadata_.span_at(unit);
+        if (!span || !span->is_free() || bin_of(span->length) != bin ||
+            metadata_.record(span->end() - 1).start.get() != unit ||
+            metadata_.record(unit).previous.get() != previous) {
+          return false;
+        }
+        previous = std::exchange(unit, metadata_.record(unit).next.get());
+        if (listed == free_spans_) return false;
+      }
+      const bool filled = (header_.filled_bins[bin / 64].get() >> bin % 64 & 1) != 0;
+      if (filled != (previous != no_unit)) return false;
+    }
+    return listed == free_spans_;
+  }
+
+  [[nodiscard]] bool partials_are_sound() const noexcept {
+    Unit listed = 0;
+    for (unsigned size_class = 0; size_class < class_count; ++size_class) {
+      for (Unit unit = header_.partial_slabs[size_class].get(); unit != no_unit;
+           unit = metadata_.record(unit).next.get()) {
+        const std::optional<Span> slab = metadata_.span_at(unit);
+        if (!slab || slab->kind != Span::kind_of(size_class) || slab->owner != 0 ||
+            ++listed > units_in_use_) {
+          return false;
+        }
+      }
+    }
+    return true;
+  }
+
+  const Metadata& metadata_;
+  const Header& header_;
+  bool derived_;
+  bool follows_free_ = false;
+  Unit free_spans_ = 0;
+  Unit units_in_use_ = 0;
+};
+
+}  // namespace
+
+Result<void> audit(const Metadata& metadata, Derived derived) noexcept {
+  return Audit{metadata, derived}.run();
+}
+
+Result<void> audit_from_outside(const Metadata& metadata, int file, int attempts) noexcept {
+  const Header& header = metadata.header();
+  for (int attempt = 0; attempt < attempts; ++attempt) {
+    if (attempt != 0) std::this_thread::sleep_for(std::chrono::milliseconds{2});
+    const std::uint32_t turn = header.lock_count.get();
+    const Serial holder = header.lock.get() & serial_mask;
+    if (is_alive(file, holder)) continue;
+    Result<void> sound = audit(metadata, holder == 0 ? Derived::checked : Derived::ignored);
+    // A corruption counts only if nobody had the lock meanwhile.
+    if (sound || ((header.lock.get() & serial_mask) == holder && header.lock_count.get() == turn)) {
+      return sound;
+    }
+  }
+  return fail(Errc::busy, "the pool's members kept changing it while it was being checked");
+}
+
+}  // namespace pinyard::pool

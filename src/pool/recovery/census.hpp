@@ -1,0 +1,24 @@
+// Counts what is in a pool. The fast path keeps no totals, so this reads every block's state.
+#pragma once
+
+#include <span>
+
+#include "pool/format/metadata.hpp"
+
+namespace pinyard::pool {
+
+struct Holdings {
+  std::uint64_t blocks = 0;
+  std::uint64_t bytes = 0;
+};
+
+struct Census {
+  PoolStats stats = {};
+  std::uint64_t blocks = 0;
+};
+
+// Safe without the lock, but then only near the truth. `by_member` is empty or has member_limit
+// entries, to which it adds the blocks that are not in transit.
+Census take_census(const Metadata& metadata, int file, std::span<Holdings> by_member = {}) noexcept;
+
+}  // namespace pinyard::pool
