@@ -3,6 +3,6 @@ if(NOT TARGET PkgConfig::URING)
   return()
 endif()
 
-add_executable(pinyard-stream main.cpp send.cpp receive.cpp partner.cpp files.cpp)
+add_executable(pinyard-stream main.cpp send.cpp receive.cpp pipe.cpp partner.cpp files.cpp)
 target_link_libraries(pinyard-stream PRIVATE pinyard::pinyard PkgConfig::URING)
 add_dependencies(examples pinyard-stream)

@@ -1,6 +1,8 @@
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/mman.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <random>
 #include <system_error>
@@ -19,15 +21,16 @@ void write_all(int file, std::span<const std::byte> bytes) {
   }
 }
 
-std::size_t fill(std::span<std::byte> bytes, int in, Partner& partner,
+std::size_t fill(std::span<std::byte> bytes, const Job& job, std::uint64_t sent, Partner& partner,
                  const std::function<ssize_t(std::span<std::byte>)>& read) {
+  if (job.sample) bytes = bytes.first(std::min(bytes.size(), job.size - sent));
   std::size_t filled = 0;
   while (filled < bytes.size()) {
-    pollfd input{.fd = in, .events = POLLIN};
+    pollfd input{.fd = job.in, .events = POLLIN};
     while (::poll(&input, 1, 100) == 0) partner.check_alive();
     const ssize_t count = read(bytes.subspan(filled));
     if (count < 0) throw_errno("cannot read the input");
-    if (count == 0) break;
+    if (count == 0 && (!job.sample || ::lseek(job.in, 0, SEEK_SET) != 0)) break;
     filled += count;
   }
   return filled;
@@ -43,16 +46,45 @@ int scratch_file() {
   return file;
 }
 
-int make_sample(std::uint64_t size) {
-  const int file = scratch_file();
-  std::mt19937_64 random{std::random_device{}()};
-  std::vector<std::uint64_t> words(block_size / 8);
-  for (std::uint64_t made = 0; made < size; made += block_size) {
-    for (std::uint64_t& word : words) word = random();
-    write_all(file, std::as_bytes(std::span{words}).first(std::min(block_size, size - made)));
-  }
-  ::lseek(file, 0, SEEK_SET);
+// With O_NONBLOCK, io_uring reads such a file at once instead of on a worker thread.
+int memory_file() {
+  const int file = ::memfd_create("pinyard-stream", MFD_CLOEXEC);
+  if (file < 0 || ::fcntl(file, F_SETFL, O_NONBLOCK) != 0) throw_errno("cannot make a memfd");
   return file;
+}
+
+// Small, so that reading it costs little beside moving it; and no multiple of a block, so that a
+// stale block never equals the right one.
+int make_sample(std::uint64_t size, Checksum& checksum) {
+  std::vector<std::uint64_t> words((2 * block_size + 64) / 8);
+  std::ranges::generate(words, std::mt19937_64{std::random_device{}()});
+  const auto bytes = std::as_bytes(std::span{words});
+  for (std::uint64_t summed = 0; summed < size; summed += bytes.size()) {
+    checksum.add(bytes.first(std::min(bytes.size(), size - summed)));
+  }
+  const int file = memory_file();
+  write_all(file, bytes);
+  return file;
+}
+
+void Checksum::add(std::span<const std::byte> piece) {
+  Checksum next = *this;  // a copy stays in registers, since `piece` cannot alias it
+  const auto add_row = [&](const std::byte* row) {
+#pragma GCC unroll 4
+    for (std::size_t lane = 0; lane < sums_.size(); ++lane) {
+      std::uint64_t word = 0;
+      std::memcpy(&word, row + lane * sizeof word, sizeof word);
+      next.sums_[lane] += word;
+      next.sums_of_sums_[lane] += next.sums_[lane];
+    }
+  };
+  for (; piece.size() >= sizeof(Lanes); piece = piece.subspan(sizeof(Lanes))) add_row(piece.data());
+  if (!piece.empty()) {
+    std::array<std::byte, sizeof(Lanes)> padded{};
+    std::ranges::copy(piece, padded.begin());
+    add_row(padded.data());
+  }
+  *this = next;
 }
 
 bool same_contents(int a, int b) {

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cinttypes>
 #include <csignal>
 #include <stdexcept>
@@ -14,8 +15,11 @@ namespace {
 constexpr const char* usage =
     "usage: pinyard-stream [IN [OUT]]\n"
     "Streams IN to OUT through a shared pool and a second process. Either may be -.\n"
-    "Without OUT it writes a scratch file and verifies it; without IN it makes its own data.\n";
+    "Without OUT it writes a scratch file and verifies it. Without IN it streams its own data\n"
+    "several times, verifies it by checksum, and prints the medians.\n";
+constexpr const char* verified = "verified: the output equals the input\n";
 
+constexpr int timed_rounds = 5;
 constexpr std::uint64_t sample_size = (256 << 20) + 1;
 constexpr std::uint64_t most_through_pipe = 1 << 30;  // that copy needs scratch space
 
@@ -48,33 +52,15 @@ int open_output(const std::string& path, int in) {
   return out;
 }
 
-Sent send_through_pipe(const Job& job) {
-  Partner receiver{"--drain", job.out};
-  Progress progress{job.size};
-  std::vector<std::byte> block(block_size);
-  while (progress.bytes() < job.size) {
-    const std::size_t filled = fill(block, job.in, receiver, [&](std::span<std::byte> bytes) {
-      return ::read(job.in, bytes.data(), bytes.size());
-    });
-    if (filled == 0) break;
-    receiver.pour(std::span{block}.first(filled));
-    progress.add(filled);
-  }
-  receiver.finish();
-  return {progress.bytes(), progress.seconds(), "pipe", {}};
-}
-
-void receive_through_pipe() {
-  std::vector<std::byte> block(block_size);
-  while (const ssize_t count = ::read(STDIN_FILENO, block.data(), block.size())) {
-    if (count < 0) throw_errno("cannot read the pipe");
-    write_all(STDOUT_FILENO, std::span{block}.first(count));
-  }
-}
-
 void print_rate(std::FILE* report, const char* way, const Sent& sent) {
   std::fprintf(report, "%-8s%13" PRIu64 " bytes %7.0f MiB/s", way, sent.bytes,
                static_cast<double>(sent.bytes) / sent.seconds / (1 << 20));
+  if (sent.method != nullptr) {
+    std::fprintf(report, "   %s: %" PRIu64 " cache hits, %" PRIu64 " misses", sent.method,
+                 sent.cache.hits, sent.cache.misses);
+  }
+  std::fputs("\n", report);
+  std::fflush(report);
 }
 
 // An input that cannot be read twice is read back from the output.
@@ -87,26 +73,67 @@ void compare_with_pipe(std::FILE* report, const Job& job, std::uint64_t bytes) {
   const int in = open_input("/proc/self/fd/" + std::to_string(source));
   const int out = is_regular(job.out) ? scratch_file() : open_output("/dev/null", in);
   print_rate(report, "pipe", send_through_pipe({in, out, std::min(bytes, most_through_pipe)}));
-  std::fputs("\n", report);
 }
 
 void stream(const std::vector<std::string>& paths) {
-  const int in = paths.empty() ? make_sample(sample_size) : open_input(paths[0]);
+  const int in = open_input(paths[0]);
   const int out = paths.size() < 2 ? scratch_file() : open_output(paths[1], in);
   const Job job{in, out, static_cast<std::uint64_t>(status_of(in).st_size)};
   std::FILE* report = same_file(out, STDOUT_FILENO) ? stderr : stdout;
 
   const Sent sent = send_through_pool(job);
   print_rate(report, "pinyard", sent);
-  std::fprintf(report, "   %s: %" PRIu64 " cache hits, %" PRIu64 " misses\n", sent.method,
-               sent.cache.hits, sent.cache.misses);
-  std::fflush(report);
   compare_with_pipe(report, job, sent.bytes);
 
   if (paths.size() < 2 && is_regular(in)) {
     if (!same_contents(in, out)) throw std::runtime_error{"the output differs from the input"};
-    std::fputs("verified: the output equals the input\n", report);
+    std::fputs(verified, report);
   }
+}
+
+Sent send_and_verify(Sent (*send)(const Job&), int sample, const Checksum& expected) {
+  ::lseek(sample, 0, SEEK_SET);
+  const int out = memory_file();
+  const Sent sent = send({sample, out, sample_size, true});
+  Checksum received;
+  if (::pread(out, &received, sizeof received, 0) != sizeof received || received != expected) {
+    throw std::runtime_error{"the output differs from the input"};
+  }
+  ::close(out);
+  return sent;
+}
+
+// The first round is left out: it pays for the kernel's first touch of its memory.
+Sent median_when_warm(std::vector<Sent> runs) {
+  runs.erase(runs.begin());
+  std::ranges::sort(runs, {}, &Sent::seconds);
+  return runs[runs.size() / 2];
+}
+
+// No disk is timed, and the two ways take turns, so that they meet the same machine.
+void stream_sample() {
+  Checksum expected;
+  const int sample = make_sample(sample_size, expected);
+  std::vector<Sent> through_pool;
+  std::vector<Sent> through_pipe;
+  for (int round = 0; round <= timed_rounds; ++round) {
+    through_pool.push_back(send_and_verify(send_through_pool, sample, expected));
+    through_pipe.push_back(send_and_verify(send_through_pipe, sample, expected));
+  }
+  print_rate(stdout, "pinyard", median_when_warm(through_pool));
+  print_rate(stdout, "pipe", median_when_warm(through_pipe));
+  std::fputs(verified, stdout);
+}
+
+void be_receiver(void (*receive)(const Consumer&), bool only_checksum) {
+  if (only_checksum) {
+    Checksum checksum;
+    receive([&](std::span<const std::byte> bytes) { checksum.add(bytes); });
+    write_all(STDOUT_FILENO, std::as_bytes(std::span{&checksum, 1}));
+  } else {
+    receive([](std::span<const std::byte> bytes) { write_all(STDOUT_FILENO, bytes); });
+  }
+  if (::close(STDOUT_FILENO) != 0) throw_errno("cannot write the output");
 }
 
 }  // namespace
@@ -118,10 +145,11 @@ int main(int argc, char** argv) try {
 
   const std::vector<std::string> words{argv + 1, argv + argc};
   const std::string first = words.empty() ? "" : words[0];
-  if (first == "--receive") {
-    receive_through_pool();
-  } else if (first == "--drain") {
-    receive_through_pipe();
+  if (words.empty()) {
+    stream_sample();
+  } else if (first == "--receive" || first == "--drain") {
+    be_receiver(first == "--receive" ? receive_through_pool : receive_through_pipe,
+                words.back() == "--checksum");
   } else if (first == "--help" || first == "-h") {
     std::fputs(usage, stdout);
   } else if (words.size() > 2 || first.starts_with("--")) {

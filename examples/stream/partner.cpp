@@ -24,14 +24,15 @@ std::uint64_t hear_number() {
 
 }  // namespace
 
-Partner::Partner(const char* role, int out) {
+Partner::Partner(const char* role, const Job& job) {
   int ends[2];
   if (::pipe2(ends, O_CLOEXEC) != 0) throw_errno("cannot make a pipe");
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
   posix_spawn_file_actions_adddup2(&files, ends[0], STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&files, out, STDOUT_FILENO);
-  char* arguments[] = {program_invocation_name, const_cast<char*>(role), nullptr};
+  posix_spawn_file_actions_adddup2(&files, job.out, STDOUT_FILENO);
+  char* arguments[] = {program_invocation_name, const_cast<char*>(role),
+                       job.sample ? const_cast<char*>("--checksum") : nullptr, nullptr};
   const int error = ::posix_spawn(&pid_, "/proc/self/exe", &files, nullptr, arguments, environ);
   posix_spawn_file_actions_destroy(&files);
   ::close(ends[0]);
@@ -92,5 +93,4 @@ std::vector<std::byte> hear() {
 
 void confirm_total(std::uint64_t received) {
   if (hear_number() != received) throw std::runtime_error{"bytes went missing on the way"};
-  if (::close(STDOUT_FILENO) != 0) throw_errno("cannot write the output");
 }

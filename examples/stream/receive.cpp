@@ -1,10 +1,10 @@
-// The receiving process: joins the pool, writes each block to its standard output, and frees it.
+// The receiving process: joins the pool, uses each block where it lies, and frees it.
 
 #include <pinyard/pinyard.hpp>
 
 #include "stream.hpp"
 
-void receive_through_pool() {
+void receive_through_pool(const Consumer& consume) {
   auto pool = pinyard::Pool::attach(hear()).value();
   auto channel = pool.receiver("stream").value();
 
@@ -12,7 +12,7 @@ void receive_through_pool() {
   for (;;) {
     auto block = channel.receive(std::chrono::nanoseconds::max());
     if (!block && block.error().code() == pinyard::Errc::gone) break;
-    write_all(STDOUT_FILENO, block.value().buffer().bytes());
+    consume(block.value().buffer().bytes());
     received += block->buffer().size();
   }  // the end of a Block frees it, in whichever process
 

@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <thread>
+#include <utility>
 
 #include <pinyard/pinyard.hpp>
 #include <pinyard/registrars/mlock.hpp>
@@ -33,7 +34,7 @@ template <class Key, class Read>
 Sent send_blocks(const Job& job, pinyard::Cache<Key> cache, const char* method, Read read) {
   auto pool = pinyard::Pool::create({.size = pool_size, .shared = true}).value();
   auto channel = pool.sender("stream").value();
-  Partner receiver{"--receive", job.out};
+  Partner receiver{"--receive", job};
   receiver.tell(pool.descriptor());
 
   Progress progress{job.size};
@@ -41,7 +42,7 @@ Sent send_blocks(const Job& job, pinyard::Cache<Key> cache, const char* method, 
     pinyard::Block block = next_block(pool, receiver);
     // Only the first use of an address pins it. After that this is a hit, of a few nanoseconds.
     auto pinned = cache.acquire(block.buffer(), pinyard::Access::local_write).value();
-    filled = fill(block.buffer().writable_bytes(), job.in, receiver,
+    filled = fill(block.buffer().writable_bytes(), job, progress.bytes(), receiver,
                   [&](std::span<std::byte> bytes) { return read(bytes, pinned.key()); });
     pinned.reset();
     if (filled == 0) break;
@@ -82,8 +83,10 @@ Sent send_through_pool(const Job& job) {
     return send_blocks(job, pinyard::make_cache(*std::move(registrar)).value(), "io_uring",
                        [&](auto bytes, int slot) { return read_fixed(ring, job.in, bytes, slot); });
   }
-  std::fprintf(stderr, "io_uring is not available (%s); using the mlock registrar\n",
-               std::strerror(registrar.error().native()));
+  if (static bool said = false; !std::exchange(said, true)) {
+    std::fprintf(stderr, "io_uring is not available (%s); using the mlock registrar\n",
+                 std::strerror(registrar.error().native()));
+  }
   return send_blocks(job, pinyard::make_cache(pinyard::MlockRegistrar{}).value(), "mlock",
                      [&](auto bytes, auto) { return ::read(job.in, bytes.data(), bytes.size()); });
 }

@@ -4,6 +4,7 @@
 
 #include <unistd.h>
 
+#include <array>
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
@@ -21,17 +22,26 @@ struct Job {
   int in;
   int out;
   std::uint64_t size;  // 0 if unknown
+  // `in` is a sample that is read round and round up to `size`, and `out` gets only a Checksum.
+  bool sample = false;
 };
 
 struct Sent {
   std::uint64_t bytes;
   double seconds;
-  const char* method;
+  const char* method;  // of registering, if any
   pinyard::CacheStats cache;
 };
 
+using Consumer = std::function<void(std::span<const std::byte>)>;
+
 Sent send_through_pool(const Job& job);
-void receive_through_pool();
+void receive_through_pool(const Consumer& consume);
+
+// ---- pipe.cpp: the same job without pinyard
+
+Sent send_through_pipe(const Job& job);
+void receive_through_pipe(const Consumer& consume);
 
 // ---- partner.cpp
 
@@ -40,7 +50,7 @@ struct AlreadyReported {};  // thrown when the partner has printed why it failed
 // This program, started again in another role, with a pipe from us as its standard input.
 class Partner {
  public:
-  Partner(const char* role, int out);
+  Partner(const char* role, const Job& job);
   Partner(const Partner&) = delete;
   ~Partner();
 
@@ -67,11 +77,25 @@ void confirm_total(std::uint64_t received);
 void write_all(int file, std::span<const std::byte> bytes);
 
 // Reads until `bytes` are full or the input ends, and watches the partner meanwhile.
-std::size_t fill(std::span<std::byte> bytes, int in, Partner& partner,
+std::size_t fill(std::span<std::byte> bytes, const Job& job, std::uint64_t sent, Partner& partner,
                  const std::function<ssize_t(std::span<std::byte>)>& read);
 
+// Fletcher's sums, in four lanes. Every piece but the last must be a multiple of 32 bytes.
+class Checksum {
+ public:
+  void add(std::span<const std::byte> piece);
+  bool operator==(const Checksum&) const = default;
+
+ private:
+  using Lanes = std::array<std::uint64_t, 4>;
+
+  Lanes sums_{};
+  Lanes sums_of_sums_{};  // these depend on the order
+};
+
 int scratch_file();
-int make_sample(std::uint64_t size);
+int memory_file();
+int make_sample(std::uint64_t size, Checksum& checksum);
 bool same_contents(int a, int b);
 
 // Counts bytes and time, and shows them on a terminal.

@@ -1,6 +1,7 @@
 // Runs examples/stream as a user does.
 
 #include <fcntl.h>
+#include <gmock/gmock-matchers.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -106,9 +107,32 @@ TEST_F(StreamExample, CopiesFromAPipeToAPipe) {
 }
 
 TEST_F(StreamExample, MakesAndVerifiesItsOwnData) {
-  const Finished run = run_program({STREAM});
+  // It times no disk, so it needs no folder for scratch files.
+  const Finished run = run_program({STREAM}, [] { ::setenv("TMPDIR", "/nonexistent", 1); });
   EXPECT_EQ(run.status, 0) << run.err;
-  EXPECT_TRUE(mentions(run.out, "verified"));
+  EXPECT_THAT(
+      run.out,
+      testing::MatchesRegex(
+          "pinyard +268435457 bytes +[0-9]+ MiB/s   [a-z_]+: [0-9]+ cache hits, [0-9]+ misses\n"
+          "pipe +268435457 bytes +[0-9]+ MiB/s\n"
+          "verified: the output equals the input\n"));
+}
+
+TEST_F(StreamExample, TheChecksumSeesAChangedByteAndSwappedBlocks) {
+  make_input(512 * KiB + 1);
+  const auto checksum = [&](const std::string& bytes) {
+    write_file(in, bytes);
+    return run_program({"bash", "-c", R"(cat "$1" | "$0" --drain --checksum)", STREAM, in}).out;
+  };
+  const std::string right = checksum(data);
+  EXPECT_EQ(checksum(data), right);
+  for (const std::size_t at : {std::size_t{0}, std::size_t{31}, 300 * KiB, 512 * KiB}) {
+    std::string changed = data;
+    changed[at] ^= 1;
+    EXPECT_NE(checksum(changed), right) << at;
+  }
+  std::rotate(data.begin(), data.begin() + 256 * KiB, data.end() - 1);
+  EXPECT_NE(checksum(data), right);
 }
 
 TEST_F(StreamExample, TenGibibytesTakeConstantMemory) {
