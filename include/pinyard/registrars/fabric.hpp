@@ -49,8 +49,8 @@ class FabricRegistrar {
   FabricRegistrar(fid_domain* domain, const fi_info& info, fid_ep* endpoint = nullptr) noexcept
       : domain_(domain),
         endpoint_(endpoint),
-        mode_(info.domain_attr->mr_mode == FI_MR_BASIC ? FI_MR_VIRT_ADDR | FI_MR_PROV_KEY
-                                                       : info.domain_attr->mr_mode),
+        mode_(info.domain_attr->mr_mode == basic_mode ? FI_MR_VIRT_ADDR | FI_MR_PROV_KEY
+                                                      : info.domain_attr->mr_mode),
         key_bytes_(info.domain_attr->mr_key_size),
         max_regions_(info.domain_attr->mr_cnt) {}
 
@@ -77,6 +77,8 @@ class FabricRegistrar {
   [[nodiscard]] RegistrarLimits limits() const noexcept { return {.max_entries = max_regions_}; }
 
  private:
+  static constexpr int basic_mode = 1;  // FI_MR_BASIC, whose name libfabric 2 warns of
+
   int open_region(const PinRequest& request, fid_mr*& region) const noexcept {
     const iovec pages{reinterpret_cast<void*>(request.range.address()), request.range.size()};
     fi_mr_attr attributes{};
