@@ -4,7 +4,11 @@ project(pinyard
   DESCRIPTION "The memory layer of a communication runtime: register, allocate, share"
   LANGUAGES C CXX)
 
-option(PINYARD_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+if(PROJECT_IS_TOP_LEVEL)
+  set(PINYARD_TESTS AUTO CACHE STRING "Build the tests: ON, OFF, or AUTO where their packages are")
+else()
+  option(PINYARD_TESTS "Build the tests" OFF)
+endif()
 option(PINYARD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(PINYARD_TOOLS "Build the pinyard command" ${PROJECT_IS_TOP_LEVEL})
 option(PINYARD_INTEGRATIONS "Build the Open MPI plug-ins" ${PROJECT_IS_TOP_LEVEL})
@@ -17,10 +21,7 @@ set(PINYARD_UCX_PREFIX "" CACHE PATH "Prefix of UCX 1.22, a peer in the benchmar
 include(GNUInstallDirs)
 include(cmake/Compiler.cmake)
 include(cmake/Rooms.cmake)
-
-if(PINYARD_TESTS)
-  enable_testing()
-endif()
+include(cmake/Tests.cmake)
 
 add_subdirectory(src)
 if(PINYARD_TOOLS)

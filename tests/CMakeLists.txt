@@ -1,5 +1,3 @@
-find_package(GTest REQUIRED CONFIG)
-find_package(rapidcheck REQUIRED CONFIG)
 include(GoogleTest)
 
 # Tests compile several times faster without optimisation; the library under them keeps its own.
@@ -34,14 +32,16 @@ function(pinyard_add_model name model)
   get_filename_component(area "${CMAKE_CURRENT_SOURCE_DIR}" NAME)
   add_test(NAME ${name} WORKING_DIRECTORY "${CMAKE_CURRENT_SOURCE_DIR}"
     COMMAND "${PROJECT_SOURCE_DIR}/tests/check-model" ${model})
-  set_tests_properties(${name} PROPERTIES LABELS ${area} TIMEOUT 150
+  set_tests_properties(${name} PROPERTIES LABELS "${area};model" TIMEOUT 150
     DISABLED $<NOT:$<BOOL:${SPIN}>>)
 endfunction()
 
 # pinyard_add_test(NAME SOURCES ... [LIBRARIES ...] [LABELS ...] [TIMEOUT SECONDS]
 #                  [OPTIMIZED] [GUEST])
 # Builds the GoogleTest program NAME. Each case runs in a process of its own, and carries its
-# folder's name as a label. A GUEST program runs whole, in one boot of the guest.
+# folder's name as a label. A GUEST program runs whole, in one boot of the guest. A program that
+# tests the inlined fast paths is OPTIMIZED, as users' programs are; not under a sanitizer, which
+# sees more of the accesses without.
 function(pinyard_add_test name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "OPTIMIZED;GUEST" "TIMEOUT" "SOURCES;LIBRARIES;LABELS")
   if(arg_GUEST AND PINYARD_SANITIZE)
@@ -55,8 +55,8 @@ function(pinyard_add_test name)
 
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE test_support GTest::gtest_main ${arg_LIBRARIES})
-  if(arg_OPTIMIZED)
-    target_compile_options(${name} PRIVATE -O2)
+  if(arg_OPTIMIZED AND NOT PINYARD_SANITIZE)
+    target_compile_options(${name} PRIVATE $<$<NOT:$<CONFIG:Unoptimised>>:-O2>)
   endif()
 
   if(arg_GUEST)
