@@ -46,7 +46,8 @@ typedef enum pinyard_status PINYARD_ENUM_BASE {
   PINYARD_CORRUPT = 8,     /* stored or received bytes failed their check */
   PINYARD_FORKED = 9,      /* the handle was inherited through fork() */
   PINYARD_TIMED_OUT = 10,
-  PINYARD_SYSTEM = 11 /* another failure of the kernel or a driver */
+  PINYARD_SYSTEM = 11,     /* another failure of the kernel or a driver */
+  PINYARD_INTERRUPTED = 12 /* an interrupt function ended a wait */
 } pinyard_status;
 
 /* Such as "exhausted". Never NULL. */

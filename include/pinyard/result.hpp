@@ -24,7 +24,8 @@ enum class Errc {
   corrupt,      // stored or received bytes failed their check
   forked,       // the object was inherited through fork()
   timed_out,
-  system,  // another failure of the kernel or a driver; see Error::native()
+  system,       // another failure of the kernel or a driver; see Error::native()
+  interrupted,  // interrupt() ended a wait
 };
 
 // The enumerator's name, such as "exhausted".

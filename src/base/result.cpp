@@ -15,6 +15,7 @@ std::string_view to_string(Errc code) noexcept {
     case Errc::stale: return "stale";
     case Errc::gone: return "gone";
     case Errc::corrupt: return "corrupt";
+    case Errc::interrupted: return "interrupted";
     case Errc::forked: return "forked";
     case Errc::timed_out: return "timed_out";
     case Errc::system: return "system";

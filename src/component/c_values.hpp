@@ -8,8 +8,8 @@ namespace pinyard::c {
 
 // For a status that is not PINYARD_OK; one that we do not know counts as Errc::system.
 inline Errc errc_from(pinyard_status status) noexcept {
-  return status != PINYARD_OK && status <= PINYARD_SYSTEM ? static_cast<Errc>(status)
-                                                          : Errc::system;
+  return status != PINYARD_OK && status <= PINYARD_INTERRUPTED ? static_cast<Errc>(status)
+                                                               : Errc::system;
 }
 
 inline pinyard_buffer to_c(Buffer buffer) noexcept {

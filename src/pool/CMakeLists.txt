@@ -1,8 +1,10 @@
 pinyard_room(pool
   format/identity.cpp format/layout.cpp format/metadata.cpp format/ring.cpp format/spans.cpp
-  member/descriptor.cpp member/listener.cpp member/membership.cpp member/pool_lock.cpp
+  member/descriptor.cpp member/interrupts.cpp member/listener.cpp
+  member/membership.cpp member/pool_lock.cpp
   member/registry.cpp member/thread_slots.cpp
-  recovery/audit.cpp recovery/census.cpp recovery/join.cpp recovery/sweep.cpp
+  recovery/audit.cpp recovery/census.cpp recovery/join.cpp recovery/migration.cpp
+  recovery/sweep.cpp
   alloc/allocate.cpp alloc/core.cpp alloc/heaps.cpp alloc/pins.cpp alloc/slab_list.cpp
   alloc/thread_cache.cpp alloc/trim.cpp
   channel/channel.cpp channel/notifier.cpp channel/receiver.cpp channel/sender.cpp

@@ -8,6 +8,7 @@
 #include "pool/format/identity.hpp"
 #include "pool/member/descriptor.hpp"
 #include "pool/recovery/audit.hpp"
+#include "pool/recovery/migration.hpp"
 
 namespace pinyard::pool {
 namespace {
@@ -50,16 +51,18 @@ Result<Pool> start_private(Resources resources, Heap asked) {
   const Geometry geometry{range.size() - skipped, *heap, range.memory()};
   resources.extent = *range.slice(skipped, geometry.capacity());
 
-  auto pages = os::Mapping::create({.size = geometry.metadata_size, .flags = MAP_NORESERVE});
+  auto pages = os::Mapping::create(
+      {.size = geometry.metadata_size + geometry.extension_size, .flags = MAP_NORESERVE});
   PINYARD_TRY(pages);
   (void)::madvise(pages->data(), pages->size(), MADV_NOHUGEPAGE);  // The tables are sparse.
-  const Metadata metadata{pages->data(), geometry};
+  const Metadata metadata{pages->data(), pages->data() + geometry.metadata_size, geometry};
   format(metadata, 0);
   resources.separate_metadata = std::move(*pages);
   return Core::start(std::move(resources), metadata);
 }
 
-Result<Pool> start_shared(Storage storage, const Metadata& metadata, std::string path) {
+Result<Pool> start_shared(Storage storage, const Metadata& metadata, std::string path,
+                          os::UnsharedDescriptor migration_guard = {}) {
   const Geometry& geometry = metadata.geometry();
   const Buffer extent{storage.base() + geometry.extent_offset, geometry.capacity()};
   // Has effect where shmem_enabled is "advise". A pool that is hardly used stays on small pages.
@@ -68,7 +71,10 @@ Result<Pool> start_shared(Storage storage, const Metadata& metadata, std::string
     (void)::madvise(extent.writable_bytes().data() + huge_page, extent.size() - huge_page,
                     MADV_HUGEPAGE);
   }
-  return Core::start({.extent = extent, .storage = std::move(storage), .path = std::move(path)},
+  return Core::start({.extent = extent,
+                      .storage = std::move(storage),
+                      .path = std::move(path),
+                      .migration_guard = std::move(migration_guard)},
                      metadata);
 }
 
@@ -104,7 +110,7 @@ Result<Pool> create_shared(const PoolOptions& options) {
   const Result<Heap> heap = choose_heap(options.heap, options.memory, options.size);
   PINYARD_TRY(heap);
   const Geometry geometry{align_up(options.size, slab_unit), *heap};
-  auto storage = reserve_storage(options, geometry.extent_offset + geometry.capacity());
+  auto storage = reserve_storage(options, geometry.file_size());
   PINYARD_TRY(storage);
   const Metadata metadata{storage->base(), geometry};
   format(metadata, options.page_size != 0 ? fixed_page_size : 0);
@@ -135,17 +141,31 @@ Result<Pool> create(const PoolOptions& options) {
 
 // Nothing is written until the file has passed its checks.
 Result<Pool> join_existing(Storage storage, std::string path, const PoolId* expected) {
-  const Result<Metadata> metadata = read_metadata(storage);
-  PINYARD_TRY(metadata);
-  if (expected != nullptr && metadata->header().identity.id != *expected) {
+  Result<StoredPool> stored = read_metadata(storage);
+  // Another process may have migrated the file, which grows it, since we mapped it.
+  if (!stored && os::file_size(storage.descriptor()).value_or(0) > storage.size()) {
+    PINYARD_TRY(storage.remap());
+    stored = read_metadata(storage);
+  }
+  PINYARD_TRY(stored);
+  const Metadata& metadata = stored->metadata;
+  if (expected != nullptr && metadata.header().identity.id != *expected) {
     return fail(Errc::gone, "the pool of this descriptor is gone; another has taken its place");
   }
   if (!path.empty()) {
-    const Result<void> sound = audit_from_outside(*metadata, storage.descriptor(), 1);
-    if (!sound && sound.error().code() != Errc::busy) return sound.error();
+    const Result<void> sound = audit_from_outside(metadata, storage.descriptor(), 1);
+    // An audit of format 1 means nothing if another process has migrated the file meanwhile.
+    const bool overtaken = stored->needs_migration() && metadata.header().identity.version != 1;
+    if (!sound && sound.error().code() != Errc::busy && !overtaken) return sound.error();
+  }
+  if (stored->needs_migration()) {
+    auto guard = migrate(storage, metadata, path);
+    PINYARD_TRY(guard);
+    const Metadata migrated{storage.base(), metadata.geometry()};
+    return start_shared(std::move(storage), migrated, std::move(path), std::move(*guard));
   }
   PINYARD_TRY(storage.secure_space());
-  return start_shared(std::move(storage), *metadata, std::move(path));
+  return start_shared(std::move(storage), metadata, std::move(path));
 }
 
 Result<Pool> attach(Wire descriptor) {

@@ -26,9 +26,9 @@ auto look_into(std::string_view path, Look look) {
   return guarded([&]() -> decltype(look(std::declval<Metadata>(), 0)) {
     auto storage = open_storage(path, PROT_READ);
     PINYARD_TRY(storage);
-    const Result<Metadata> metadata = read_metadata(*storage);
-    if (!metadata) return with_context(metadata.error(), Quoted{path});
-    return look(*metadata, storage->descriptor());
+    const Result<StoredPool> stored = read_metadata(*storage);
+    if (!stored) return with_context(stored.error(), Quoted{path});
+    return look(stored->metadata, storage->descriptor());
   });
 }
 
@@ -65,7 +65,7 @@ Result<PoolReport> report_pool(const Metadata& metadata, int file) {
   std::vector<Holdings> holdings;
   const Census census = quiet_census(metadata, file, holdings);
   PoolReport report{.id = hexadecimal(metadata.header().identity.id),
-                    .format = format_version,
+                    .format = metadata.header().identity.version,
                     .heap = metadata.geometry().heap,
                     .stats = census.stats,
                     .blocks = census.blocks,

@@ -46,7 +46,7 @@ constexpr bool count_from(int first, Enumerators... enumerators) {
 }
 static_assert(count_from(1, Errc::invalid, Errc::exhausted, Errc::unsupported, Errc::denied,
                          Errc::busy, Errc::stale, Errc::gone, Errc::corrupt, Errc::forked,
-                         Errc::timed_out, Errc::system));
+                         Errc::timed_out, Errc::system, Errc::interrupted));
 static_assert(count_from(0, Memory::host, Memory::mmio, Memory::cuda, Memory::cuda_managed));
 static_assert(count_from(0, Keep::cached, Keep::persistent, Keep::while_held, Keep::bypass));
 static_assert(count_from(0, Watch::automatic, Watch::strict, Watch::manual));

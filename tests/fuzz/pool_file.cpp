@@ -90,7 +90,7 @@ class PoolFileTarget final : public Target {
   void run(Input& input) override {
     const SamplePool& sample = input.one_of(samples_);
     const bool under_a_member = input.below(4) == 3;
-    std::size_t size = sample.geometry.extent_offset + sample.geometry.capacity();
+    std::size_t size = sample.geometry.file_size();
     metadata_ = sample.metadata;
     if (!under_a_member) {
       sample.edit(metadata_, input);

@@ -11,7 +11,7 @@ static_assert(same(PINYARD_INVALID, Errc::invalid) && same(PINYARD_EXHAUSTED, Er
               same(PINYARD_BUSY, Errc::busy) && same(PINYARD_STALE, Errc::stale) &&
               same(PINYARD_GONE, Errc::gone) && same(PINYARD_CORRUPT, Errc::corrupt) &&
               same(PINYARD_FORKED, Errc::forked) && same(PINYARD_TIMED_OUT, Errc::timed_out) &&
-              same(PINYARD_SYSTEM, Errc::system));
+              same(PINYARD_SYSTEM, Errc::system) && same(PINYARD_INTERRUPTED, Errc::interrupted));
 
 // The library's thread-local data must stay small, or dlopen() finds no static room for it.
 constinit thread_local Error* last_error = nullptr;
@@ -57,7 +57,7 @@ using namespace pinyard;
 
 const char* pinyard_status_name(pinyard_status status) {
   if (status == PINYARD_OK) return "ok";
-  return status <= PINYARD_SYSTEM ? to_string(c::errc_from(status)).data() : "unknown";
+  return status <= PINYARD_INTERRUPTED ? to_string(c::errc_from(status)).data() : "unknown";
 }
 
 const char* pinyard_last_error(void) {

@@ -42,6 +42,7 @@ struct Resources {
   os::Mapping separate_metadata = {};  // unless the pool is shared
   std::shared_ptr<void> device_memory = {};
   std::string path = {};  // absolute, for a shared pool in a file
+  os::UnsharedDescriptor migration_guard = {};
 };
 
 // It lives until no handle (Pool, Sender, Receiver) and no Block is left. Threads count their own
@@ -85,6 +86,14 @@ class Core final : public detail::PoolBase {
     if (cache == nullptr && (cache = make_cache(*this)) == nullptr) return add_holds(blocks);
     cache->balance += blocks;
   }
+
+  // What a ticket or a channel carries for the block, and Metadata::locate() takes.
+  [[nodiscard]] std::size_t offset_of(const detail::Allocation& allocation) const noexcept {
+    return allocation.raw.address - base();
+  }
+
+  // Call it before a state word comes to name this member.
+  void will_hold(const Location& /*location*/) const noexcept {}
 
   // For a block that this member has just come to hold. The caller has a handle.
   Block make_block(const Location& location, std::size_t offset, State state) noexcept {

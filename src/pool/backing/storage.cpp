@@ -154,6 +154,18 @@ Result<void> Storage::secure_space() {
   return reserve_space(file_.get(), size_);
 }
 
+Result<void> Storage::remap() {
+  const Result<std::size_t> size = os::file_size(file_.get());
+  PINYARD_TRY(size);
+  return map(*size, PROT_READ | PROT_WRITE);
+}
+
+Result<void> Storage::grow(std::size_t size) {
+  if (size > size_) PINYARD_TRY(os::resize_file(file_.get(), align_up(size, page_size_)));
+  PINYARD_TRY(remap());
+  return secure_space();
+}
+
 Range Storage::whole_units(std::size_t offset, std::size_t size, std::size_t unit) const noexcept {
   PINYARD_ASSERT(fits(offset, size, size_));
   const std::uintptr_t begin = align_up(mapping_.range().begin + offset, unit);

@@ -38,6 +38,12 @@ class Storage {
   // Fills the holes of an opened file, such as a sparse copy. Changes none of its bytes.
   Result<void> secure_space();
 
+  // Maps all of an opened file, as long as it is now, at a new address.
+  Result<void> remap();
+
+  // Makes an opened file at least this long, reserves it, and maps it at a new address.
+  Result<void> grow(std::size_t size);
+
   // Returns the whole pages of a range to the system, in every member; they then read as zeroes.
   // Tells how many bytes that was: 0 unless lazy().
   std::size_t give_back(std::size_t offset, std::size_t size) noexcept;

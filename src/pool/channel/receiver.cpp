@@ -42,6 +42,7 @@ class ReceiverState {
       advance();
       return Error::literal(Errc::corrupt, "an entry of the channel was overwritten, and is lost");
     }
+    core().will_hold(*location);
     // From this store on the block is ours, and if we die it is reclaimed, not delivered again.
     const pool::State state = pool::load_state(*location->state);
     pool::store_state(*location->state,

@@ -30,7 +30,7 @@ class SenderState {
   [[nodiscard]] pool::Channel& channel() const noexcept { return ring_.channel(); }
 
   pool::Ring::Push push(const Allocation& allocation) const noexcept {
-    return ring_.push(*allocation.raw.state, allocation.raw.address - core().base());
+    return ring_.push(*allocation.raw.state, core().offset_of(allocation));
   }
 
   // The receiver looks at the event without a fence, and may miss a waiter; the time-out then ends

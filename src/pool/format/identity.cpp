@@ -14,8 +14,15 @@ std::uint64_t checksum_of(const Identity& identity) noexcept {
   return checksum(std::as_bytes(std::span{&identity, 1}).first(offsetof(Identity, checksum)));
 }
 
+// A death in raise_version() leaves the checksum of format 1.
+bool has_sound_checksum(Identity identity) noexcept {
+  if (identity.checksum == checksum_of(identity)) return true;
+  identity.version = 1;
+  return identity.checksum == checksum_of(identity);
+}
+
 bool has_sound_fields(const Identity& identity) noexcept {
-  return identity.checksum == checksum_of(identity) && identity.version == format_version &&
+  return has_sound_checksum(identity) && identity.version != 0 &&
          identity.heap >= static_cast<int>(Heap::slab) &&
          identity.heap <= static_cast<int>(Heap::bump) && identity.capacity - 1 < largest_pool &&
          identity.capacity % (1U << slab_unit_shift) == 0;
@@ -36,7 +43,12 @@ void format(const Metadata& metadata, std::uint16_t flags) noexcept {
   metadata.header().identity = identity;
 }
 
-Result<Metadata> read_metadata(const Storage& storage) noexcept {
+void raise_version(Identity& identity) noexcept {
+  std::atomic_ref{identity.version}.store(format_version);
+  std::atomic_ref{identity.checksum}.store(checksum_of(identity));
+}
+
+Result<StoredPool> read_metadata(const Storage& storage) noexcept {
   // The file may have been cut since it was mapped.
   const Result<std::size_t> on_file = os::file_size(storage.descriptor());
   PINYARD_TRY(on_file);
@@ -51,16 +63,20 @@ Result<Metadata> read_metadata(const Storage& storage) noexcept {
   }
   if (identity.version > format_version) {
     return fail(Errc::unsupported, "the pool has format version ", identity.version,
-                ", and this pinyard knows only version ", format_version, "; use a newer one");
+                ", and this pinyard knows versions up to ", format_version, "; use a newer one");
   }
   if (!has_sound_fields(identity)) return fail(Errc::corrupt, "the pool's header was overwritten");
   const Geometry geometry{identity.capacity, static_cast<Heap>(identity.heap)};
-  const std::size_t needed = geometry.extent_offset + geometry.capacity();
+  const bool extended = identity.version > 1;
+  const std::size_t needed = extended ? geometry.file_size() : geometry.extension_offset;
   if (size < needed) {
     return fail(Errc::corrupt, "the pool was truncated: it has ", size, " of its ", needed,
                 " bytes");
   }
-  return Metadata{storage.base(), geometry};
+  if (extended) return StoredPool{{storage.base(), geometry}};
+  auto blank = os::Mapping::create({.size = geometry.extension_size, .protection = PROT_READ});
+  PINYARD_TRY(blank);
+  return StoredPool{{storage.base(), blank->data(), geometry}, std::move(*blank)};
 }
 
 }  // namespace pinyard::pool

@@ -9,7 +9,17 @@ namespace pinyard::pool {
 // The metadata is zeroes before this.
 void format(const Metadata& metadata, std::uint16_t flags) noexcept;
 
+struct StoredPool {
+  Metadata metadata;
+  os::Mapping blank_extension = {};  // stands in for the one that a file of format 1 lacks
+
+  [[nodiscard]] bool needs_migration() const noexcept { return static_cast<bool>(blank_extension); }
+};
+
 // Reads only the identity. corrupt: not a pool, cut or overwritten. unsupported: a newer format.
-Result<Metadata> read_metadata(const Storage& storage) noexcept;
+Result<StoredPool> read_metadata(const Storage& storage) noexcept;
+
+// The commit of a migration.
+void raise_version(Identity& identity) noexcept;
 
 }  // namespace pinyard::pool

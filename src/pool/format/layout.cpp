@@ -45,6 +45,11 @@ Geometry::Geometry(std::size_t capacity, Heap heap_kind, Memory memory) noexcept
   }
   metadata_size = end;
   extent_offset = align_up(end, capacity < 2 * MiB ? 64 * KiB : 2 * MiB);
+  extension_offset = extent_offset + align_up(this->capacity(), 4 * KiB);
+
+  end = 0;
+  table(sizeof(Extension));
+  extension_size = end;
 }
 
 }  // namespace pinyard::pool

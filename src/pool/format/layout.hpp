@@ -1,5 +1,6 @@
 // The bookkeeping of a pool as it lies in memory and on file. docs/pool-format.md describes it;
-// any change needs a new format version.
+// any change needs a new format version. Format 2 keeps the tables of format 1 where they were,
+// uses some of their padding, and adds the extension after the extent.
 #pragma once
 
 #include <array>
@@ -18,7 +19,7 @@ using detail::class_count;
 using detail::ThreadSlot;
 
 inline constexpr std::uint64_t format_magic = 0x0064'7261'796e'6970;  // "pinyard"
-inline constexpr std::uint32_t format_version = 1;
+inline constexpr std::uint32_t format_version = 2;
 inline constexpr std::size_t largest_pool = std::size_t{1} << 42;
 
 // A field whose writes reach others in program order, so that a survivor sees a prefix of them.
@@ -90,11 +91,12 @@ struct Header {
   Identity identity;
 
   alignas(64) Field<std::uint64_t> tickets_given;
-  alignas(64) Field<Serial> last_serial;
+  alignas(64) Field<Serial> last_serial_of_format_1;
   Field<Serial> trimmer;
   Field<std::uint32_t> members_used;  // these three are high-water marks
   Field<std::uint32_t> slots_used;
   Field<std::uint32_t> channels_used;
+  Field<Serial> last_serial;
 
   // The lock guards the rest of the header, the records, and the names of channels.
   alignas(64) Field<std::uint32_t> lock;  // the holder's serial; the top bit: somebody waits
@@ -149,6 +151,12 @@ struct Channel {
   alignas(128) std::array<Field<std::uint64_t>, channel_depth> cells;
 };
 
+// ---- The extension: what format 2 added. It is all zeroes in a pool that has just been migrated.
+
+struct Extension {
+  alignas(64) std::array<Field<std::uint64_t>, 8> reserved;
+};
+
 static_assert(sizeof(Identity) == 64 && sizeof(Header) == 2496 && sizeof(Record) == 24);
 static_assert(sizeof(Member) == 128 && sizeof(ThreadSlot) == 64 && sizeof(Channel) == 8704);
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free);
@@ -166,6 +174,7 @@ struct Geometry {
     return ((size - 1) >> unit_shift) + 1;
   }
   [[nodiscard]] std::size_t capacity() const noexcept { return bytes(units); }
+  [[nodiscard]] std::size_t file_size() const noexcept { return extension_offset + extension_size; }
   [[nodiscard]] std::size_t zone_size() const noexcept {
     return bytes((units + zone_count - 1) / zone_count);
   }
@@ -181,7 +190,11 @@ struct Geometry {
   std::size_t records_offset = 0;
   std::array<std::size_t, 3> words_offsets = {};
   std::size_t metadata_size = 0;
-  std::size_t extent_offset = 0;  // in a pool's file
+  std::size_t extent_offset = 0;     // in a pool's file
+  std::size_t extension_offset = 0;  // likewise; a file of format 1 ends here
+
+  // The tables of the extension, from its start.
+  std::size_t extension_size = 0;
 };
 
 // Each of the three tables of state words has this many for a unit. A slab uses the first table

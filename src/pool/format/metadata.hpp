@@ -46,11 +46,17 @@ struct Location {
 
 class Metadata {
  public:
-  Metadata(std::byte* base, const Geometry& geometry) noexcept : base_(base), geometry_(geometry) {}
+  Metadata(std::byte* base, std::byte* extension, const Geometry& geometry) noexcept
+      : base_(base), extension_(extension), geometry_(geometry) {}
+
+  // In a pool's file.
+  Metadata(std::byte* base, const Geometry& geometry) noexcept
+      : Metadata(base, base + geometry.extension_offset, geometry) {}
 
   [[nodiscard]] std::byte* base() const noexcept { return base_; }
   [[nodiscard]] const Geometry& geometry() const noexcept { return geometry_; }
   [[nodiscard]] Header& header() const noexcept { return *at<Header>(0); }
+  [[nodiscard]] Extension& extension() const noexcept { return *in_extension<Extension>(0); }
   [[nodiscard]] Record& record(Unit unit) const noexcept {
     return at<Record>(geometry_.records_offset)[unit];
   }
@@ -131,7 +137,13 @@ class Metadata {
     return static_cast<T*>(static_cast<void*>(base_ + offset));
   }
 
+  template <class T>
+  [[nodiscard]] T* in_extension(std::size_t offset) const noexcept {
+    return static_cast<T*>(static_cast<void*>(extension_ + offset));
+  }
+
   std::byte* base_;
+  std::byte* extension_;
   Geometry geometry_;
 };
 

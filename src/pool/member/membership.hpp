@@ -38,6 +38,10 @@ struct Membership {
   [[nodiscard]] Member& member() const noexcept { return metadata.all_members()[id]; }
 };
 
+// A lock belongs to an open file description, and the mapped one is shared with other processes.
+// `path` serves where /proc does not.
+Result<os::Descriptor> open_for_locking(int file, std::string_view path, int access);
+
 struct flock byte_lock(short type, Serial serial) noexcept;
 
 }  // namespace pinyard::pool

@@ -182,7 +182,8 @@ Result<void> audit_from_outside(const Metadata& metadata, int file, int attempts
     const std::uint32_t turn = header.lock_count.get();
     const Serial holder = header.lock.get() & serial_mask;
     if (is_alive(file, holder)) continue;
-    Result<void> sound = audit(metadata, holder == 0 ? Derived::checked : Derived::ignored);
+    const bool is_current = holder == 0 && header.identity.version == format_version;
+    Result<void> sound = audit(metadata, is_current ? Derived::checked : Derived::ignored);
     // A corruption counts only if nobody had the lock meanwhile.
     if (sound || ((header.lock.get() & serial_mask) == holder && header.lock_count.get() == turn)) {
       return sound;

@@ -1,33 +1,15 @@
 #include "pool/recovery/join.hpp"
 
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 
 #include "base/failure.hpp"
+#include "pool/recovery/migration.hpp"
 #include "pool/recovery/sweep.hpp"
 
 namespace pinyard::pool {
 namespace {
-
-bool is_same_file(int one, int other) noexcept {
-  struct stat first {};
-  struct stat second {};
-  return ::fstat(one, &first) == 0 && ::fstat(other, &second) == 0 &&
-         first.st_dev == second.st_dev && first.st_ino == second.st_ino;
-}
-
-// A lock belongs to an open file description, and the mapped one is shared with other processes.
-Result<os::Descriptor> open_again(int file, std::string_view path) {
-  Result<os::Descriptor> opened = os::reopen(file, O_RDONLY);
-  if (opened) return opened;
-  if (!path.empty()) {
-    Result<os::Descriptor> named = os::open_file(path, O_RDONLY | O_NONBLOCK);
-    if (named && is_same_file(file, named->get())) return named;
-  }
-  return with_context(opened.error(), "a member of a shared pool needs /proc to reopen its file");
-}
 
 Serial next_serial(const Membership& membership) noexcept {
   Header& header = membership.metadata.header();
@@ -40,6 +22,17 @@ Serial next_serial(const Membership& membership) noexcept {
       return serial;
     }
   }
+}
+
+Result<void> lock_a_serial(Membership& membership) noexcept {
+  for (std::uint32_t attempt = 0; attempt <= 2 * serials_barred; ++attempt) {
+    membership.serial = next_serial(membership);
+    struct flock claim = byte_lock(F_RDLCK, membership.serial);
+    const os::UnsharedDescriptor& file = membership.liveness_lock;
+    if (!file || ::fcntl(file.get(), F_OFD_SETLK, &claim) == 0) return {};
+    if (errno != EAGAIN) break;
+  }
+  return system_failure(errno, "cannot lock the pool's file, which shows that a member is alive");
 }
 
 // A death after the compare-and-swap leaves a dead member that holds nothing.
@@ -62,16 +55,12 @@ bool claim_entry(Membership& membership) noexcept {
 
 Result<void> join(Membership& membership, std::string_view path) {
   if (membership.file >= 0) {
-    auto file = os::UnsharedDescriptor::open([&] { return open_again(membership.file, path); });
+    auto file = os::UnsharedDescriptor::open(
+        [&] { return open_for_locking(membership.file, path, O_RDONLY); });
     PINYARD_TRY(file);
     membership.liveness_lock = std::move(*file);
   }
-  membership.serial = next_serial(membership);
-  struct flock claim = byte_lock(F_RDLCK, membership.serial);
-  if (membership.liveness_lock &&
-      ::fcntl(membership.liveness_lock.get(), F_OFD_SETLK, &claim) != 0) {
-    return system_failure(errno, "cannot lock the pool's file, which shows that a member is alive");
-  }
+  PINYARD_TRY(lock_a_serial(membership));
   if (claim_entry(membership)) return {};
 
   PoolLock lock{membership};
