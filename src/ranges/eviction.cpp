@@ -40,7 +40,11 @@ void Store::Edit::accuse(Entry& entry, EntryList& trial) noexcept {
 
 // While the store is frozen nothing is live, so whatever a slot shows is about to be withdrawn.
 [[gnu::noinline]] void Store::Edit::hear(const EntryList& trial) noexcept {
-  if (!trial.empty() && !frozen()) store_.lanes_.clear_held(state_on_trial);
+  if (trial.empty() || frozen()) return;
+  if (store_.lanes_.await_announcements()) return store_.lanes_.clear_held(state_on_trial);
+  for (Entry* entry = trial.first(); entry != nullptr; entry = entry->next) {
+    set_state(*entry, 0, state_on_trial);
+  }
 }
 
 void Store::Edit::acquit(Entry& entry) noexcept {

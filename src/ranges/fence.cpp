@@ -1,8 +1,12 @@
 #include "ranges/fence.hpp"
 
+#include <sched.h>
+
+#include <algorithm>
+#include <array>
 #include <atomic>
-#include <chrono>
-#include <thread>
+#include <cerrno>
+#include <span>
 
 #include "os/membarrier.hpp"
 
@@ -22,13 +26,36 @@ void full_fence() noexcept {
 #endif
 }
 
+// A context switch is a full fence. Once this thread has run on a processor, so has it been for
+// the thread that was running there.
+bool run_on_each_processor() noexcept {
+  using Mask = std::array<cpu_set_t, 8>;  // Linux has 8,192 processors at most
+  const auto bind_to = [](const Mask& mask) {
+    return sched_setaffinity(0, sizeof mask, mask.data()) == 0;
+  };
+  Mask own{};
+  Mask permitted{};
+  if (sched_getaffinity(0, sizeof own, own.data()) != 0) return false;
+  std::ranges::fill(std::as_writable_bytes(std::span{permitted}), std::byte{0xff});
+  bool visited =
+      bind_to(permitted) && sched_getaffinity(0, sizeof permitted, permitted.data()) == 0;
+  for (std::size_t cpu = 0; visited && cpu < 8 * sizeof(Mask); ++cpu) {
+    if (!CPU_ISSET_S(cpu, sizeof permitted, permitted.data())) continue;
+    Mask one{};
+    CPU_SET_S(cpu, sizeof one, one.data());
+    visited = bind_to(one) || errno == EINVAL;  // it has just gone offline
+  }
+  bind_to(own);
+  return visited;
+}
+
 }  // namespace
 
 bool light_fence_is_free() noexcept {
   FenceKind kind = fence_kind.load();
   if (kind == FenceKind::undecided) [[unlikely]] {
-    fence_kind.compare_exchange_strong(
-        kind, os::register_membarrier() ? FenceKind::asymmetric : FenceKind::symmetric);
+    const bool works = os::membarrier(os::Barrier::process);
+    fence_kind.compare_exchange_strong(kind, works ? FenceKind::asymmetric : FenceKind::symmetric);
     kind = fence_kind.load();
   }
   return kind == FenceKind::asymmetric;
@@ -39,16 +66,11 @@ void light_fence() noexcept {
   std::atomic_signal_fence(std::memory_order_seq_cst);
 }
 
-void heavy_fence() noexcept {
-  // A restart from a checkpoint can lose the registration.
-  if (light_fence_is_free() && (os::membarrier() || os::register_membarrier())) return;
+bool heavy_fence() noexcept {
+  if (light_fence_is_free() && os::membarrier(os::Barrier::process)) return true;
   full_fence();
-  if (light_fence_is_free()) {
-    // A seccomp filter has arrived since threads were told to use plain stores. Those leave a
-    // processor's store buffer within microseconds, and at once if the thread is preempted.
-    std::this_thread::sleep_for(std::chrono::milliseconds(2));
-    full_fence();
-  }
+  // A seccomp filter may have arrived since threads were told to use plain stores.
+  return !light_fence_is_free() || run_on_each_processor();
 }
 
 }  // namespace pinyard::ranges

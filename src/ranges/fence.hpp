@@ -7,6 +7,7 @@ namespace pinyard::ranges {
 bool light_fence_is_free() noexcept;
 
 void light_fence() noexcept;
-void heavy_fence() noexcept;
+// False if the kernel now refuses every way of making one. Any thread may then hold anything.
+[[nodiscard]] bool heavy_fence() noexcept;
 
 }  // namespace pinyard::ranges

@@ -215,12 +215,11 @@ void Lanes::for_each_slot(Visit&& visit) noexcept {
 }
 
 // A thread joins under the store's lock, so if only this one has, nobody is announcing anything.
-void Lanes::await_announcements() const noexcept {
-  if (lanes_.size() > (mine() != nullptr ? 1U : 0U)) heavy_fence();
+bool Lanes::await_announcements() const noexcept {
+  return lanes_.size() <= (mine() != nullptr ? 1U : 0U) || heavy_fence();
 }
 
 void Lanes::clear_held(std::uint64_t mark) noexcept {
-  await_announcements();
   for_each_slot([&](const Slot& slot) {
     Entry* entry = held_by(slot);
     if (entry != nullptr && (state_of(*entry) & mark) != 0) set_state(*entry, 0, mark);
@@ -233,7 +232,6 @@ EntryList Lanes::claim_retiring() noexcept {
     if (claim != nullptr && drop_last(*claim)) released.push_back(*claim);
   };
   bool claimed = false;
-  await_announcements();
   for_each_slot([&](Slot& slot) {
     Entry* entry = held_by(slot);
     if (entry != nullptr && (state_of(*entry) & detail::state_retiring) != 0) {
@@ -241,9 +239,9 @@ EntryList Lanes::claim_retiring() noexcept {
       claimed = true;
     }
   });
-  if (!claimed) return released;
-  // A holder that left meanwhile, on whichever thread, may not have seen its claim.
-  heavy_fence();
+  // A holder that left meanwhile, on whichever thread, may not have seen its claim. Without the
+  // fence, that claim waits for the slot's next release.
+  if (!claimed || !heavy_fence()) return released;
   for_each_slot([&](Slot& slot) {
     if (Entry* claim = claim_in(slot); claim != nullptr && claim != held_by(slot)) {
       drop(ring_keeper->take_claim(slot));

@@ -34,6 +34,9 @@ class Lanes {
   detail::Lane* join() noexcept;  // null if there is no seat or no memory left
   [[nodiscard]] std::uint64_t hits() const noexcept;
 
+  // Makes every earlier hold visible, as the two below need. False if that cannot be done.
+  [[nodiscard]] bool await_announcements() const noexcept;
+
   // Clears `mark` from the state of each entry that a slot holds. Marked entries must not be live.
   void clear_held(std::uint64_t mark) noexcept;
 
@@ -44,7 +47,6 @@ class Lanes {
  private:
   template <class Visit>
   void for_each_slot(Visit&& visit) noexcept;
-  void await_announcements() const noexcept;
 
   detail::Lookup& lookup_;
   std::vector<std::unique_ptr<ThreadLane>> lanes_;

@@ -216,6 +216,7 @@ std::size_t Store::Edit::invalidate(Range range, Match match) noexcept {
 }
 
 void Store::Edit::count_holders() noexcept {
+  if (!store_.lanes_.await_announcements()) return;
   EntryList released = store_.lanes_.claim_retiring();
   while (Entry* entry = released.pop_front()) {
     bury(*entry);

@@ -202,7 +202,29 @@ TEST(Fences, WhereMembarrierIsDeniedLater) {
   EXPECT_TRUE(test::in_child([] {
     churn_and_check(10);
     test::deny_syscalls({SYS_membarrier}, EPERM);
+    cpu_set_t before;
+    cpu_set_t after;
+    ASSERT_EQ(sched_getaffinity(0, sizeof before, &before), 0);
     churn_and_check(1000);
+    ASSERT_EQ(sched_getaffinity(0, sizeof after, &after), 0);
+    EXPECT_TRUE(CPU_EQUAL(&before, &after));
+  }));
+}
+
+TEST(Fences, WithNoWayLeftToMakeOneNothingThatAThreadMayHoldIsDestroyed) {
+  if (!light_fence_is_free()) GTEST_SKIP() << "membarrier is denied here from the start";
+  EXPECT_TRUE(test::in_child([] {
+    const Token token = std::make_shared<int>();
+    Table<Token> table;
+    table.insert(0, page(0), token);
+    table.insert(0, page(1), token);
+    std::jthread([&] { EXPECT_TRUE(table.find(0, page(0))); }).join();
+    test::deny_syscalls({SYS_membarrier, SYS_sched_setaffinity}, EPERM);
+    table.retire(0, page(1));
+    EXPECT_FALSE(table.find(0, page(1)));
+    EXPECT_EQ(table.trim({}).entries, 0U);
+    EXPECT_EQ(token.use_count(), 3);
+    EXPECT_TRUE(table.find(0, page(0)));
   }));
 }
 
