@@ -3,8 +3,10 @@
 #pragma once
 
 #include <benchmark/benchmark.h>
+#include <malloc.h>
 #include <sys/mman.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <stdexcept>
@@ -49,6 +51,49 @@ void unrelated_map_unmap(benchmark::State& state) {
   }
   for (std::size_t i = 0; i < regions; ++i) contender.use(cached.data() + (2 * i + 1) * page, page);
   for ([[maybe_unused]] auto round : state) const Mapped other{small_buffer};
+}
+
+// Each round grows the heap and has glibc trim it, above a buffer that was acquired once.
+template <class Contender>
+void unrelated_malloc_free(benchmark::State& state) {
+  mallopt(M_TRIM_THRESHOLD, 128 << 10);  // the default, which an earlier case may have raised
+  Contender contender;
+  std::vector<char> buffer(2 * page);
+  contender.use(buffer.data(), buffer.size());
+  for ([[maybe_unused]] auto round : state) {
+    std::array<char*, 8> arrays{};
+    for (std::size_t i = 0; i < arrays.size(); ++i) {
+      arrays[i] = new char[60'000 + 5'700 * i];
+      benchmark::DoNotOptimize(*arrays[i] = 1);
+    }
+    for (char* array : arrays) delete[] array;
+  }
+}
+
+template <class Contender>
+void unrelated_dontneed(benchmark::State& state) {
+  Contender contender;
+  constexpr std::size_t pages = 4096;
+  const Mapped arena{pages * page};
+  contender.use(arena.data(), small_buffer);
+  std::size_t next = 0;
+  for ([[maybe_unused]] auto round : state) {
+    char* const other = arena.data() + small_buffer + next++ * 7 % (pages / 2) * page;
+    benchmark::DoNotOptimize(*other = 1);
+    madvise(other, page, MADV_DONTNEED);
+  }
+}
+
+template <class Contender>
+bool register_unrelated_cases() {
+  using benchmark::RegisterBenchmark;
+  RegisterBenchmark("unrelated", unrelated_map_unmap<Contender>);
+  RegisterBenchmark("malloc", unrelated_malloc_free<Contender>)
+      ->Threads(1)
+      ->Threads(2)
+      ->UseRealTime();
+  RegisterBenchmark("dontneed", unrelated_dontneed<Contender>)->UseRealTime();
+  return true;
 }
 
 // A real pin faults the pages in, so `touched` is the case that applications meet.

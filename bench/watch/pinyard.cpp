@@ -38,7 +38,7 @@ void read_through_cache(benchmark::State& state) {
 }
 
 const bool registered = bench::register_cache_cases<Contender<Watch::automatic>>();
-BENCHMARK(bench::unrelated_map_unmap<Contender<Watch::automatic>>)->Name("unrelated");
+const bool unrelated = bench::register_unrelated_cases<Contender<Watch::automatic>>();
 BENCHMARK(bench::hit_on_mapping<Contender<Watch::strict>>)->Name("hit/strict");
 BENCHMARK(read_through_cache)
     ->Name("read")

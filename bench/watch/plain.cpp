@@ -24,7 +24,7 @@ void register_for_each_read(benchmark::State& state) {
   }
 }
 
-BENCHMARK(bench::unrelated_map_unmap<NoCache>)->Name("unrelated");
+const bool unrelated = bench::register_unrelated_cases<NoCache>();
 BENCHMARK(register_for_each_read)
     ->Name("read")
     ->Arg(bench::small_buffer)

@@ -86,6 +86,8 @@ class Transport final : public detail::UntypedRegistrar {
                           "the transport refused it", status);
   }
 
+  const void* driver() const noexcept override { return &typeid(Transport); }
+
   void unpin(void* key) override {
     auto* record = static_cast<Record*>(key);
     resources_.deregister_mem(resources_.reg_data, record);

@@ -27,9 +27,12 @@ Core::Core(std::unique_ptr<detail::UntypedRegistrar> registrar, const CacheOptio
       gate_(gate),
       limits_(Limits::choose(options, registrar->limits)),
       key_alignment_(registrar->key_alignment),
-      registrar_(std::move(registrar)) {}
+      registrar_(std::move(registrar)) {
+  if (watch_ != Watch::manual) watch::cache_began();
+}
 
 Core::~Core() {
+  if (registrar_ != nullptr && watch_ != Watch::manual) watch::cache_ended();
   enrolment_.reset();
   strike_off(*this);
 }
@@ -191,6 +194,7 @@ void Core::retire_registrar() noexcept {
     const Edit edit(*this);
     registrar = std::move(registrar_);
   }
+  if (registrar != nullptr && watch_ != Watch::manual) watch::cache_ended();
   if (is_exiting()) keep_for_ever(std::move(registrar));  // its destructor may call the driver
 }
 

@@ -37,6 +37,7 @@ class Core final : public ranges::Store, public component::Participant {
   // For the roster.
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
   void note_loss(Range range) noexcept;  // calls no registrar
+  bool uses(Range range) noexcept { return Edit(*this).overlaps_any(range); }
   void tidy() noexcept;
   void evict_for_fork() noexcept;
 

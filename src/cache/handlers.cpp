@@ -1,47 +1,59 @@
 #include "cache/handlers.hpp"
 
-#include <cxxabi.h>
+#include <pthread.h>
 
+#include <array>
 #include <atomic>
-#include <cstdint>
+#include <cstdlib>
 #include <new>
+#include <utility>
 
 #include "cache/roster.hpp"
+#include "os/fork_exclusion.hpp"
 #include "watch/libc_code.hpp"
-
-// What pthread_atfork() calls in glibc, with the handle under which __cxa_finalize() undoes it.
-extern "C" int __register_atfork(void (*prepare)(), void (*parent)(), void (*child)(),
-                                 void* handle);
+#include "watch/watch.hpp"
 
 namespace pinyard::cache {
 namespace {
 
 constinit std::atomic<bool> exiting{false};
-[[gnu::tls_model("initial-exec")]] constinit thread_local bool replacing_handler = false;
+[[gnu::tls_model("initial-exec")]] constinit thread_local bool evicted_for_fork = false;
 
-void note_exit(void* /*unused*/) {
-  if (replacing_handler) return;
-  exiting.store(true);
-  await_background_unpins();
+void note_exit() noexcept {
+  if (!exiting.exchange(true)) watch::stop_janitor_for_exit();
+}
+
+// Only the newest copy acts: the older ones run after drivers have taken their locks.
+void before_fork() noexcept {
+  if (!std::exchange(evicted_for_fork, true)) evict_before_fork();
+}
+void after_fork() noexcept { evicted_for_fork = false; }
+
+// Handlers cannot be removed, so their number is bounded. A driver starts with its first caches.
+bool take_renewal(const void* driver) noexcept {
+  constexpr unsigned renewals_for_each_driver = 16;
+  struct Renewals {
+    std::atomic<const void*> driver{nullptr};
+    std::atomic<unsigned> count{0};
+  };
+  static constinit std::array<Renewals, 64> renewals{};
+  for (Renewals& each : renewals) {
+    const void* known = nullptr;
+    if (each.driver.compare_exchange_strong(known, driver) || known == driver) {
+      return each.count.load() < renewals_for_each_driver && ++each.count > 0;
+    }
+  }
+  return false;
 }
 
 }  // namespace
 
-// atexit() cannot be undone, and would grow with every cache. Under a handle of its own the old
-// handler can be run, to no effect, and thereby removed. No library's handle is odd.
-void renew_handlers() noexcept {
-  static constinit std::atomic<std::uintptr_t> next_handle{1};
-  static constinit std::atomic<void*> current_handle{nullptr};
-  auto* handle = reinterpret_cast<void*>(next_handle.fetch_add(2));
-  if (void* old = current_handle.exchange(handle)) {
-    replacing_handler = true;
-    abi::__cxa_finalize(old);
-    replacing_handler = false;
-  } else {
-    watch::never_unload();
-  }
-  abi::__cxa_atexit(note_exit, nullptr, handle);  // second, so that it takes the old one's place
-  __register_atfork(evict_before_fork, nullptr, nullptr, handle);
+void renew_handlers(const void* driver) noexcept {
+  if (!take_renewal(driver)) return;
+  pthread_atfork(before_fork, after_fork, after_fork);
+  watch::never_unload();
+  const os::ForkExclusion exclusion;
+  std::atexit(note_exit);
 }
 
 void keep_for_ever(std::unique_ptr<detail::UntypedRegistrar> registrar) noexcept {

@@ -12,7 +12,8 @@ namespace pinyard::cache {
 
 // Handlers run newest first. Each call puts ours ahead of those of every driver set up so far: of
 // its teardown at exit, and of the locks that it takes for a fork.
-void renew_handlers() noexcept;
+// `driver` tells the callers apart, for each has a bounded number of turns.
+void renew_handlers(const void* driver) noexcept;
 
 bool is_exiting() noexcept;
 

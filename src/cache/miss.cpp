@@ -239,7 +239,7 @@ void Miss::publish() noexcept {
     core_.gpu_bytes_.fetch_add(plan_.range.size(), std::memory_order_relaxed);
   }
   if (!core_.has_pinned_.load(std::memory_order_relaxed) && !core_.has_pinned_.exchange(true)) {
-    renew_handlers();  // again: the first pin may have started the driver
+    renew_handlers(core_.registrar_->driver());  // again: the first pin may have started the driver
   }
   const Tenure tenure = watched_ ? tenure_for(request_.keep) : Tenure::unlisted;
   Edit edit(core_);

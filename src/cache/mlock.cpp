@@ -44,15 +44,11 @@ void unlock_pages(Range pages) noexcept {
 class PageLocks {
  public:
   int lock(Range pages, bool writable) {
-    const Lock guard(mutex_);
-    const auto first = add_edge(pages.begin);
-    AtScopeEnd undo([&]() PINYARD_UNCHECKED_LOCKING { remove_edge(first); });
-    const auto last = add_edge(pages.end);
-    undo.dismiss();
-    for (auto run = first; run != last; ++run) ++run->second.locks;
-    // Even pages that are counted already: they may have been mapped anew since.
+    count(pages);
+    // Even pages that are counted already: they may have been mapped anew since. Faulting them in
+    // can wait for a disk, so the mutex is not held; the count keeps others from unlocking them.
     const int error = lock_pages(pages, writable);
-    if (error != 0) release(pages);
+    if (error != 0) unlock(pages);
     return error;
   }
 
@@ -67,6 +63,15 @@ class PageLocks {
     std::size_t edges = 0;  // registrations that begin or end at its key
   };
   using Runs = std::map<std::uintptr_t, Run>;
+
+  void count(Range pages) {
+    const Lock guard(mutex_);
+    const auto first = add_edge(pages.begin);
+    AtScopeEnd undo([&]() PINYARD_UNCHECKED_LOCKING { remove_edge(first); });
+    const auto last = add_edge(pages.end);
+    undo.dismiss();
+    for (auto run = first; run != last; ++run) ++run->second.locks;
+  }
 
   Runs::iterator add_edge(std::uintptr_t address) PINYARD_REQUIRES(mutex_) {
     const auto [run, added] = runs_.try_emplace(address);

@@ -1,9 +1,7 @@
 #include "cache/roster.hpp"
 
-#include <atomic>
-#include <chrono>
+#include <algorithm>
 #include <map>
-#include <thread>
 
 #include "base/mutex.hpp"
 #include "cache/core.hpp"
@@ -41,12 +39,13 @@ class Roster final : public watch::Listener {
   }
 
   void tidy() noexcept override {
-    ++tidying_;  // before any look at is_exiting(), as the exit handler does the reverse
     for_each([](Core& core) { core.tidy(); });
-    --tidying_;
   }
 
-  bool is_tidying() const noexcept { return tidying_ > 0; }
+  bool uses(Range pages) noexcept override {
+    const Lock lock(mutex_);
+    return std::ranges::any_of(cores_, [&](const auto& entry) { return entry.first->uses(pages); });
+  }
 
  private:
   std::shared_ptr<Core> next_after(const Core* previous) noexcept {
@@ -57,7 +56,6 @@ class Roster final : public watch::Listener {
     return nullptr;
   }
 
-  std::atomic<int> tidying_{0};
   Mutex mutex_;
   std::map<Core*, std::weak_ptr<Core>, std::less<>> cores_ PINYARD_GUARDED_BY(mutex_);
 };
@@ -72,13 +70,6 @@ void evict_before_fork() noexcept {
   Roster* caches = roster.existing();
   if (caches == nullptr || !settings::cache_evict_on_fork.get()) return;
   caches->for_each([](Core& core) { core.evict_for_fork(); });
-}
-
-void await_background_unpins() noexcept {
-  const Roster* caches = roster.existing();
-  for (int turn = 0; caches != nullptr && caches->is_tidying() && turn < 1000; ++turn) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
 }
 
 void add_to_roster(const std::shared_ptr<Core>& core) { roster->add(core); }

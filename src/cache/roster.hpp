@@ -21,9 +21,6 @@ void strike_off(const Core& core) noexcept;
 // A driver that marks pinned pages MADV_DONTFORK would leave the child without them.
 void evict_before_fork() noexcept;
 
-// Waits, for a second at most, until the janitor is outside every registrar.
-void await_background_unpins() noexcept;
-
 // Asks the other caches of this name to free idle entries. False if none could.
 bool relieve_namesakes(const Core& core, std::size_t entries) noexcept;
 

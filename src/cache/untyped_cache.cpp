@@ -60,9 +60,9 @@ Result<UntypedCache> UntypedCache::create(std::unique_ptr<UntypedRegistrar> regi
   return guarded([&]() -> Result<UntypedCache> {
     const Result<Gate> gate = cache::subscribe_caches(options.watch);
     PINYARD_TRY(gate);
+    cache::renew_handlers(registrar->driver());
     const auto core = std::make_shared<Core>(std::move(registrar), options, *gate);
     PINYARD_TRY(core->adopt(core));
-    cache::renew_handlers();
     return UntypedCache(*core, *gate);
   });
 }

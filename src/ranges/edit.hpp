@@ -46,6 +46,9 @@ class Store::Edit {
   // True only if no listed entry overlaps `range`; cheaper than for_each().
   [[nodiscard]] bool is_clear(Range range) const noexcept { return store_.index_.is_clear(range); }
 
+  // False only if no entry at all overlaps `range`: listed, unlisted or pending.
+  [[nodiscard]] bool overlaps_any(Range range) const noexcept;
+
   // Visits the listed entries that overlap `range`, some perhaps twice. `visit` may retire them.
   template <class Visit>
   void for_each(Range range, Visit&& visit) const {

@@ -27,9 +27,10 @@ void leave_seat(void* taken) {
 }
 
 // A key's destructor runs after those of thread_local objects, which may still use a cache.
-std::optional<pthread_key_t> make_exit_key() noexcept {
-  pthread_key_t key{};
-  return pthread_key_create(&key, leave_seat) == 0 ? std::optional(key) : std::nullopt;
+constinit std::optional<pthread_key_t> exit_key;
+
+void make_exit_key() noexcept {
+  if (pthread_key_t key{}; pthread_key_create(&key, leave_seat) == 0) exit_key = key;
 }
 
 }  // namespace
@@ -37,7 +38,8 @@ std::optional<pthread_key_t> make_exit_key() noexcept {
 std::uint32_t current_seat() noexcept { return own_seat; }
 
 std::uint32_t take_seat() noexcept {
-  static const std::optional<pthread_key_t> exit_key = make_exit_key();
+  static pthread_once_t once = PTHREAD_ONCE_INIT;  // unlike a static's guard, it survives a fork
+  pthread_once(&once, make_exit_key);
   for (std::uint32_t seat = 1; exit_key && own_seat == 0 && seat < seat_taken.size(); ++seat) {
     std::atomic<bool>& taken = seat_taken[seat];
     if (taken.load(std::memory_order_relaxed) || taken.exchange(true, std::memory_order_acquire)) {

@@ -116,6 +116,12 @@ bool Store::Edit::is_in_flux(Range range) const noexcept {
   return found;
 }
 
+bool Store::Edit::overlaps_any(Range range) const noexcept {
+  bool found = !is_clear(range) || is_in_flux(range);
+  if (!found) store_.loose_.for_each(range, [&](const Entry& /*entry*/) { found = true; });
+  return found;
+}
+
 bool Store::Edit::await_calm(Range range) noexcept {
   ++store_.awaiting_calm_;
   const bool calm =

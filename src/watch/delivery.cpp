@@ -1,6 +1,9 @@
 #include "watch/delivery.hpp"
 
+#include <algorithm>
+
 #include "base/failure.hpp"
+#include "os/mapping.hpp"
 
 namespace pinyard::watch {
 
@@ -35,16 +38,47 @@ void Delivery::lose_watched(Range range) noexcept {
   events_.set(shut::delivering, false);
 }
 
-// The set goes first: a miss that still finds its range there has marked it as pending already.
+// The sets go first: a miss that still finds its range there has marked it as pending already.
 void Delivery::apply(Loss loss) noexcept {
   RangeSet& watched = events_.watched();
   if (!loss.still_mapped && watched.overlap(loss.pages) != Overlap::none) {
     loss.pages = RangeSet::Edit{watched}.erase(loss.pages);
   }
+  const bool requested = events_.requested().overlap(loss.pages) != Overlap::none;
+  if (requested) loss.pages = RangeSet::Edit{events_.requested()}.erase(loss.pages);
   for (const auto& slot : listeners_) {
     if (Listener* listener = slot.load()) listener->lost(loss.pages);
   }
+  if (requested) forget_unused_beside(loss.pages);
   request_tidy();
+}
+
+// Evictions leave the requested set alone, so it is put right where losses show that it matters.
+// Each side gives up at least half of what it could. A miss that begins meanwhile meets the edit.
+void Delivery::forget_unused_beside(Range pages) noexcept {
+  const Range around = events_.requested().extended(pages);
+  if (around == pages) return;
+  const std::size_t page = os::page_size();
+  const auto unused = [&](std::size_t size, auto beside) {
+    if (size == 0 || in_use(beside(page))) return Range{};
+    while (size > page && in_use(beside(size))) size = align_up(size / 2, page);
+    return beside(size);
+  };
+  RangeSet::Edit requested{events_.requested()};
+  for (const Range part :
+       {unused(pages.begin - around.begin,
+               [&](std::size_t size) { return Range::of(pages.begin - size, size); }),
+        unused(around.end - pages.end,
+               [&](std::size_t size) { return Range::of(pages.end, size); })}) {
+    if (!part.empty()) requested.erase(part);
+  }
+}
+
+bool Delivery::in_use(Range pages) noexcept {
+  return std::ranges::any_of(listeners_, [&](const auto& slot) {
+    Listener* listener = slot.load();
+    return listener != nullptr && listener->uses(pages);
+  });
 }
 
 void Delivery::request_tidy() noexcept {

@@ -23,12 +23,18 @@ class Delivery {
   // Also waits for those over `range` that are in flight; false if that took too long.
   [[nodiscard]] bool deliver(Range range) noexcept;
 
-  // Runs `change(edit)` on the watched set, with no delivery in between.
+  // Runs `change`, which may edit the sets of watched pages, with no delivery in between.
   template <class Change>
-  auto edit_watched(Change change) noexcept {
+  auto edit(Change change) noexcept {
     const Lock lock{mutex_};
-    RangeSet::Edit edit{events_.watched()};
-    return change(edit);
+    return change();
+  }
+  // For the event path: does nothing if that would mean waiting.
+  template <class Change>
+  void try_edit(Change change) noexcept {
+    if (!mutex_.try_lock()) return;
+    change();
+    mutex_.unlock();
   }
 
   // Delivers the loss of all watched memory within `range`.
@@ -40,10 +46,11 @@ class Delivery {
 
  private:
   void apply(Loss loss) noexcept PINYARD_REQUIRES(mutex_);
+  void forget_unused_beside(Range pages) noexcept PINYARD_REQUIRES(mutex_);
+  bool in_use(Range pages) noexcept;
 
   Events& events_;
-  Mutex
-      mutex_;  // one consumer of the queue and one editor of the watched set; before caches' locks
+  Mutex mutex_;  // one consumer of the queue, one editor of the sets; before caches' locks
   std::array<std::atomic<Listener*>, 8> listeners_{};
   std::atomic<bool> tidy_requested_{false};
 };

@@ -94,6 +94,8 @@ class Events {
 
   // Private anonymous memory whose loss a watcher will report.
   RangeSet& watched() noexcept { return watched_; }
+  // The part of it that caches have asked for. It includes every entry that must learn of a loss.
+  RangeSet& requested() noexcept { return requested_; }
   Doorbell& doorbell() noexcept { return doorbell_; }
 
  private:
@@ -102,6 +104,7 @@ class Events {
   std::array<FlightSlot, 64> flights_;  // the first is the reader's
   LossQueue queue_;
   RangeSet watched_;
+  RangeSet requested_;
 };
 
 }  // namespace pinyard::watch

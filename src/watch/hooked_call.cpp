@@ -34,7 +34,7 @@ bool takes_pages_away(std::uintptr_t advice) noexcept {
 [[gnu::always_inline]] inline long HookedCall::map() noexcept {
   const auto [hint, length, rights, flags, file, offset] = call_.arguments;
   const bool replaces = (flags & (MAP_FIXED | MAP_FIXED_NOREPLACE)) == MAP_FIXED;
-  const Range replaced = replaces ? if_watched(pages_of(hint, length)) : Range{};
+  const Range replaced = replaces ? at_stake(pages_of(hint, length)) : Range{};
   const Events::Flight flight{events_, replaced};
   const long result = call_.run();
   if (result < 0) {
@@ -43,8 +43,8 @@ bool takes_pages_away(std::uintptr_t advice) noexcept {
   }
   const Range mapped = pages_of(result, length);
   const bool ordinary = (flags & (MAP_ANONYMOUS | MAP_HUGETLB)) == MAP_ANONYMOUS;
-  if (ordinary && mapped.begin == hint && borders_watched(mapped)) let_merge(mapped);
   report_new_mapping(ordinary ? mapped : with_huge_tail(mapped));
+  if (ordinary && mapped.begin == hint) let_merge(mapped);
   return result;
 }
 
@@ -64,7 +64,7 @@ long HookedCall::run() noexcept {
 
 long HookedCall::unmap() noexcept {
   const Range pages = pages_of(call_.arguments[0], call_.arguments[1]);
-  if (if_watched(pages).empty()) return run_in_place;
+  if (at_stake(pages).empty()) return run_in_place;
 
   // An event costs a round trip to the reader, and unregistering a walk over the page tables. With
   // losses queued the set may be out of date, and the area that of another userfaultfd.
@@ -81,9 +81,9 @@ long HookedCall::unmap() noexcept {
 
 long HookedCall::remap() noexcept {
   const auto [address, old_length, new_length, flags, target, unused] = call_.arguments;
-  const Range old_pages = if_watched(pages_of(address, old_length));
+  const Range old_pages = at_stake(pages_of(address, old_length));
   const Range replaced =
-      (flags & MREMAP_FIXED) != 0 ? if_watched(pages_of(target, new_length)) : Range{};
+      (flags & MREMAP_FIXED) != 0 ? at_stake(pages_of(target, new_length)) : Range{};
   const Events::Flight leaving{events_, old_pages};
   const Events::Flight arriving{events_, replaced};
   const bool may_move = new_length > old_length || (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0;
@@ -96,6 +96,7 @@ long HookedCall::remap() noexcept {
   const Range new_pages = pages_of(result, new_length);
   if (new_pages.begin != address) {
     events_.report({old_pages});
+    if (!old_pages.empty()) state_.userfault.unwatch_if_ours(new_pages);  // it moved along
     report_new_mapping(new_pages);
   } else {  // the pages that both lengths cover stay where they are
     events_.report({old_pages.intersection({new_pages.end, UINTPTR_MAX})});
@@ -106,7 +107,8 @@ long HookedCall::remap() noexcept {
 
 long HookedCall::advise() noexcept {
   if (!takes_pages_away(call_.arguments[2])) return run_in_place;
-  const Range pages = if_watched(pages_of(call_.arguments[0], call_.arguments[1]));
+  const Range pages = at_stake(pages_of(call_.arguments[0], call_.arguments[1]));
+  if (pages.empty()) return run_in_place;
   const Events::Flight flight{events_, pages};
   const long result = call_.run();
   events_.report({pages, true});  // even a failure may have emptied the first areas
@@ -131,9 +133,7 @@ long HookedCall::protect() noexcept {
   const long result = call_.run();
   const Range pages = pages_of(call_.arguments[0], call_.arguments[1]);
   const bool opened = result == 0 && call_.arguments[2] == (PROT_READ | PROT_WRITE);
-  if (opened && events_.watched().overlap(pages) == Overlap::none && borders_watched(pages)) {
-    let_merge(pages);
-  }
+  if (opened && if_watched(pages).empty()) let_merge(pages);
   return result;
 }
 
@@ -143,14 +143,13 @@ long HookedCall::move_break() noexcept {
   }
   const std::size_t page = os::page_size();
   const std::uintptr_t old_end = align_up(kernel(SYS_brk, 0), page);
-  const Range shed = if_watched({align_up(call_.arguments[0], page), old_end});
+  const Range shed = at_stake({align_up(call_.arguments[0], page), old_end});
   const Events::Flight flight{events_, shed};
   const long result = call_.run();
   const Range grown{old_end, align_up(result, page)};
   events_.report({shed.intersection({grown.end, old_end})});
-  // The heap's top need not be in the set to be registered, so anything watched below it counts.
-  if (!if_watched({0, old_end}).empty()) let_merge(grown);
   report_new_mapping(grown);
+  let_merge(grown);
   return result;
 }
 
@@ -162,6 +161,13 @@ long HookedCall::attach_segment() noexcept {
   const auto area = state_.intake.area_at(above.begin);
   report_new_mapping(area ? area->range : above);
   return result;
+}
+
+// The pages that the call is about to lose, unless nobody needs to hear of that.
+Range HookedCall::at_stake(Range pages) noexcept {
+  if (if_watched(pages).empty()) return {};
+  state_.pruner.before_call(pages);
+  return if_watched(pages);
 }
 
 Range HookedCall::if_watched(Range pages) const noexcept {
@@ -188,9 +194,17 @@ void HookedCall::report_new_mapping(Range pages) noexcept { events_.report({if_w
 // A registered area merges only with registered ones, and only until they are touched. Left apart,
 // they would use up mappings and make a later mremap across both fail.
 void HookedCall::let_merge(Range pages) noexcept {
-  if (pages.empty() || !state_.userfault.running()) return;
+  if (pages.empty() || !state_.userfault.running() || !borders_watched(pages)) return;
+  if (state_.pruner.has_pruned(pages)) return;  // they would only be pruned again
   const auto area = state_.intake.area_at(pages.begin);
-  if (area && area->private_anonymous) state_.userfault.watch(area->range);
+  if (!area || !area->private_anonymous) return;
+  bool registered = false;
+  state_.delivery.try_edit([&] {
+    RangeSet::Edit watched{events_.watched()};
+    registered =
+        state_.userfault.watch(area->range) == 0 && watched.insert(area->range.intersection(pages));
+  });
+  if (!registered) state_.userfault.watch(area->range);
 }
 
 // mremap may need its source to be one area, and it may be our registration that keeps two apart.

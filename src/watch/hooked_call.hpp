@@ -32,6 +32,7 @@ class HookedCall {
   long move_break() noexcept;
   long attach_segment() noexcept;
 
+  [[nodiscard]] Range at_stake(Range pages) noexcept;
   [[nodiscard]] Range if_watched(Range pages) const noexcept;
   [[nodiscard]] bool borders_watched(Range pages) const noexcept;
   [[nodiscard]] Range with_huge_tail(Range pages) const noexcept;

@@ -10,6 +10,7 @@ namespace pinyard::watch {
 namespace {
 
 constexpr std::size_t always_worth_an_area = 16 * MiB;
+constexpr std::string_view set_is_full = "65,536 ranges are watched already";
 
 constexpr Coverage unwatched_because(std::string_view reason) noexcept {
   return {Cover::unwatched, reason};
@@ -42,16 +43,31 @@ void Intake::open() noexcept {
 }
 
 Coverage Intake::admit(Range pages) noexcept {
+  if (userfault_.running()) count_mappings_if_due();
+  const auto watched = [&] { return events_.watched().overlap(pages) == Overlap::whole; };
+  if (watched() && delivery_.edit([&] { return watched() && request(pages).cacheable(); })) {
+    return {Cover::watched};
+  }
+
   // Late news of this address's previous owner would mark the new registration as stale.
   if (userfault_.running() && userfault_.settle()) std::ignore = delivery_.deliver(pages);
-  const bool crowded = userfault_.running() && is_crowded();
-
-  // During the edit hooks report every change, so none slips between the kernel's answer and us.
-  return delivery_.edit_watched(
-      [&](RangeSet::Edit& watched) { return admit_areas(pages, crowded, watched); });
+  return delivery_.edit([&] {
+    const Coverage coverage = admit_areas(pages);
+    return coverage.cacheable() ? request(pages) : coverage;
+  });
 }
 
-Coverage Intake::admit_areas(Range pages, bool crowded, RangeSet::Edit& watched) const noexcept {
+// Inserting takes time in proportion to the set, so a large one takes whole watched ranges.
+Coverage Intake::request(Range pages) const noexcept {
+  constexpr std::size_t exact_requests = 4096;
+  if (events_.requested().size() >= exact_requests) pages = events_.watched().extended(pages);
+  if (RangeSet::Edit{events_.requested()}.insert(pages)) return {Cover::watched};
+  return unwatched_because(set_is_full);
+}
+
+Coverage Intake::admit_areas(Range pages) const noexcept {
+  // During the edit hooks report every change, so none slips between the kernel's answer and us.
+  RangeSet::Edit watched{events_.watched()};
   std::optional<AreaScan> areas{std::in_place, query_.get()};
   for (std::uintptr_t address = pages.begin; address < pages.end;) {
     auto area = areas->containing(address);
@@ -61,12 +77,13 @@ Coverage Intake::admit_areas(Range pages, bool crowded, RangeSet::Edit& watched)
       return unwatched_because(
           "it is shared or backed by a file, and a hole punch raises no event");
     }
-    if (crowded && area->range.size() < always_worth_an_area) {
+    if (pruner_.crowded.load() && area->range.size() < always_worth_an_area) {
       return unwatched_because("the process has too many mappings; see watch.max_mappings");
     }
     const Range listed = area->range;
     if (const Coverage outcome = subscribe(*area, pages); !outcome.cacheable()) return outcome;
-    if (!watched.insert(area->range)) return unwatched_because("65,536 ranges are watched already");
+    if (!watched.insert(area->range)) return unwatched_because(set_is_full);
+    pruner_.note_watched(area->range);
     address = area->range.end;
     if (area->range != listed) areas.emplace(query_.get());  // the text read so far is out of date
   }
@@ -77,6 +94,11 @@ Coverage Intake::admit_areas(Range pages, bool crowded, RangeSet::Edit& watched)
 // An area is registered as a whole or not at all, so the one around those pages afterwards is safe.
 Coverage Intake::subscribe(Area& area, Range pages) const noexcept {
   if (!userfault_.running()) return {Cover::watched};
+  if (const Range part = area.range.intersection(pages);
+      pruner_.keeps_unwatched(area.range) && userfault_.watch(part) == 0) {
+    area.range = part;
+    return {Cover::watched};
+  }
   const std::uintptr_t anchor = std::max(area.range.begin, pages.begin);
   int error = 0;
   for (int attempt = 0; attempt < 3; ++attempt) {
@@ -92,14 +114,12 @@ Coverage Intake::subscribe(Area& area, Range pages) const noexcept {
 
 // Watching must not use up vm.max_map_count. One admission keeps at most two neighbours from
 // merging, which says how long a count stays good.
-bool Intake::is_crowded() noexcept {
-  if (admissions_until_count_.fetch_sub(1) <= 0) {
-    const std::int64_t count = count_mappings();
-    const std::int64_t room = mapping_limit() - count;
-    crowded_.store(room <= 0);
-    admissions_until_count_.store(std::max(room / 2, count / 16));
-  }
-  return crowded_.load();
+void Intake::count_mappings_if_due() noexcept {
+  if (admissions_until_count_.fetch_sub(1) > 0) return;
+  const std::int64_t count = count_mappings();
+  const std::int64_t room = mapping_limit() - count;
+  pruner_.crowded.store(room <= 0);
+  admissions_until_count_.store(std::max(room / 2, count / 16));
 }
 
 }  // namespace pinyard::watch

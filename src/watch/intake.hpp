@@ -8,19 +8,20 @@
 #include "watch/areas.hpp"
 #include "watch/delivery.hpp"
 #include "watch/kept_descriptor.hpp"
+#include "watch/pruner.hpp"
 #include "watch/userfault.hpp"
 
 namespace pinyard::watch {
 
 class Intake {
  public:
-  Intake(Delivery& delivery, Userfault& userfault) noexcept
-      : delivery_(delivery), userfault_(userfault) {}
+  Intake(Events& events, Delivery& delivery, Userfault& userfault, Pruner& pruner) noexcept
+      : events_(events), delivery_(delivery), userfault_(userfault), pruner_(pruner) {}
 
   void open() noexcept;
   void close() noexcept { query_.close(); }
 
-  // Watches every area that `pages` touches, whole: a part would split the area.
+  // Watches every area that `pages` touches; whole, unless it was pruned, since a part splits it.
   Coverage admit(Range pages) noexcept;
 
   // Safe inside a hook.
@@ -30,15 +31,17 @@ class Intake {
   }
 
  private:
-  Coverage admit_areas(Range pages, bool crowded, RangeSet::Edit& watched) const noexcept;
+  Coverage admit_areas(Range pages) const noexcept;
+  Coverage request(Range pages) const noexcept;
   Coverage subscribe(Area& area, Range pages) const noexcept;
-  bool is_crowded() noexcept;
+  void count_mappings_if_due() noexcept;
 
+  Events& events_;
   Delivery& delivery_;
   Userfault& userfault_;
+  Pruner& pruner_;
   KeptDescriptor query_;
   std::atomic<std::int64_t> admissions_until_count_{0};
-  std::atomic<bool> crowded_{false};
 };
 
 }  // namespace pinyard::watch

@@ -57,6 +57,24 @@ Range RangeSet::at(std::size_t index) const noexcept {
           std::atomic_ref(spans_[index].end).load(std::memory_order_acquire)};
 }
 
+Range RangeSet::first_within(Range range) const noexcept {
+  const std::size_t index = first_ending_after(range.begin);
+  return index < size() ? at(index).intersection(range) : Range{};
+}
+
+Range RangeSet::extended(Range range) const noexcept {
+  for (const std::uintptr_t edge : {range.begin - 1, range.end}) {
+    const std::size_t index = first_ending_after(edge);
+    if (index < size() && at(index).contains(edge)) range = range.hull(at(index));
+  }
+  return range;
+}
+
+Range RangeSet::gap_around(Range range) const noexcept {
+  const std::size_t index = first_ending_after(range.begin);
+  return {index > 0 ? at(index - 1).end : 0, index < size() ? at(index).begin : UINTPTR_MAX};
+}
+
 void RangeSet::put(std::size_t index, Range range) noexcept {
   std::atomic_ref(spans_[index].begin).store(range.begin, std::memory_order_release);
   std::atomic_ref(spans_[index].end).store(range.end, std::memory_order_release);

@@ -35,6 +35,7 @@ class RangeSet {
 
     // Returns what it cleared: `range`, or more if a full set had no room for both remnants.
     Range erase(Range range) noexcept;
+    void clear() noexcept { set_.size_.store(0, std::memory_order_release); }
 
    private:
     RangeSet& set_;
@@ -50,6 +51,11 @@ class RangeSet {
   // For the editing thread only.
   [[nodiscard]] std::size_t size() const noexcept { return size_.load(std::memory_order_acquire); }
   [[nodiscard]] Range at(std::size_t index) const noexcept;
+  [[nodiscard]] Range first_within(Range range) const noexcept;  // empty if there is none
+  // `range` and the spans that it overlaps or touches.
+  [[nodiscard]] Range extended(Range range) const noexcept;
+  // All between the spans on either side of a range that overlaps none.
+  [[nodiscard]] Range gap_around(Range range) const noexcept;
 
  private:
   struct Span {

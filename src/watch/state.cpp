@@ -2,7 +2,6 @@
 
 #include <pthread.h>
 
-#include <cstdlib>
 #include <new>
 
 namespace pinyard::watch {
@@ -20,15 +19,6 @@ void abandon_state_in_child() noexcept {
   inherited->intake.close();
 }
 
-void stand_down_at_exit() noexcept {
-  if (State* state = State::existing()) state->janitor.stand_down();
-}
-
-void install_process_handlers() noexcept {
-  pthread_atfork(note_state_before_fork, nullptr, abandon_state_in_child);
-  std::atexit(stand_down_at_exit);
-}
-
 }  // namespace
 
 GatePage::GatePage() {
@@ -43,7 +33,8 @@ constinit os::PerProcess<State> State::instance_;
 
 State::State() {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once, install_process_handlers);
+  pthread_once(&once,
+               [] { pthread_atfork(note_state_before_fork, nullptr, abandon_state_in_child); });
 }
 
 State& State::obtain() { return *instance_; }

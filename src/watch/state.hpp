@@ -45,8 +45,9 @@ class State final : private Janitor::Chores, private component::Participant {
   Events events{gates.common()};
   Delivery delivery{events};
   Janitor janitor{events.doorbell(), *this};
-  Userfault userfault{events};
-  Intake intake{delivery, userfault};
+  Userfault userfault{events, [this](Range pages) { pruner.after_event(pages); }};
+  Pruner pruner{events, delivery, userfault};
+  Intake intake{events, delivery, userfault, pruner};
   Ladder ladder{events, delivery, intake};
   Vouchers vouchers;
 

@@ -149,7 +149,8 @@ bool Userfault::settle(Range watched) const noexcept {
   return settle();
 }
 
-// It never allocates, takes no lock and unmaps nothing: the thread it answers may hold any lock.
+// It never allocates, waits for no lock and unmaps nothing: the thread it answers may hold any
+// lock.
 void Userfault::read_events(int descriptor) noexcept {
   const bool own_copy = keep_only_descriptor(descriptor);
   reader_ready_.store(true);
@@ -175,7 +176,13 @@ bool Userfault::report_messages(int descriptor) noexcept {
   bool alarmed = false;
   for (const uffd_msg& message : std::span(messages).first(bytes / sizeof(uffd_msg))) {
     const Loss loss = loss_in(message);
+    const bool requested = events_.requested().overlap(loss.pages) != Overlap::none;
+    if (!requested && !loss.pages.empty()) {
+      on_needless_event_(loss.pages);
+    }
     events_.report(loss);
+    // Until it is delivered, each further loss of these pages would count as requested too.
+    if (requested && loss.still_mapped) events_.doorbell().urge();
     alarmed = alarmed || (stopping_.load() && loss.pages == alarm_);
   }
   return !alarmed;

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <atomic>
+#include <functional>
 
 #include <pinyard/result.hpp>
 
@@ -15,7 +16,9 @@ namespace pinyard::watch {
 
 class Userfault {
  public:
-  explicit Userfault(Events& events) noexcept : events_(events) {}
+  // The reader calls `on_needless_event` for a loss that no cache asked to hear of.
+  Userfault(Events& events, std::function<void(Range)> on_needless_event) noexcept
+      : events_(events), on_needless_event_(std::move(on_needless_event)) {}
 
   static Result<os::Descriptor> open_descriptor() noexcept;
 
@@ -44,6 +47,7 @@ class Userfault {
   Result<void> test_self() noexcept;
 
   Events& events_;
+  const std::function<void(Range)> on_needless_event_;
   KeptDescriptor descriptor_;
   Range alarm_;  // a watched page, whose unmap wakes the reader without any descriptor
   os::ServiceThread reader_;

@@ -8,12 +8,14 @@
 namespace pinyard::watch {
 
 // The calls come in pairs with equal ranges, which lie inside the vouched range and may overlap
-// other pairs. They run one at a time under a lock of this room: they may wait briefly, but must
-// not call back into it.
+// other pairs. They run one at a time under a lock of the whole process, so they never wait, and
+// never call back into this room.
 class Voucher {
  public:
   virtual void pinned(Range pages) noexcept = 0;    // before a registrar pins them
   virtual void unpinned(Range pages) noexcept = 0;  // after it has let go
+  // Asked after pinned(), again and again, until the registrar may go ahead.
+  virtual bool delays_pins() noexcept { return false; }
 
  protected:
   ~Voucher() = default;

@@ -1,6 +1,7 @@
 #include "watch/vouchers.hpp"
 
 #include "base/failure.hpp"
+#include "watch/kernel.hpp"
 
 namespace pinyard::watch {
 
@@ -48,10 +49,32 @@ Voucher* Vouchers::find(Range range) noexcept {
   return inside ? found->second.voucher : nullptr;
 }
 
+template <class Visit>
+void Vouchers::for_each_owner(Range pages, std::uint64_t serial, Visit visit) noexcept {
+  for (auto it = by_end_.upper_bound(pages.begin); it != by_end_.end(); ++it) {
+    const Promise& promise = it->second;
+    if (promise.pages.begin >= pages.end) break;
+    if (promise.serial <= serial) visit(*promise.voucher, promise.pages.intersection(pages));
+  }
+}
+
 void Vouchers::pin(Range pages) {
-  const Lock lock{mutex_};
-  pins_.emplace(Bounds{pages.begin, pages.end}, serial_);
-  tell(&Voucher::pinned, pages, serial_);
+  bool delayed = false;
+  {
+    const Lock lock{mutex_};
+    pins_.emplace(Bounds{pages.begin, pages.end}, serial_);
+    for_each_owner(pages, serial_, [&](Voucher& owner, Range part) {
+      owner.pinned(part);
+      delayed |= owner.delays_pins();
+    });
+  }
+  while (delayed) {
+    const timespec pause{.tv_nsec = 200'000};
+    kernel(SYS_nanosleep, &pause);
+    const Lock lock{mutex_};
+    delayed = false;
+    for_each_owner(pages, serial_, [&](Voucher& owner, Range) { delayed |= owner.delays_pins(); });
+  }
 }
 
 void Vouchers::unpin(Range pages) noexcept {
@@ -59,17 +82,8 @@ void Vouchers::unpin(Range pages) noexcept {
   const Bounds bounds{pages.begin, pages.end};
   const auto oldest = pins_.lower_bound(bounds);
   PINYARD_ASSERT(oldest != pins_.end() && oldest->first == bounds);
-  tell(&Voucher::unpinned, pages, oldest->second);
+  for_each_owner(pages, oldest->second, [](Voucher& owner, Range part) { owner.unpinned(part); });
   pins_.erase(oldest);
-}
-
-void Vouchers::tell(void (Voucher::*news)(Range) noexcept, Range pages,
-                    std::uint64_t serial) noexcept {
-  for (auto it = by_end_.upper_bound(pages.begin); it != by_end_.end(); ++it) {
-    const Promise& promise = it->second;
-    if (promise.pages.begin >= pages.end) break;
-    if (promise.serial <= serial) (promise.voucher->*news)(promise.pages.intersection(pages));
-  }
 }
 
 }  // namespace pinyard::watch

@@ -37,7 +37,8 @@ class Vouchers {
   using Bounds = std::pair<std::uintptr_t, std::uintptr_t>;
 
   bool cover_after_edit(Range range) noexcept;
-  void tell(void (Voucher::*news)(Range) noexcept, Range pages, std::uint64_t serial) noexcept
+  template <class Visit>
+  void for_each_owner(Range pages, std::uint64_t serial, Visit visit) noexcept
       PINYARD_REQUIRES(mutex_);
 
   Mutex mutex_;  // innermost, but for the vouchers' own locks

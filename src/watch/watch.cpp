@@ -28,8 +28,8 @@ bool ask_kernel_if_needed(State& state, Range range, Watch mode) noexcept {
   return overlap == Overlap::whole ? state.userfault.settle(range) : state.userfault.settle();
 }
 
-bool is_watched(State& state, Range pages) noexcept {
-  return state.events.watched().overlap(pages) == Overlap::whole;
+bool is_requested(State& state, Range pages) noexcept {
+  return state.events.requested().overlap(pages) == Overlap::whole;
 }
 
 Result<void> climb(State& state, Watch mode) noexcept {
@@ -56,7 +56,7 @@ Coverage check_footing(const State& state, Range pages, Watch mode) noexcept {
   if (mode == Watch::manual) return {Cover::watched};
 
   const Coverage footing = check_footing(state, pages, mode);
-  if (!footing.cacheable() || is_watched(state, pages)) return footing;
+  if (!footing.cacheable() || is_requested(state, pages)) return footing;
   const Coverage admitted = state.intake.admit(pages);
   // If the hooks failed a test meanwhile, the ladder's purge may have come before our admission.
   return admitted.cacheable() ? check_footing(state, pages, mode) : admitted;
@@ -71,6 +71,13 @@ Result<detail::Gate> subscribe(Listener& listener, Watch mode) noexcept {
     PINYARD_TRY(state.delivery.add(listener));
     return detail::Gate{mode == Watch::strict ? state.gates.never_open() : state.gates.common()};
   });
+}
+
+void cache_began() noexcept { State::existing()->pruner.add_cache(); }
+void cache_ended() noexcept { State::existing()->pruner.remove_cache(); }
+
+void stop_janitor_for_exit() noexcept {
+  if (State* state = State::existing()) state->janitor.stand_down();
 }
 
 bool catch_up(Range range, Watch mode) noexcept {
@@ -93,7 +100,7 @@ Coverage cover(Range pages, Watch mode) noexcept {
   if (state == nullptr) return {Cover::unwatched, "no cache was made in this process"};
   if (state->vouchers.cover(pages)) return {Cover::vouched};
   const bool ready = mode == Watch::manual ||
-                     (state->ladder.footing(mode) == Footing::all && is_watched(*state, pages));
+                     (state->ladder.footing(mode) == Footing::all && is_requested(*state, pages));
   return ready && state->janitor.running() ? Coverage{Cover::watched}
                                            : cover_afresh(*state, pages, mode);
 }

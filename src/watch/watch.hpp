@@ -22,6 +22,9 @@ class Listener {
   // watcher's lock, so it may lock and allocate, but may call neither a registrar nor this room.
   virtual void lost(Range pages) noexcept = 0;
 
+  // Whether an entry, or a pending one, may lie on these pages. Runs as lost() does.
+  virtual bool uses(Range /*pages*/) noexcept { return true; }
+
   // Unpin what lost() retired. Runs soon after it, on the janitor's thread, with no lock held.
   virtual void tidy() noexcept = 0;
 
@@ -33,6 +36,13 @@ class Listener {
 // forked child starts with none. Starts no thread and patches nothing. The gate of Watch::strict
 // is never open.
 Result<detail::Gate> subscribe(Listener& listener, Watch mode) noexcept;
+
+// A cache that watches calls each once, after subscribe(). The last to end stops all watching.
+void cache_began() noexcept;
+void cache_ended() noexcept;
+
+// For exit(): the janitor calls no more registrars, and has a second to leave the one it is in.
+void stop_janitor_for_exit() noexcept;
 
 // Delivers every loss that concerns `range` and that the calling thread could know of. Afterwards
 // a lookup of `range` is safe, even if the gate stays shut. Rarely it returns false, because the
@@ -62,7 +72,7 @@ struct Coverage {
 };
 
 // Classifies whole pages of host memory and starts to watch them. Any later loss reaches lost().
-// Takes no lock and makes no system call for pool memory, for memory that is watched already, or
+// Takes no lock and makes no system call for pool memory, for pages that were covered before, or
 // under Watch::manual. The first call for other memory starts the watcher.
 [[nodiscard]] Coverage cover(Range pages, Watch mode) noexcept;
 

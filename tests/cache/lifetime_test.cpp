@@ -6,13 +6,16 @@
 #include <atomic>
 #include <cstdlib>
 #include <string>
+#include <thread>
 
 #include <pinyard/process.hpp>
 
 #include "base/log.hpp"
+#include "base/sanitizers.hpp"
 #include "cache/fixture.hpp"
 #include "support/child.hpp"
 #include "support/pattern.hpp"
+#include "support/usage.hpp"
 
 namespace pinyard::test {
 namespace {
@@ -128,6 +131,43 @@ TEST_F(Forking, EvictionPrecedesTheLocksOfADriverThatStartedLater) {
   }));
 }
 
+TEST_F(Forking, AChildInheritsNoLockFromAThreadThatMakesCaches) {
+  if (under_sanitizer) GTEST_SKIP() << "the sanitizer's allocator has locks that a child inherits";
+  // Each trial is a new process, since only a driver's first caches add handlers.
+  for (int trial = 0; trial < 25; ++trial) {
+    ASSERT_TRUE(in_child([] {
+      const auto one_cache = [] {
+        auto cache = must(make_cache(FreeRegistrar{}));
+        use(cache, whole(map_pages(1)));
+      };
+      const std::jthread connections{[&](const std::stop_token& stop) {
+        while (!stop.stop_requested()) one_cache();
+      }};
+      for (int fork = 0; fork < 5; ++fork) {
+        ASSERT_TRUE(in_child([&] {
+          alarm(60);
+          one_cache();
+          ASSERT_EQ(std::atexit([] { _exit(0); }), 0);
+          std::exit(1);
+        }));
+      }
+    }));
+  }
+}
+
+TEST_F(Forking, HandlersDoNotPileUpWithCaches) {
+  if (under_sanitizer) GTEST_SKIP() << "malloc is not glibc's";
+  const auto make_caches = [] {
+    for (int i = 0; i < 5000; ++i) {
+      auto cache = must(make_cache(FreeRegistrar{}, {.watch = Watch::manual}));
+      use(cache, pages(0));
+    }
+    return status_bytes("RssAnon");
+  };
+  const std::size_t resident = make_caches();
+  EXPECT_LT(make_caches(), resident + 200 * KiB);
+}
+
 // Stands for a driver that starts at its first use and tears itself down at exit.
 struct LazyDriver {
   using Key = int;
@@ -145,6 +185,7 @@ struct LazyDriver {
 
 TEST(AtExit, NoRegistrarIsCalledOnceItsDriverMayBeGone) {
   EXPECT_TRUE(in_child([] {
+    for (int other = 0; other < 100; ++other) must(make_cache(FreeRegistrar{}));
     // Registered first, so it runs last; it keeps the test program's own handlers from running.
     ASSERT_EQ(std::atexit([] { _exit(LazyDriver::torn_down ? 0 : 4); }), 0);
     static auto cache = must(make_cache(LazyDriver{}, {.watch = Watch::manual}));

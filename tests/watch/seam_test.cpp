@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <future>
 #include <mutex>
 #include <vector>
 
@@ -119,6 +120,27 @@ TEST(Vouching, APoolLearnsOfItsOwnPartOfEachPin) {
   EXPECT_EQ(pool.bytes, 2 * os::page_size());
   watch::unpinned(page_numbers(18, 25));
   EXPECT_EQ(pool.bytes, 0U);
+}
+
+TEST(Vouching, APinThatMustWaitHoldsUpNoOtherPool) {
+  struct TrimmedPool final : watch::Voucher {
+    void pinned(Range /*pages*/) noexcept override { asked = true; }
+    void unpinned(Range /*pages*/) noexcept override {}
+    bool delays_pins() noexcept override { return trimming; }
+    std::atomic<bool> asked{false};
+    std::atomic<bool> trimming{true};
+  } slow;
+  ASSERT_OK(watch::vouch(page_numbers(10, 20), slow));
+  auto waiting = std::async(std::launch::async, watch::pinning, page_numbers(10, 11));
+  ASSERT_TRUE(eventually([&] { return slow.asked.load(); }));
+
+  CountingPool other;
+  ASSERT_OK(watch::vouch(page_numbers(30, 40), other));
+  EXPECT_TRUE(must(watch::pinning(page_numbers(30, 31))));
+  watch::withdraw(page_numbers(30, 40));
+  EXPECT_EQ(waiting.wait_for(std::chrono::milliseconds{10}), std::future_status::timeout);
+  slow.trimming = false;
+  EXPECT_TRUE(must(waiting.get()));
 }
 
 TEST(Vouching, APinThatOutlivesItsPoolDoesNotFreeTheNextPoolsPages) {

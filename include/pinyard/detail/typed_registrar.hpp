@@ -32,7 +32,11 @@ class TypedRegistrar final : public UntypedRegistrar {
     std::destroy_at(own);
   }
 
+  const void* driver() const noexcept override { return &type_tag; }
+
  private:
+  static inline char type_tag = 0;
+
   static RegistrarLimits limits_of(R& registrar) {
     if constexpr (requires { RegistrarLimits(registrar.limits()); }) {
       return registrar.limits();

@@ -25,6 +25,8 @@ class PINYARD_EXPORT UntypedRegistrar {
   // Builds a key in raw storage, which stays in place until unpin() has returned.
   virtual Result<void> pin(const PinRequest& request, void* key) = 0;
   virtual void unpin(void* key) = 0;
+  // Equal for registrars that run the same code.
+  virtual const void* driver() const noexcept = 0;
 
   const std::size_t key_size;
   const std::size_t key_alignment;  // a key is at payload_of(entry, key_alignment)

@@ -59,6 +59,7 @@ class CallbackRegistrar final : public detail::UntypedRegistrar {
   }
 
   void unpin(void* key) override { calls_.unpin(calls_.context, key); }
+  const void* driver() const noexcept override { return reinterpret_cast<void*>(calls_.pin); }
 
  private:
   pinyard_registrar calls_;

@@ -46,7 +46,7 @@ Result<void> describe_gpu(int ordinal, Gpu& gpu) noexcept {
   const Lock lock{found.starting};
   if (found.count.load(std::memory_order_relaxed) != 0) return {};
   PINYARD_TRY(initialise());
-  cache::renew_handlers();  // now, so that exit is noticed before the driver tears itself down
+  cache::renew_handlers(&machine);  // so that exit is noticed before the driver tears itself down
   int count = 0;
   PINYARD_CUDA_TRY(cuDeviceGetCount, &count);
   if (count <= 0) return Error::literal(Errc::unsupported, "the CUDA driver sees no GPU");

@@ -1,7 +1,5 @@
 #include "pool/alloc/pins.hpp"
 
-#include <thread>
-
 namespace pinyard::pool {
 
 Range Pins::zones_of(Range pages) const noexcept {
@@ -21,13 +19,16 @@ void Pins::pinned(Range pages) noexcept {
   }
   // We write our bits and then read `trimmer`; PinFreeze does the reverse. So a trim that missed
   // the bits is seen here, and waited out.
+  if (!fresh) return;
   const Header& header = membership_.metadata.header();
-  const Serial trimmer = fresh ? header.trimmer.load() : 0;
-  const std::uint32_t turn = header.lock_count.get();
-  while (trimmer != 0 && header.trimmer.get() == trimmer && header.lock_count.get() == turn &&
-         membership_.is_alive(trimmer)) {
-    std::this_thread::sleep_for(std::chrono::microseconds{200});
-  }
+  trimmer_ = header.trimmer.load();
+  trim_lock_count_ = header.lock_count.get();
+}
+
+bool Pins::delays_pins() noexcept {
+  const Header& header = membership_.metadata.header();
+  return trimmer_ != 0 && header.trimmer.get() == trimmer_ &&
+         header.lock_count.get() == trim_lock_count_ && membership_.is_alive(trimmer_);
 }
 
 void Pins::unpinned(Range pages) noexcept {

@@ -19,6 +19,7 @@ class Pins final : public watch::Voucher {
 
   void pinned(Range pages) noexcept override;
   void unpinned(Range pages) noexcept override;
+  bool delays_pins() noexcept override;
 
  private:
   [[nodiscard]] Range zones_of(Range pages) const noexcept;
@@ -26,6 +27,8 @@ class Pins final : public watch::Voucher {
   const Membership& membership_;
   Range extent_;
   std::array<std::uint32_t, zone_count> counts_ = {};
+  Serial trimmer_ = 0;  // of a trim that may have missed our newest pin
+  std::uint32_t trim_lock_count_ = 0;
 };
 
 // While it lasts, no member starts a new pin. Make it under the pool's lock.
