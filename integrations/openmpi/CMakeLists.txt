@@ -7,7 +7,8 @@ find_path(PINYARD_OPAL_HEADERS opal/mca/rcache/rcache.h
           PATHS ${OPENMPI_INCLUDE_DIRS} PATH_SUFFIXES openmpi NO_DEFAULT_PATH)
 find_library(PINYARD_OPAL_LIBRARY open-pal HINTS ${OPENMPI_LIBRARY_DIRS})
 if(NOT OPENMPI_FOUND OR NOT PINYARD_OPAL_HEADERS OR NOT PINYARD_OPAL_LIBRARY)
-  message(STATUS "No Open MPI plug-ins: Open MPI 4.1's development headers were not found")
+  message(STATUS "pinyard: no Open MPI plug-ins: they need the development headers of Open MPI "
+                 "4.1, and do not fit Open MPI 5")
   return()
 endif()
 

@@ -50,6 +50,7 @@ std::vector<std::byte> HandleWriter::finish(component::ExportId id) {
   fields_.serial = id.serial;
   fields_.slot = id.slot;
   const Wire payloads = std::as_bytes(std::span{payloads_});
+  PINYARD_ASSERT(payloads.size() < max_handle_size);  // so g++ 14 sees that the sum cannot wrap
   std::vector<std::byte> bytes(Handle::fixed_size + payloads.size());
   std::memcpy(&bytes[Handle::word], &fields_, sizeof fields_);
   std::ranges::copy(payloads, bytes.begin() + Handle::fixed_size);

@@ -1,4 +1,4 @@
-pinyard_add_test(cache_test
+pinyard_add_test(cache_test OPTIMIZED
   SOURCES behaviour_test.cpp lifetime_test.cpp limits_test.cpp mlock_test.cpp threads_test.cpp
   LIBRARIES rapidcheck)
 

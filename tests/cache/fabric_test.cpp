@@ -118,7 +118,7 @@ TEST(FabricFlags, GrantOnlyTheRemoteRightsAskedFor) {
   EXPECT_EQ(remote(Access::remote_write), FI_REMOTE_WRITE);
 }
 
-INSTANTIATE_TEST_SUITE_P(Modes, Fabric, testing::Values(0, int{FI_MR_BASIC}));
+INSTANTIATE_TEST_SUITE_P(Modes, Fabric, testing::Values(0, 1));  // 1: FI_MR_BASIC
 
 }  // namespace
 }  // namespace pinyard::test

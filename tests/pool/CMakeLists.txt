@@ -1,4 +1,4 @@
-pinyard_add_test(pool_test LIBRARIES rapidcheck SOURCES
+pinyard_add_test(pool_test OPTIMIZED LIBRARIES rapidcheck SOURCES
   allocate_test.cpp channel_test.cpp file_test.cpp lifetime_test.cpp members_test.cpp
   model_test.cpp trim_test.cpp)
 target_compile_definitions(pool_test PRIVATE

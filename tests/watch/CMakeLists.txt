@@ -33,10 +33,10 @@ endfunction()
 # Nothing is patched under a sanitizer, so there are no neighbours to meet.
 if(NOT PINYARD_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
   pkg_check_modules(WATCH_UCX QUIET IMPORTED_TARGET ucx)
-  pkg_check_modules(WATCH_OPEN_MPI QUIET IMPORTED_TARGET ompi-c)
+  pkg_check_modules(WATCH_OPEN_MPI QUIET IMPORTED_TARGET ompi-c<5)  # 5 lacks some headers
   find_library(WATCH_OPAL open-pal HINTS ${WATCH_OPEN_MPI_LIBRARY_DIRS})
   find_library(WATCH_JEMALLOC libjemalloc.so.2)
-  find_library(WATCH_MIMALLOC libmimalloc.so.2)
+  find_library(WATCH_MIMALLOC NAMES libmimalloc.so.2 libmimalloc.so.3)
   set(other_ucx "${PINYARD_UCX_PREFIX}")
 endif()
 
