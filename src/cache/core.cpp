@@ -5,10 +5,10 @@
 
 #include "base/failure.hpp"
 #include "base/log.hpp"
+#include "cache/cache_list.hpp"
 #include "cache/gpu.hpp"
 #include "cache/handlers.hpp"
 #include "cache/miss.hpp"
-#include "cache/roster.hpp"
 #include "component/settings/cache.hpp"
 #include "watch/watch.hpp"
 
@@ -34,14 +34,14 @@ Core::Core(std::unique_ptr<detail::UntypedRegistrar> registrar, const CacheOptio
 Core::~Core() {
   if (registrar_ != nullptr && watch_ != Watch::manual) watch::cache_ended();
   enrolment_.reset();
-  strike_off(*this);
+  remove_from_cache_list(*this);
 }
 
 Result<void> Core::adopt(std::shared_ptr<Core> self) {
   Result<component::Enrolment> enrolment = component::Enrolment::create(*this);
   PINYARD_TRY(enrolment);
   enrolment_ = *std::move(enrolment);
-  add_to_roster(self);
+  add_to_cache_list(self);
   handle_ = std::move(self);
   return {};
 }
@@ -96,7 +96,7 @@ void Core::drop_freed_allocations(const Request& request) {
       if (entry.stamp == each.stamp && edit.invalidate(entry)) ++counts_.invalidations;
     });
   }
-  Edit(*this).settle();
+  Edit(*this).collect_retired();
   if (audit || gpu_bytes_ < audited_gpu_bytes_) audited_gpu_bytes_ = gpu_bytes_.load();
 }
 
@@ -114,7 +114,7 @@ void Core::deliver_losses() const noexcept {
 void Core::invalidate(Range range) noexcept {
   Edit edit(*this);
   counts_.invalidations += edit.invalidate(range);
-  edit.settle();
+  edit.collect_retired();
 }
 
 void Core::note_loss(Range range) noexcept {
@@ -122,14 +122,14 @@ void Core::note_loss(Range range) noexcept {
   counts_.invalidations += edit.invalidate(range);
 }
 
-void Core::tidy() noexcept {
-  if (limits_.registrar.unpin_in_background) Edit(*this).settle();
+void Core::clean_up() noexcept {
+  if (limits_.registrar.unpin_in_background) Edit(*this).collect_retired();
 }
 
 std::size_t Core::evict(std::size_t bytes) noexcept {
   deliver_losses();
   Edit edit(*this);
-  edit.settle();
+  edit.collect_retired();
   return evict(edit, {0, bytes}).bytes;
 }
 
@@ -144,10 +144,10 @@ void Core::evict_for_fork() noexcept {
   Edit(*this).await_leaving();
 }
 
-bool Core::relieve(std::size_t entries) noexcept {
+bool Core::free_entries(std::size_t entries) noexcept {
   deliver_losses();
   Edit edit(*this);
-  edit.settle();
+  edit.collect_retired();
   if (!edit.will_dispose()) evict(edit, {entries, 0});
   return edit.will_dispose() || (!edit.leaving().none() && edit.await_disposal());
 }
@@ -162,7 +162,7 @@ void Core::thaw() noexcept { Edit(*this).thaw(); }
 void Core::suspend() noexcept {
   {
     Edit edit(*this);
-    edit.settle();
+    edit.collect_retired();
     counts_.evictions += (edit.usage() - edit.leaving()).entries;
     edit.evict_everything();
   }
@@ -185,7 +185,7 @@ Result<void> Core::close() noexcept {
 }
 
 // Here rather than in the destructor, which may run later, on whichever thread visits caches last.
-void Core::on_deserted() noexcept { retire_registrar(); }
+void Core::on_emptied() noexcept { retire_registrar(); }
 
 void Core::retire_registrar() noexcept {
   print_statistics();
@@ -209,7 +209,7 @@ void Core::print_statistics() noexcept {
 CacheStats Core::stats() noexcept {
   deliver_losses();
   Edit edit(*this);
-  edit.settle();
+  edit.collect_retired();
   CacheStats stats = counts_;
   const Usage staying = edit.usage() - edit.leaving();
   stats.hits = edit.hits();

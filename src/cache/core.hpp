@@ -15,7 +15,7 @@
 
 namespace pinyard::cache {
 
-// Lock order: the watcher's, the roster's, the store's. The registrar is called with none held.
+// Lock order: the watcher's, the cache list's, the store's. The registrar is called with none held.
 class Core final : public ranges::Store, public component::Participant {
  public:
   Core(std::unique_ptr<detail::UntypedRegistrar> registrar, const CacheOptions& options,
@@ -34,21 +34,21 @@ class Core final : public ranges::Store, public component::Participant {
   Result<void> close() noexcept;
   CacheStats stats() noexcept;
 
-  // For the roster.
+  // For the cache list.
   [[nodiscard]] const std::string& name() const noexcept { return name_; }
   void note_loss(Range range) noexcept;  // calls no registrar
   bool uses(Range range) noexcept { return Edit(*this).overlaps_any(range); }
-  void tidy() noexcept;
+  void clean_up() noexcept;
   void evict_for_fork() noexcept;
 
   // Frees idle entries, or waits for those that are on their way out. False if there were none.
-  bool relieve(std::size_t entries) noexcept;
+  bool free_entries(std::size_t entries) noexcept;
 
  private:
   friend class Miss;
 
   void dispose(ranges::Entry& entry) noexcept override;
-  void on_deserted() noexcept override;
+  void on_emptied() noexcept override;
 
   Result<void> freeze() override;
   void thaw() noexcept override;

@@ -8,7 +8,7 @@
 #include <new>
 #include <utility>
 
-#include "cache/roster.hpp"
+#include "cache/cache_list.hpp"
 #include "os/fork_exclusion.hpp"
 #include "watch/libc_code.hpp"
 #include "watch/watch.hpp"

@@ -6,27 +6,27 @@
 
 #include "base/failure.hpp"
 #include "base/log.hpp"
+#include "cache/cache_list.hpp"
 #include "cache/gpu.hpp"
 #include "cache/handlers.hpp"
-#include "cache/roster.hpp"
 #include "watch/watch.hpp"
 
 namespace pinyard::cache {
 namespace {
 
 using ranges::Entry;
-using ranges::Tenure;
+using ranges::Retention;
 using ranges::Usage;
 namespace traits = detail::traits;
 
-constexpr Tenure tenure_for(Keep keep) noexcept {
+constexpr Retention retention_for(Keep keep) noexcept {
   switch (keep) {
-    case Keep::cached: return Tenure::evictable;
-    case Keep::persistent: return Tenure::permanent;
-    case Keep::while_held: return Tenure::while_held;
+    case Keep::cached: return Retention::evictable;
+    case Keep::persistent: return Retention::permanent;
+    case Keep::while_held: return Retention::while_held;
     case Keep::bypass: break;
   }
-  return Tenure::unlisted;
+  return Retention::unlisted;
 }
 
 Extent extent_of(const Entry& entry) noexcept {
@@ -53,7 +53,7 @@ Result<ranges::Hold> Miss::serve() {
   }
   // Pages that go during the pin may have been a merged neighbour's. If the request's own keep
   // going, the caller is unmapping them, and gets a registration that says so.
-  for (int spoiled_left = 2;;) {
+  for (int retries_left = 2;;) {
     PINYARD_TRY(reserve());
     if (hold_) {
       return std::move(hold_);
@@ -66,7 +66,7 @@ Result<ranges::Hold> Miss::serve() {
       continue;
     }
     publish();
-    if (!ranges::is_stale(hold_.entry()) || spoiled_left-- == 0) {
+    if (!ranges::is_stale(hold_.entry()) || retries_left-- == 0) {
       return std::move(hold_);
     }
     hold_.reset();
@@ -80,12 +80,12 @@ Result<void> Miss::reserve() {
     Edit edit(core_);
     if (core_.closed_) return request_.invalid("the cache is closed");
     if (edit.frozen()) return component::frozen_error();
-    edit.settle();
+    edit.collect_retired();
     plan_ = asked();
     alone_ = !request_.on_gpu() && edit.is_clear(plan_.range);
     if (!alone_ || core_.limits_.registrar.exclusive) {
       if (find_after_all(edit)) return {};
-      if (core_.limits_.registrar.exclusive) clear_the_way(edit);
+      if (core_.limits_.registrar.exclusive) evict_overlapping(edit);
       if (may_widen_) widen(edit);
     }
     const Room room = fits_at_once(edit) ? Room::ready : make_room(edit);
@@ -106,12 +106,12 @@ Result<void> Miss::reserve() {
 bool Miss::find_after_all(Edit& edit) noexcept {
   if (!current_ || request_.keep == Keep::bypass) return false;
   hold_ = edit.find(request_.query());
-  if (hold_) edit.prolong(hold_.entry(), tenure_for(request_.keep), traits::of(request_.keep));
+  if (hold_) edit.prolong(hold_.entry(), retention_for(request_.keep), traits::of(request_.keep));
   return static_cast<bool>(hold_);
 }
 
 // If some of the range is held, the registrar has the last word.
-void Miss::clear_the_way(Edit& edit) noexcept {
+void Miss::evict_overlapping(Edit& edit) noexcept {
   const Usage before = edit.leaving();
   edit.evict_all(request_.pages);
   core_.counts_.evictions += (edit.leaving() - before).entries;
@@ -127,7 +127,7 @@ void Miss::widen(Edit& edit) noexcept {
       std::min({limits.entry_bytes, limits.hard.bytes / 2, limits.soft.bytes / 2});
   for (bool grew = request_.keep == Keep::cached; std::exchange(grew, false);) {
     edit.for_each(plan_.range, [&](const Entry& entry) {
-      if (is_kin(entry) && ranges::tenure_of(entry) == Tenure::evictable) {
+      if (is_same_kind(entry) && ranges::retention_of(entry) == Retention::evictable) {
         grew |= absorb(plan_, extent_of(entry), max_bytes);
       }
     });
@@ -150,7 +150,7 @@ Miss::Room Miss::make_room(Edit& edit) noexcept {
   if (const Usage excess = wanted - limits.hard; !excess.none()) {
     core_.evict(edit, in_a_batch(excess, wanted));
   } else {
-    honour_defaults(edit, wanted);
+    apply_soft_limits(edit, wanted);
   }
   if (edit.will_dispose()) {
     return Room::ask_again;
@@ -160,14 +160,14 @@ Miss::Room Miss::make_room(Edit& edit) noexcept {
     patient_ = edit.await_disposal();
     return Room::ask_again;
   }
-  if (patient_ && limits.registrar.exclusive && edit.is_in_flux(plan_.range)) {
-    patient_ = edit.await_calm(plan_.range);
+  if (patient_ && limits.registrar.exclusive && edit.is_changing(plan_.range)) {
+    patient_ = edit.await_unchanging(plan_.range);
     return Room::ask_again;
   }
   return fits ? Room::ready : Room::none;
 }
 
-void Miss::honour_defaults(Edit& edit, Usage wanted) noexcept {
+void Miss::apply_soft_limits(Edit& edit, Usage wanted) noexcept {
   const std::size_t gpu_bytes = core_.gpu_bytes_.load(std::memory_order_relaxed) +
                                 (request_.on_gpu() ? plan_.range.size() : 0);
   const Usage excess = wanted - Usage{0, gpu_bytes} - core_.limits_.soft;
@@ -241,24 +241,25 @@ void Miss::publish() noexcept {
   if (!core_.has_pinned_.load(std::memory_order_relaxed) && !core_.has_pinned_.exchange(true)) {
     renew_handlers(core_.registrar_->driver());  // again: the first pin may have started the driver
   }
-  const Tenure tenure = watched_ ? tenure_for(request_.keep) : Tenure::unlisted;
+  const Retention retention = watched_ ? retention_for(request_.keep) : Retention::unlisted;
   Edit edit(core_);
   core_.counts_.unwatched += !watched_ && request_.keep != Keep::bypass ? 1U : 0U;
   const bool still_alone = alone_ && edit.publications() == publications_seen_;
-  if (!still_alone && tenure != Tenure::unlisted && !ranges::is_stale(*entry_)) {
-    supersede(edit, tenure);
+  if (!still_alone && retention != Retention::unlisted && !ranges::is_stale(*entry_)) {
+    supersede(edit, retention);
   }
   ranges::set_state(*entry_, traits::of(request_.keep) | (in_pool_ ? traits::in_pool : 0));
-  hold_ = edit.publish(*entry_, tenure);
+  hold_ = edit.publish(*entry_, retention);
 }
 
-void Miss::supersede(Edit& edit, Tenure tenure) noexcept {
+void Miss::supersede(Edit& edit, Retention retention) noexcept {
   edit.for_each(plan_.range, [&](Entry& old) {
-    if (is_kin(old) && ranges::tenure_of(old) <= tenure && plan_.includes(extent_of(old))) {
+    if (is_same_kind(old) && ranges::retention_of(old) <= retention &&
+        plan_.includes(extent_of(old))) {
       edit.retire(old);
     }
   });
-  edit.settle();
+  edit.collect_retired();
 }
 
 bool Miss::retry_after(const Error& error) noexcept {
@@ -272,11 +273,11 @@ bool Miss::retry_after(const Error& error) noexcept {
     return false;
   }
   const std::size_t entries = std::size_t{1} << shortages_++;
-  return core_.relieve(entries) || Edit(core_).disposals() != disposals_seen_ ||
-         relieve_namesakes(core_, entries);
+  return core_.free_entries(entries) || Edit(core_).disposals() != disposals_seen_ ||
+         make_room_in_same_name(core_, entries);
 }
 
-bool Miss::is_kin(const Entry& entry) const noexcept {
+bool Miss::is_same_kind(const Entry& entry) const noexcept {
   return (ranges::state_of(entry) & traits::kind_mask) == request_.kind &&
          entry.stamp == request_.stamp;
 }

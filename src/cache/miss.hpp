@@ -31,16 +31,16 @@ class Miss {
 
   // For overlap, shortage and failure.
   [[gnu::noinline]] bool find_after_all(Edit& edit) noexcept;
-  [[gnu::noinline]] void clear_the_way(Edit& edit) noexcept;
+  [[gnu::noinline]] void evict_overlapping(Edit& edit) noexcept;
   [[gnu::noinline]] void widen(Edit& edit) noexcept;
   [[gnu::noinline]] Room make_room(Edit& edit) noexcept;
-  void honour_defaults(Edit& edit, ranges::Usage wanted) noexcept;
-  [[gnu::noinline]] void supersede(Edit& edit, ranges::Tenure tenure) noexcept;
+  void apply_soft_limits(Edit& edit, ranges::Usage wanted) noexcept;
+  [[gnu::noinline]] void supersede(Edit& edit, ranges::Retention retention) noexcept;
   [[gnu::noinline]] bool retry_after(const Error& error) noexcept;
 
   [[nodiscard]] Extent asked() const noexcept { return {request_.pages, request_.access}; }
   [[nodiscard]] bool widened() const noexcept { return !asked().includes(plan_); }
-  [[nodiscard]] bool is_kin(const ranges::Entry& entry) const noexcept;
+  [[nodiscard]] bool is_same_kind(const ranges::Entry& entry) const noexcept;
 
   Core& core_;
   const Request& request_;

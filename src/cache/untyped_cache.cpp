@@ -4,9 +4,9 @@
 #include <bit>
 
 #include "base/failure.hpp"
+#include "cache/cache_list.hpp"
 #include "cache/core.hpp"
 #include "cache/handlers.hpp"
-#include "cache/roster.hpp"
 #include "component/setting.hpp"
 
 namespace pinyard::cache {

@@ -37,8 +37,8 @@ class Store::Edit {
 
   // Whether an entry that overlaps `range` is between reserve() and publish(), or has just lost its
   // last holder; and a wait, like those above, until none is.
-  [[nodiscard]] bool is_in_flux(Range range) const noexcept;
-  bool await_calm(Range range) noexcept;
+  [[nodiscard]] bool is_changing(Range range) const noexcept;
+  bool await_unchanging(Range range) noexcept;
 
   Hold find(const Query& query) noexcept;
   static Hold hold(Entry& entry) noexcept;  // empty if its last holder has just left
@@ -60,17 +60,17 @@ class Store::Edit {
   Entry& reserve(Range range, std::uint64_t traits, std::uint64_t stamp = 0);
   void cancel(Entry& entry) noexcept;
   // A stale entry, or one that the index has no room for, is published as unlisted.
-  Hold publish(Entry& entry, Tenure tenure) noexcept;
-  void prolong(Entry& entry, Tenure tenure, std::uint64_t more_traits = 0) noexcept;
+  Hold publish(Entry& entry, Retention retention) noexcept;
+  void prolong(Entry& entry, Retention retention, std::uint64_t more_traits = 0) noexcept;
 
-  // Unlists an entry; its holders keep it. Call settle() before this Edit ends.
+  // Unlists an entry; its holders keep it. Call collect_retired() before this Edit ends.
   void retire(Entry& entry) noexcept;
   // Marks all that overlaps `range` as stale and retires it. Returns how many were listed. Nothing
-  // dies before a settle(), which a later Edit may do.
+  // dies before a collect_retired(), which a later Edit may do.
   std::size_t invalidate(Range range, Match match = {}) noexcept;
   bool invalidate(Entry& entry) noexcept;
   // Finds out who holds what was retired, at the cost of one heavy fence. The rest dies.
-  void settle() noexcept {
+  void collect_retired() noexcept {
     if (!store_.retiring_.empty()) count_holders();
   }
 
@@ -84,24 +84,23 @@ class Store::Edit {
   [[nodiscard]] bool freeze() noexcept;
   void thaw() noexcept;
   [[nodiscard]] bool frozen() const noexcept { return store_.frozen_; }
-  [[nodiscard]] bool any_held() noexcept;
 
  private:
   friend class Store;
 
-  void enlist(Entry& entry, Tenure tenure) noexcept;
+  void enlist(Entry& entry, Retention retention) noexcept;
   void unplace(Entry& entry) noexcept;
-  void loosen(Entry& entry) noexcept;
-  void bury(Entry& entry) noexcept;
+  void track_unlisted(Entry& entry) noexcept;
+  void queue_disposal(Entry& entry) noexcept;
   void count_holders() noexcept;
   void dispose_of_dead() noexcept;
   void unlock_and_free_store() noexcept;
 
-  void accuse(Entry& entry, EntryList& trial) noexcept;
-  bool accuse_all(Range range, Match match, EntryList& trial) noexcept;
-  void hear(const EntryList& trial) noexcept;
-  void acquit(Entry& entry) noexcept;
-  void convict(Entry& entry) noexcept;
+  void mark(Entry& entry, EntryList& marked) noexcept;
+  bool mark_all(Range range, Match match, EntryList& marked) noexcept;
+  void scan_hazards(const EntryList& marked) noexcept;
+  void restore(Entry& entry) noexcept;
+  void evict_marked(Entry& entry) noexcept;
   bool has_unlisted_holders() noexcept;
   // The later turns are for busy threads, which can mark every entry as used, and can hop from
   // entry to entry ahead of the sweep so that all seem held.
@@ -132,7 +131,7 @@ inline Entry& Store::Edit::reserve(Range range, std::uint64_t traits, std::uint6
   entry.begin = range.begin;
   entry.end = range.end;
   entry.used.store(false, std::memory_order_relaxed);
-  entry.tenure = static_cast<std::uint8_t>(Tenure::unlisted);
+  entry.retention = static_cast<std::uint8_t>(Retention::unlisted);
   entry.place = nowhere;
   set_state(entry, traits, ~std::uint64_t{0});
   store_.pending_.push_back(entry);
@@ -140,30 +139,30 @@ inline Entry& Store::Edit::reserve(Range range, std::uint64_t traits, std::uint6
   return entry;
 }
 
-inline Hold Store::Edit::publish(Entry& entry, Tenure tenure) noexcept {
+inline Hold Store::Edit::publish(Entry& entry, Retention retention) noexcept {
   store_.pending_.remove(entry);
   ++store_.publications_;
-  if (store_.awaiting_calm_ > 0) [[unlikely]]
+  if (store_.awaiting_unchanging_ > 0) [[unlikely]]
     store_.changed_.notify_all();
   bool listed = false;
   try {
-    listed = tenure != Tenure::unlisted && !is_stale(entry) && store_.index_.insert(entry);
+    listed = retention != Retention::unlisted && !is_stale(entry) && store_.index_.insert(entry);
   } catch (const std::bad_alloc&) {
     listed = false;
   }
-  const bool kept = listed && tenure >= Tenure::evictable;
+  const bool kept = listed && retention >= Retention::evictable;
   entry.references.store(kept ? 2 : 1, std::memory_order_relaxed);
   if (listed) {
-    enlist(entry, tenure);
+    enlist(entry, retention);
   } else {
-    loosen(entry);
+    track_unlisted(entry);
   }
   return {&entry, nullptr};
 }
 
-inline void Store::Edit::enlist(Entry& entry, Tenure tenure) noexcept {
-  entry.tenure = static_cast<std::uint8_t>(tenure);
-  if (tenure == Tenure::evictable) {
+inline void Store::Edit::enlist(Entry& entry, Retention retention) noexcept {
+  entry.retention = static_cast<std::uint8_t>(retention);
+  if (retention == Retention::evictable) {
     store_.clock_.push_back(entry);
   }
   if (is_kept(entry)) {
@@ -175,12 +174,12 @@ inline void Store::Edit::enlist(Entry& entry, Tenure tenure) noexcept {
 inline void Store::Edit::unplace(Entry& entry) noexcept {
   if (entry.place >= in_layer) {
     store_.index_.erase(entry);
-  } else if (entry.place == loose) {
-    store_.loose_.erase(entry);
+  } else if (entry.place == in_unlisted_set) {
+    store_.unlisted_.erase(entry);
   }
 }
 
-inline void Store::Edit::bury(Entry& entry) noexcept {
+inline void Store::Edit::queue_disposal(Entry& entry) noexcept {
   unplace(entry);
   store_.leaving_ += Usage::of(entry);
   dead_.push_back(entry);

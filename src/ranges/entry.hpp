@@ -16,7 +16,7 @@ using detail::Hold;
 using detail::Match;
 
 // How long a store keeps an entry. Each outlasts those before it.
-enum class Tenure : std::uint8_t {
+enum class Retention : std::uint8_t {
   unlisted,    // only its holders know it; disposed of at the last release
   while_held,  // found under the lock; disposed of at the last release
   evictable,
@@ -25,12 +25,16 @@ enum class Tenure : std::uint8_t {
 
 // Entry::place is one of these, or `in_layer` plus the number of a layer.
 inline constexpr std::uint16_t nowhere = 0;
-inline constexpr std::uint16_t loose = 1;
+inline constexpr std::uint16_t in_unlisted_set = 1;
 inline constexpr std::uint16_t in_layer = 2;
 
 inline Range range_of(const Entry& entry) noexcept { return Range{entry.begin, entry.end}; }
-inline Tenure tenure_of(const Entry& entry) noexcept { return static_cast<Tenure>(entry.tenure); }
-inline bool is_kept(const Entry& entry) noexcept { return tenure_of(entry) >= Tenure::evictable; }
+inline Retention retention_of(const Entry& entry) noexcept {
+  return static_cast<Retention>(entry.retention);
+}
+inline bool is_kept(const Entry& entry) noexcept {
+  return retention_of(entry) >= Retention::evictable;
+}
 
 inline std::uint64_t state_of(const Entry& entry) noexcept {
   return entry.state.load(std::memory_order_relaxed);

@@ -14,12 +14,12 @@ void Index::add_layer() {
   last.next.store(tiers_.back().get(), std::memory_order_release);  // pairs with candidates()
 }
 
-void LooseSet::insert(Entry& entry) {
+void UnlistedSet::insert(Entry& entry) {
   keys_.insert(key_of(entry));
-  entry.place = loose;
+  entry.place = in_unlisted_set;
 }
 
-void LooseSet::erase(Entry& entry) noexcept {
+void UnlistedSet::erase(Entry& entry) noexcept {
   keys_.erase(key_of(entry));
   entry.place = nowhere;
 }

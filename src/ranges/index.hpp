@@ -83,7 +83,7 @@ class Index {
 
 // Entries that no lookup should find, but that must still learn when their range is lost. Any
 // number may lie on one address.
-class LooseSet {
+class UnlistedSet {
  public:
   void insert(Entry& entry);  // throws std::bad_alloc
   void erase(Entry& entry) noexcept;

@@ -82,7 +82,7 @@ void* Layer::whole_cell(unsigned level, Entry& entry, NodePerLevel& solids) noex
 
 bool Layer::insert_from_root(Entry& entry) {
   if (!has_room_for(range_of(entry))) return false;
-  stock_spares();
+  reserve_spares();
   NodePerLevel solids{};
   for_each_top(range_of(entry), [&](std::size_t top, Span span) {
     insert<root_level>(&root_.cells[top * fanout], root_occupied_[top], span, entry, solids);
@@ -123,7 +123,7 @@ void Layer::erase(Cell* cells, Cells& occupied, Span span, NodePerLevel& solids)
 }
 
 // At each level an entry can need one solid node, and a new node at each of its two ends.
-void Layer::stock_spares() {
+void Layer::reserve_spares() {
   for (unsigned level = 0; level < root_level; ++level) {
     const auto add_to = [&](Node*& spares) {
       Node& node = nodes_.emplace_back();

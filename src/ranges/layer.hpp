@@ -175,7 +175,7 @@ class Layer {
   template <unsigned level>
   void erase(Cell* cells, Cells& occupied, Span span, NodePerLevel& solids) noexcept;
 
-  void stock_spares();
+  void reserve_spares();
   static void* vacant_cell(unsigned level) noexcept;
   static Node& pop(Node*& spares) noexcept;
   static void push(Node*& spares, Node& node) noexcept;

@@ -13,24 +13,24 @@ using detail::state_live;
 using detail::state_retiring;
 using detail::state_stale;
 
-Store::Store(PayloadLayout payload) : arena_(payload), index_(root), lanes_(*this) {}
+Store::Store(PayloadLayout payload) : arena_(payload), index_(root), hazards_(*this) {}
 
-detail::Lane* Store::own_lane() noexcept {
-  if (detail::Lane* lane = lanes_.mine()) return lane;
+detail::Hazards* Store::own_hazards() noexcept {
+  if (detail::Hazards* own = hazards_.mine()) return own;
   const std::lock_guard lock(mutex_);
-  return lanes_.join();
+  return hazards_.join();
 }
 
 Hold Store::try_find(const Query& query) noexcept {
   Hold found;
   index_.candidates(query.range.begin, [&](Entry& entry) {
     const bool promising = is_live(entry) && query.match.accepts(state_of(entry));
-    detail::Lane* lane = promising ? own_lane() : nullptr;
-    if (lane == nullptr) {
+    detail::Hazards* own = promising ? own_hazards() : nullptr;
+    if (own == nullptr) {
       return false;
     }
-    detail::Slot* const lasting = Lanes::vacant_slot(*lane);
-    detail::Slot* const slot = lasting != nullptr ? lasting : &Lanes::passage(*lane);
+    detail::Slot* const lasting = HazardList::vacant_slot(*own);
+    detail::Slot* const slot = lasting != nullptr ? lasting : &HazardList::transient(*own);
     slot->held.store(&entry, std::memory_order_release);
     light_fence();  // as in Lookup::try_hit()
     Hold hold(&entry, slot);
@@ -38,7 +38,7 @@ Hold Store::try_find(const Query& query) noexcept {
         entry.stamp != query.stamp) {
       return false;
     }
-    count_hit(*lane, entry);
+    count_hit(*own, entry);
     found = lasting != nullptr ? std::move(hold) : Hold(&std::move(hold).into_reference(), nullptr);
     return true;
   });
@@ -54,7 +54,7 @@ void Store::abandon(std::shared_ptr<Store> store) noexcept {
   {
     Edit edit(self);
     edit.for_each(everywhere, [&](Entry& entry) { edit.retire(entry); });
-    edit.settle();
+    edit.collect_retired();
   }
   Edit edit(self);
   edit.await_leaving();
@@ -63,14 +63,14 @@ void Store::abandon(std::shared_ptr<Store> store) noexcept {
 
 void Store::finish(Entry& entry) noexcept {
   if (!inherited()) {
-    Edit(*this).bury(entry);
+    Edit(*this).queue_disposal(entry);
   }
 }
 
 void Store::Edit::unlock_and_free_store() noexcept {
   const std::shared_ptr<Store> last = std::move(store_.self_);
   store_.mutex_.unlock();
-  last->on_deserted();
+  last->on_emptied();
 }
 
 // The dead count as usage until the end, so the store cannot be freed while it is unlocked.
@@ -90,7 +90,7 @@ void Store::Edit::dispose_of_dead() noexcept {
 }
 
 std::uint64_t Store::Edit::hits() const noexcept {
-  return store_.locked_hits_ + store_.lanes_.hits();
+  return store_.locked_hits_ + store_.hazards_.hits();
 }
 
 bool Store::Edit::await_disposal() noexcept {
@@ -103,7 +103,7 @@ bool Store::Edit::await_leaving() noexcept {
   return store_.changed_.wait_for(store_.mutex_, patience, [&] { return leaving().none(); });
 }
 
-bool Store::Edit::is_in_flux(Range range) const noexcept {
+bool Store::Edit::is_changing(Range range) const noexcept {
   bool found = false;
   const auto check = [&](const Entry& entry) {
     found |= entry.references.load(std::memory_order_relaxed) == 0;
@@ -111,23 +111,23 @@ bool Store::Edit::is_in_flux(Range range) const noexcept {
   for (const Entry* entry = store_.pending_.first(); entry != nullptr; entry = entry->next) {
     found |= range_of(*entry).overlaps(range);
   }
-  store_.loose_.for_each(range, check);
+  store_.unlisted_.for_each(range, check);
   for_each(range, check);
   return found;
 }
 
 bool Store::Edit::overlaps_any(Range range) const noexcept {
-  bool found = !is_clear(range) || is_in_flux(range);
-  if (!found) store_.loose_.for_each(range, [&](const Entry& /*entry*/) { found = true; });
+  bool found = !is_clear(range) || is_changing(range);
+  if (!found) store_.unlisted_.for_each(range, [&](const Entry& /*entry*/) { found = true; });
   return found;
 }
 
-bool Store::Edit::await_calm(Range range) noexcept {
-  ++store_.awaiting_calm_;
-  const bool calm =
-      store_.changed_.wait_for(store_.mutex_, patience, [&] { return !is_in_flux(range); });
-  --store_.awaiting_calm_;
-  return calm;
+bool Store::Edit::await_unchanging(Range range) noexcept {
+  ++store_.awaiting_unchanging_;
+  const bool unchanging =
+      store_.changed_.wait_for(store_.mutex_, patience, [&] { return !is_changing(range); });
+  --store_.awaiting_unchanging_;
+  return unchanging;
 }
 
 Hold Store::Edit::find(const Query& query) noexcept {
@@ -164,8 +164,8 @@ void Store::Edit::cancel(Entry& entry) noexcept {
   store_.arena_.give_back(entry);
 }
 
-void Store::Edit::prolong(Entry& entry, Tenure tenure, std::uint64_t more_traits) noexcept {
-  if (tenure <= tenure_of(entry) || entry.place < in_layer) {
+void Store::Edit::prolong(Entry& entry, Retention retention, std::uint64_t more_traits) noexcept {
+  if (retention <= retention_of(entry) || entry.place < in_layer) {
     return;
   }
   if (is_kept(entry)) {
@@ -175,12 +175,12 @@ void Store::Edit::prolong(Entry& entry, Tenure tenure, std::uint64_t more_traits
     entry.references.fetch_add(1, std::memory_order_relaxed);
   }
   set_state(entry, more_traits);
-  enlist(entry, tenure);
+  enlist(entry, retention);
 }
 
 void Store::Edit::retire(Entry& entry) noexcept {
   unplace(entry);
-  if (tenure_of(entry) == Tenure::evictable) {
+  if (retention_of(entry) == Retention::evictable) {
     store_.clock_.remove(entry);
   }
   if (is_kept(entry)) {
@@ -188,14 +188,14 @@ void Store::Edit::retire(Entry& entry) noexcept {
     set_state(entry, state_retiring, state_live);
     store_.retiring_.push_back(entry);
   } else {
-    loosen(entry);
+    track_unlisted(entry);
   }
-  entry.tenure = static_cast<std::uint8_t>(Tenure::unlisted);
+  entry.retention = static_cast<std::uint8_t>(Retention::unlisted);
 }
 
-void Store::Edit::loosen(Entry& entry) noexcept {
+void Store::Edit::track_unlisted(Entry& entry) noexcept {
   try {
-    store_.loose_.insert(entry);
+    store_.unlisted_.insert(entry);
   } catch (const std::bad_alloc&) {
     set_state(entry, state_stale);  // it could no longer be told, so assume the worst
   }
@@ -216,23 +216,23 @@ std::size_t Store::Edit::invalidate(Range range, Match match) noexcept {
   for (Entry* entry = store_.pending_.first(); entry != nullptr; entry = entry->next) {
     if (range_of(*entry).overlaps(range)) spoil(*entry);
   }
-  store_.loose_.for_each(range, spoil);
+  store_.unlisted_.for_each(range, spoil);
   for_each(range, spoil);
   return listed;
 }
 
 void Store::Edit::count_holders() noexcept {
-  if (!store_.lanes_.await_announcements()) return;
-  EntryList released = store_.lanes_.claim_retiring();
+  if (!store_.hazards_.await_announcements()) return;
+  EntryList released = store_.hazards_.claim_retiring();
   while (Entry* entry = released.pop_front()) {
-    bury(*entry);
+    queue_disposal(*entry);
   }
   while (Entry* entry = store_.retiring_.pop_front()) {
     set_state(*entry, 0, state_retiring);
     if (drop_last(*entry)) {
-      bury(*entry);
+      queue_disposal(*entry);
     } else {
-      loosen(*entry);
+      track_unlisted(*entry);
     }
   }
 }
@@ -247,8 +247,8 @@ void drop_reference(Entry& entry) noexcept {
   }
 }
 
-void settle_claim(Slot& slot) noexcept {
-  if (Entry* entry = ranges::Lanes::take_claim(slot)) {
+void release_claim(Slot& slot) noexcept {
+  if (Entry* entry = ranges::HazardList::take_claim(slot)) {
     drop_reference(*entry);
   }
 }

@@ -11,9 +11,9 @@
 #include "os/fork.hpp"
 #include "ranges/arena.hpp"
 #include "ranges/entry.hpp"
+#include "ranges/futex_mutex.hpp"
+#include "ranges/hazards.hpp"
 #include "ranges/index.hpp"
-#include "ranges/inline_mutex.hpp"
-#include "ranges/lanes.hpp"
 
 namespace pinyard::ranges {
 
@@ -47,7 +47,7 @@ class Store : public detail::Lookup {
   static void abandon(std::shared_ptr<Store> store) noexcept;
 
   // In a forked child nothing else may be called: the lock may have been copied while taken.
-  [[nodiscard]] bool inherited() const noexcept { return birth_.inherited(); }
+  [[nodiscard]] bool inherited() const noexcept { return fork_mark_.inherited(); }
 
   void finish(Entry& entry) noexcept;  // its last reference has gone
 
@@ -55,20 +55,20 @@ class Store : public detail::Lookup {
   // Undoes the payload. Runs on any thread, and never under the lock.
   virtual void dispose(Entry& entry) noexcept = 0;
   // The store was abandoned and its last entry has been disposed of.
-  virtual void on_deserted() noexcept {}
+  virtual void on_emptied() noexcept {}
 
  private:
-  detail::Lane* own_lane() noexcept;
+  detail::Hazards* own_hazards() noexcept;
 
-  const os::ForkMark birth_;
+  const os::ForkMark fork_mark_;
 
-  // Guards all that follows. Taken before a lane's lock; never held across dispose().
-  InlineMutex mutex_;
+  // Guards all that follows. Taken before the lock of a thread's slots; never held across dispose().
+  FutexMutex mutex_;
   std::condition_variable_any changed_;
   Arena arena_;
   Index index_;
-  LooseSet loose_;
-  Lanes lanes_;
+  UnlistedSet unlisted_;
+  HazardList hazards_;
   EntryList pending_;   // reserved, not yet published
   EntryList clock_;     // evictable, in the order of the sweep
   EntryList retiring_;  // out of the index, but a slot may still hold them unbeknown
@@ -76,7 +76,7 @@ class Store : public detail::Lookup {
   Usage leaving_;
   bool frozen_ = false;
   std::size_t kept_ = 0;
-  std::size_t awaiting_calm_ = 0;
+  std::size_t awaiting_unchanging_ = 0;
   std::uint64_t publications_ = 0;
   std::uint64_t disposals_ = 0;
   std::uint64_t locked_hits_ = 0;

@@ -44,8 +44,8 @@ Hold UntypedTable::insert(Space space, Range range, Move move, void* value) {
       edit.retire(old);
     }
   });
-  edit.settle();
-  return edit.publish(fresh, Tenure::evictable);
+  edit.collect_retired();
+  return edit.publish(fresh, Retention::evictable);
 }
 
 void UntypedTable::overlapping(Space space, Range range, std::vector<Hold>& found) const {
@@ -67,7 +67,7 @@ void UntypedTable::overlapping(Space space, Range range, std::vector<Hold>& foun
 void UntypedTable::retire(Space space, Range range) noexcept {
   Store::Edit edit(*store_);
   edit.invalidate(placed(space, range), only(space));
-  edit.settle();
+  edit.collect_retired();
 }
 
 bool UntypedTable::evict_all(Space space, Range range) noexcept {
@@ -88,7 +88,5 @@ Usage UntypedTable::usage() const noexcept { return Store::Edit(*store_).usage()
 bool UntypedTable::freeze() noexcept { return Store::Edit(*store_).freeze(); }
 
 void UntypedTable::thaw() noexcept { Store::Edit(*store_).thaw(); }
-
-bool UntypedTable::any_held() const noexcept { return Store::Edit(*store_).any_held(); }
 
 }  // namespace pinyard::ranges

@@ -36,7 +36,6 @@ class UntypedTable {
   Usage trim(Usage limit) noexcept;
 
   [[nodiscard]] Usage usage() const noexcept;  // every value that exists, held or not
-  [[nodiscard]] bool any_held() const noexcept;
 
   // For a checkpoint. Unless a value is held, find() comes back empty from now until thaw().
   [[nodiscard]] bool freeze() noexcept;

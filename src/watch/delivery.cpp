@@ -22,9 +22,9 @@ void Delivery::deliver() noexcept {
 }
 
 bool Delivery::deliver(Range range) noexcept {
-  const bool landed = events_.await_flights(range);
+  const bool reported = events_.await_in_flight(range);
   deliver();
-  return landed;
+  return reported;
 }
 
 void Delivery::lose_watched(Range range) noexcept {
@@ -50,7 +50,7 @@ void Delivery::apply(Loss loss) noexcept {
     if (Listener* listener = slot.load()) listener->lost(loss.pages);
   }
   if (requested) forget_unused_beside(loss.pages);
-  request_tidy();
+  request_clean_up();
 }
 
 // Evictions leave the requested set alone, so it is put right where losses show that it matters.
@@ -81,15 +81,15 @@ bool Delivery::in_use(Range pages) noexcept {
   });
 }
 
-void Delivery::request_tidy() noexcept {
-  if (!tidy_requested_.load()) tidy_requested_.store(true);
-  events_.doorbell().ring();
+void Delivery::request_clean_up() noexcept {
+  if (!clean_up_requested_.load()) clean_up_requested_.store(true);
+  events_.wakeup().wake();
 }
 
-void Delivery::tidy() noexcept {
-  if (!tidy_requested_.exchange(false)) return;
+void Delivery::clean_up() noexcept {
+  if (!clean_up_requested_.exchange(false)) return;
   for (const auto& slot : listeners_) {
-    if (Listener* listener = slot.load()) listener->tidy();
+    if (Listener* listener = slot.load()) listener->clean_up();
   }
 }
 

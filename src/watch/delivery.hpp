@@ -40,9 +40,9 @@ class Delivery {
   // Delivers the loss of all watched memory within `range`.
   void lose_watched(Range range = {0, UINTPTR_MAX}) noexcept;
 
-  void request_tidy() noexcept;
-  [[nodiscard]] bool tidy_requested() const noexcept { return tidy_requested_.load(); }
-  void tidy() noexcept;
+  void request_clean_up() noexcept;
+  [[nodiscard]] bool clean_up_requested() const noexcept { return clean_up_requested_.load(); }
+  void clean_up() noexcept;
 
  private:
   void apply(Loss loss) noexcept PINYARD_REQUIRES(mutex_);
@@ -52,7 +52,7 @@ class Delivery {
   Events& events_;
   Mutex mutex_;  // one consumer of the queue, one editor of the sets; before caches' locks
   std::array<std::atomic<Listener*>, 8> listeners_{};
-  std::atomic<bool> tidy_requested_{false};
+  std::atomic<bool> clean_up_requested_{false};
 };
 
 }  // namespace pinyard::watch

@@ -21,15 +21,15 @@ inline constexpr std::uint64_t delivering = 1U << 2;
 inline constexpr std::uint64_t no_hooks = 1U << 3;       // so each hit must ask the kernel
 inline constexpr std::uint64_t hooks_suspect = 1U << 4;  // somebody has rewritten libc's code
 inline constexpr std::uint64_t testing_hooks = 1U << 5;
-inline constexpr std::uint64_t one_flight = 1U << 8;  // the rest of the word counts flights
+inline constexpr std::uint64_t one_in_flight = 1U << 8;  // the rest of the word counts those
 }  // namespace shut
 
 // Wakes the janitor. After some work it naps rather than sleeps, so that a stream of losses costs
 // its producers no system call.
-class Doorbell {
+class Wakeup {
  public:
-  void ring() noexcept;  // ends a sleep
-  void urge() noexcept;  // ends a nap too
+  void wake() noexcept;      // ends a sleep
+  void wake_now() noexcept;  // ends a nap too
 
   // Announce a rest, look for work once more, and only then wait.
   void announce(bool nap) noexcept { state_.store(nap ? napping : sleeping); }
@@ -41,7 +41,7 @@ class Doorbell {
 };
 
 class Events {
-  struct alignas(cache_line) FlightSlot {
+  struct alignas(cache_line) InFlightSlot {
     std::atomic<std::uint64_t> turn{0};  // odd while it is in use
     std::atomic<std::uintptr_t> begin{0};
     std::atomic<std::uintptr_t> end{0};
@@ -50,22 +50,22 @@ class Events {
  public:
   // Marks a range whose loss may already have happened but is not reported yet. It lasts from
   // before a system call until after the report, and only lookups of that range wait for it.
-  class Flight {
+  class InFlight {
    public:
-    Flight(Events& events, Range range) noexcept;  // an empty range marks nothing
-    explicit Flight(Events& events) noexcept;      // the reader's: all addresses, never refused
-    Flight(const Flight&) = delete;
-    Flight& operator=(const Flight&) = delete;
-    ~Flight();
+    InFlight(Events& events, Range range) noexcept;  // an empty range marks nothing
+    explicit InFlight(Events& events) noexcept;      // the reader's: all addresses, never refused
+    InFlight(const InFlight&) = delete;
+    InFlight& operator=(const InFlight&) = delete;
+    ~InFlight();
 
     // False if every slot was taken; the range was then reported in advance instead.
     explicit operator bool() const noexcept { return slot_ != nullptr; }
 
    private:
-    bool take_off(FlightSlot& slot, Range range) noexcept;
+    bool claim(InFlightSlot& slot, Range range) noexcept;
 
     Events& events_;
-    FlightSlot* slot_ = nullptr;
+    InFlightSlot* slot_ = nullptr;
   };
 
   explicit Events(detail::Gate::Word& gate) noexcept : gate_(gate) {}
@@ -75,8 +75,8 @@ class Events {
   // Turns shut::hooks_suspect into shut::testing_hooks with no gap, and says whether it was set.
   bool take_suspicion() noexcept;
 
-  // Waits for the flights over `range` that began before this call, for a second at most.
-  [[nodiscard]] bool await_flights(Range range) const noexcept;
+  // Waits for the losses over `range` that were in flight at this call, for a second at most.
+  [[nodiscard]] bool await_in_flight(Range range) const noexcept;
 
   // One thread at a time. A loss that arrives meanwhile shuts the gate again.
   template <class Visitor>
@@ -96,12 +96,12 @@ class Events {
   RangeSet& watched() noexcept { return watched_; }
   // The part of it that caches have asked for. It includes every entry that must learn of a loss.
   RangeSet& requested() noexcept { return requested_; }
-  Doorbell& doorbell() noexcept { return doorbell_; }
+  Wakeup& wakeup() noexcept { return wakeup_; }
 
  private:
   detail::Gate::Word& gate_;
-  Doorbell doorbell_;
-  std::array<FlightSlot, 64> flights_;  // the first is the reader's
+  Wakeup wakeup_;
+  std::array<InFlightSlot, 64> in_flight_;  // the first is the reader's
   LossQueue queue_;
   RangeSet watched_;
   RangeSet requested_;

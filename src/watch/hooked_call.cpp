@@ -35,7 +35,7 @@ bool takes_pages_away(std::uintptr_t advice) noexcept {
   const auto [hint, length, rights, flags, file, offset] = call_.arguments;
   const bool replaces = (flags & (MAP_FIXED | MAP_FIXED_NOREPLACE)) == MAP_FIXED;
   const Range replaced = replaces ? at_stake(pages_of(hint, length)) : Range{};
-  const Events::Flight flight{events_, replaced};
+  const Events::InFlight in_flight{events_, replaced};
   const long result = call_.run();
   if (result < 0) {
     if (result == -ENOMEM) events_.report({replaced});  // it may have failed after unmapping
@@ -70,9 +70,9 @@ long HookedCall::unmap() noexcept {
   // losses queued the set may be out of date, and the area that of another userfaultfd.
   const bool current = (events_.gate() & (shut::losses_queued | shut::delivering)) == 0;
   const bool small = pages.size() <= MiB && events_.watched().overlap(pages) == Overlap::whole;
-  const Events::Flight flight{events_, pages};
+  const Events::InFlight in_flight{events_, pages};
   const Userfault& userfault = state_.userfault;
-  const bool silenced = small && flight && userfault.running() &&
+  const bool silenced = small && in_flight && userfault.running() &&
                         (current ? userfault.unwatch(pages) : userfault.unwatch_if_ours(pages));
   const long result = call_.run();
   if (result == 0 || silenced) events_.report({pages});
@@ -84,8 +84,8 @@ long HookedCall::remap() noexcept {
   const Range old_pages = at_stake(pages_of(address, old_length));
   const Range replaced =
       (flags & MREMAP_FIXED) != 0 ? at_stake(pages_of(target, new_length)) : Range{};
-  const Events::Flight leaving{events_, old_pages};
-  const Events::Flight arriving{events_, replaced};
+  const Events::InFlight leaving{events_, old_pages};
+  const Events::InFlight arriving{events_, replaced};
   const bool may_move = new_length > old_length || (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0;
   if (may_move) give_up_if_split(old_pages);
   const long result = call_.run();
@@ -109,7 +109,7 @@ long HookedCall::advise() noexcept {
   if (!takes_pages_away(call_.arguments[2])) return run_in_place;
   const Range pages = at_stake(pages_of(call_.arguments[0], call_.arguments[1]));
   if (pages.empty()) return run_in_place;
-  const Events::Flight flight{events_, pages};
+  const Events::InFlight in_flight{events_, pages};
   const long result = call_.run();
   events_.report({pages, true});  // even a failure may have emptied the first areas
   return result;
@@ -144,7 +144,7 @@ long HookedCall::move_break() noexcept {
   const std::size_t page = os::page_size();
   const std::uintptr_t old_end = align_up(kernel(SYS_brk, 0), page);
   const Range shed = at_stake({align_up(call_.arguments[0], page), old_end});
-  const Events::Flight flight{events_, shed};
+  const Events::InFlight in_flight{events_, shed};
   const long result = call_.run();
   const Range grown{old_end, align_up(result, page)};
   events_.report({shed.intersection({grown.end, old_end})});
@@ -158,7 +158,7 @@ long HookedCall::attach_segment() noexcept {
   if (result < 0) return result;
   const Range above{static_cast<std::uintptr_t>(result), align_down(UINTPTR_MAX, os::page_size())};
   if (if_watched(above).empty()) return result;
-  const auto area = state_.intake.area_at(above.begin);
+  const auto area = state_.admission.area_at(above.begin);
   report_new_mapping(area ? area->range : above);
   return result;
 }
@@ -183,7 +183,8 @@ bool HookedCall::borders_watched(Range pages) const noexcept {
 Range HookedCall::with_huge_tail(Range pages) const noexcept {
   if (pages.empty() || pages.begin % smallest_huge_page != 0) return pages;
   const Range widest{pages.begin, align_up(pages.end, GiB)};
-  const auto area = if_watched(widest).empty() ? std::nullopt : state_.intake.area_at(pages.begin);
+  const auto area =
+      if_watched(widest).empty() ? std::nullopt : state_.admission.area_at(pages.begin);
   return area ? area->range.intersection(widest) : pages;
 }
 
@@ -196,7 +197,7 @@ void HookedCall::report_new_mapping(Range pages) noexcept { events_.report({if_w
 void HookedCall::let_merge(Range pages) noexcept {
   if (pages.empty() || !state_.userfault.running() || !borders_watched(pages)) return;
   if (state_.pruner.has_pruned(pages)) return;  // they would only be pruned again
-  const auto area = state_.intake.area_at(pages.begin);
+  const auto area = state_.admission.area_at(pages.begin);
   if (!area || !area->private_anonymous) return;
   bool registered = false;
   state_.delivery.try_edit([&] {
@@ -210,7 +211,7 @@ void HookedCall::let_merge(Range pages) noexcept {
 // mremap may need its source to be one area, and it may be our registration that keeps two apart.
 void HookedCall::give_up_if_split(Range pages) noexcept {
   if (pages.empty() || !state_.userfault.running()) return;
-  AreaScan scan = state_.intake.scan();
+  AreaScan scan = state_.admission.scan();
   auto area = scan.next(pages.begin);
   if (area && area->range.contains(pages)) return;
   for (; area && area->range.overlaps(pages); area = scan.next(area->range.end)) {

@@ -14,7 +14,7 @@ Result<void> Janitor::launch() noexcept {
   if (thread_) return {};
   auto thread = guarded([this] {
     return os::ServiceThread::start("pinyard-janitor",
-                                    [this, shift = shift_.load()] { serve(shift); });
+                                    [this, generation = generation_.load()] { serve(generation); });
   });
   PINYARD_TRY(thread);
   thread_ = std::move(*thread);
@@ -28,30 +28,30 @@ void Janitor::stop() noexcept {
     const Lock lock{mutex_};
     leaving = std::move(thread_);
     running_.store(false);
-    shift_.fetch_add(1);
-    doorbell_.urge();
+    generation_.fetch_add(1);
+    wakeup_.wake_now();
   }
   leaving.join();
 }
 
-void Janitor::stand_down() noexcept {
+void Janitor::stop_for_exit() noexcept {
   exiting_.store(true);
   std::ignore = wait_until([this] { return !busy_.load(); }, std::chrono::seconds{1});
 }
 
-void Janitor::serve(unsigned shift) noexcept {
-  const auto on_duty = [&] { return shift_.load() == shift; };
-  const auto due = [&] { return !exiting_.load() && chores_.due(); };
-  while (on_duty()) {
-    busy_.store(true);  // before the look at exiting_, as stand_down() does the reverse
+void Janitor::serve(unsigned generation) noexcept {
+  const auto is_current = [&] { return generation_.load() == generation; };
+  const auto due = [&] { return !exiting_.load() && work_.due(); };
+  while (is_current()) {
+    busy_.store(true);  // before the look at exiting_, as stop_for_exit() does the reverse
     const bool worked = due();
-    if (worked) chores_.run();
+    if (worked) work_.run();
     busy_.store(false);
 
-    doorbell_.announce(worked);
-    if (on_duty() && (worked || !due())) doorbell_.wait(worked);
+    wakeup_.announce(worked);
+    if (is_current() && (worked || !due())) wakeup_.wait(worked);
   }
-  doorbell_.urge();  // a successor may have missed a ring because of our last announcement
+  wakeup_.wake_now();  // a successor may have missed a wakeup because of our last announcement
 }
 
 }  // namespace pinyard::watch

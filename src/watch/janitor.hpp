@@ -13,33 +13,33 @@ namespace pinyard::watch {
 
 class Janitor {
  public:
-  class Chores {
+  class Work {
    public:
     [[nodiscard]] virtual bool due() const noexcept = 0;
     virtual void run() noexcept = 0;
 
    protected:
-    ~Chores() = default;
+    ~Work() = default;
   };
 
-  Janitor(Doorbell& doorbell, Chores& chores) noexcept : doorbell_(doorbell), chores_(chores) {}
+  Janitor(Wakeup& wakeup, Work& work) noexcept : wakeup_(wakeup), work_(work) {}
 
   [[nodiscard]] bool running() const noexcept { return running_.load(); }
   Result<void> start() noexcept { return running() ? Result<void>{} : launch(); }
   void stop() noexcept;
 
-  // For exit(): does no more chores, since they call registrars whose drivers are going away.
-  void stand_down() noexcept;
+  // For exit(): does no more work, since that calls registrars whose drivers are going away.
+  void stop_for_exit() noexcept;
 
  private:
   Result<void> launch() noexcept;
-  void serve(unsigned shift) noexcept;
+  void serve(unsigned generation) noexcept;
 
-  Doorbell& doorbell_;
-  Chores& chores_;
-  Mutex mutex_;  // held neither during a chore nor while waiting for one
+  Wakeup& wakeup_;
+  Work& work_;
+  Mutex mutex_;  // held neither during work nor while waiting for it
   os::ServiceThread thread_ PINYARD_GUARDED_BY(mutex_);
-  std::atomic<unsigned> shift_{0};  // a thread serves until this changes
+  std::atomic<unsigned> generation_{0};  // a thread serves until this changes
   std::atomic<bool> running_{false};
   std::atomic<bool> busy_{false};
   std::atomic<bool> exiting_{false};

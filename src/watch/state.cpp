@@ -16,7 +16,7 @@ void abandon_state_in_child() noexcept {
   if (inherited == nullptr) return;
   inherited->gates.wipe();  // emulators accept MADV_WIPEONFORK and ignore it
   inherited->userfault.close_in_child();
-  inherited->intake.close();
+  inherited->admission.close();
 }
 
 }  // namespace
@@ -50,17 +50,17 @@ Result<void> State::enrol() {
 
 void State::suspend() noexcept {
   janitor.stop();
-  ladder.descend();
+  fallback.stop();
   run();
 }
 
 bool State::due() const noexcept {
-  return (events.gate() & shut::losses_queued) != 0 || delivery.tidy_requested();
+  return (events.gate() & shut::losses_queued) != 0 || delivery.clean_up_requested();
 }
 
 void State::run() noexcept {
   delivery.deliver();
-  delivery.tidy();
+  delivery.clean_up();
 }
 
 }  // namespace pinyard::watch

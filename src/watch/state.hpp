@@ -6,13 +6,13 @@
 #include "component/checkpoint.hpp"
 #include "os/fork.hpp"
 #include "os/mapping.hpp"
+#include "watch/admission.hpp"
 #include "watch/delivery.hpp"
 #include "watch/events.hpp"
-#include "watch/intake.hpp"
+#include "watch/fallback.hpp"
 #include "watch/janitor.hpp"
-#include "watch/ladder.hpp"
+#include "watch/owned_ranges.hpp"
 #include "watch/userfault.hpp"
-#include "watch/vouchers.hpp"
 
 namespace pinyard::watch {
 
@@ -30,7 +30,7 @@ class GatePage {
   detail::Gate::Word* words_;
 };
 
-class State final : private Janitor::Chores, private component::Participant {
+class State final : private Janitor::Work, private component::Participant {
  public:
   State();
 
@@ -44,12 +44,12 @@ class State final : private Janitor::Chores, private component::Participant {
   GatePage gates;
   Events events{gates.common()};
   Delivery delivery{events};
-  Janitor janitor{events.doorbell(), *this};
+  Janitor janitor{events.wakeup(), *this};
   Userfault userfault{events, [this](Range pages) { pruner.after_event(pages); }};
   Pruner pruner{events, delivery, userfault};
-  Intake intake{events, delivery, userfault, pruner};
-  Ladder ladder{events, delivery, intake};
-  Vouchers vouchers;
+  Admission admission{events, delivery, userfault, pruner};
+  Fallback fallback{events, delivery, admission};
+  OwnedRanges owned;
 
  private:
   [[nodiscard]] bool due() const noexcept override;

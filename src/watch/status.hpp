@@ -1,4 +1,4 @@
-// Which rung of the fall-back ladder this process stands on, and why; for `pinyard doctor`.
+// Which fallback level this process uses, and why; for `pinyard doctor`.
 #pragma once
 
 #include <cstdint>
@@ -8,10 +8,10 @@
 
 namespace pinyard::watch {
 
-enum class Rung : std::uint8_t { full, strict, hooks_only, uncached };  // best first
+enum class Level : std::uint8_t { full, strict, hooks_only, uncached };  // best first
 
 struct Status {
-  Rung rung = Rung::uncached;
+  Level level = Level::uncached;
   Result<void> hooks;  // why it is off, with the cure where there is one
   Result<void> userfaultfd;
 };
@@ -19,7 +19,7 @@ struct Status {
 // Starts the watcher as a Watch::automatic cache would, self-tests included.
 Result<Status> start_watcher() noexcept;
 
-std::string_view name_of(Rung rung) noexcept;
-std::string_view cost_of(Rung rung) noexcept;  // to the user; empty on the best rung
+std::string_view name_of(Level level) noexcept;
+std::string_view cost_of(Level level) noexcept;  // to the user; empty on the best level
 
 }  // namespace pinyard::watch

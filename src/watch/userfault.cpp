@@ -87,19 +87,19 @@ Result<void> Userfault::start() {
   std::ignore =
       wait_until([this] { return reader_ready_.load(); }, std::chrono::nanoseconds::max());
   descriptor_.keep(descriptor->release());
-  alarm_ = pages->release();
+  wakeup_page_ = pages->release();
   auto tested = test_self();
   if (!tested) stop();
   return tested;
 }
 
 Result<void> Userfault::test_self() noexcept {
-  if (const int error = watch(alarm_)) {
+  if (const int error = watch(wakeup_page_)) {
     return system_failure(error, "userfaultfd cannot watch anonymous memory");
   }
-  alarm_.end -= os::page_size();
-  kernel(SYS_munmap, alarm_.end, os::page_size());
-  if (!saw_change_pending_.load() || !settle()) {
+  wakeup_page_.end -= os::page_size();
+  kernel(SYS_munmap, wakeup_page_.end, os::page_size());
+  if (!saw_change_pending_.load() || !await_events()) {
     return fail(Errc::unsupported, "userfaultfd did not report a trial unmap");
   }
   return {};
@@ -110,10 +110,11 @@ void Userfault::stop() noexcept {
   // wait for ever.
   AreaScan scan;
   for (auto area = scan.next(0); area; area = scan.next(area->range.end)) {
-    if (area->private_anonymous && !area->range.overlaps(alarm_)) unwatch_if_ours(area->range);
+    if (area->private_anonymous && !area->range.overlaps(wakeup_page_))
+      unwatch_if_ours(area->range);
   }
   stopping_.store(true);
-  kernel(SYS_munmap, alarm_.begin, alarm_.size());
+  kernel(SYS_munmap, wakeup_page_.begin, wakeup_page_.size());
   reader_.join();
   descriptor_.close();
 }
@@ -128,25 +129,25 @@ bool Userfault::unwatch(Range area) const noexcept {
   return running() && kernel(SYS_ioctl, descriptor_.get(), UFFDIO_UNREGISTER, &request) == 0;
 }
 
-long Userfault::probe_when_settled(Range range) const noexcept {
+long Userfault::probe_when_quiet(Range range) const noexcept {
   long answer = 0;
   const auto answered = [&] { return (answer = probe(descriptor_.get(), range)) != -EAGAIN; };
   std::ignore = wait_until(answered, std::chrono::milliseconds{250});
   return answer;
 }
 
-bool Userfault::settle() const noexcept { return probe_when_settled({}) == -EINVAL; }
+bool Userfault::await_events() const noexcept { return probe_when_quiet({}) == -EINVAL; }
 
-bool Userfault::settle(Range watched) const noexcept {
-  const long answer = probe_when_settled(watched);
+bool Userfault::await_events(Range watched) const noexcept {
+  const long answer = probe_when_quiet(watched);
   if (answer != -ENOENT) return answer == -EINVAL || answer == -EFAULT;
 
   // Either it spans several areas, or SHM_REMAP has replaced it, which raises no event.
   const std::size_t page = os::page_size();
   for (const std::uintptr_t edge : {watched.begin, watched.end - page}) {
-    if (probe_when_settled(Range::of(edge, page)) == -ENOENT) events_.report({watched});
+    if (probe_when_quiet(Range::of(edge, page)) == -ENOENT) events_.report({watched});
   }
-  return settle();
+  return await_events();
 }
 
 // It never allocates, waits for no lock and unmaps nothing: the thread it answers may hold any
@@ -155,7 +156,7 @@ void Userfault::read_events(int descriptor) noexcept {
   const bool own_copy = keep_only_descriptor(descriptor);
   reader_ready_.store(true);
   for (bool working = true; working;) {
-    // Until an event has come, there is no knowing that the alarm would.
+    // Until an event has come, the wakeup page cannot be relied on.
     timespec patience{.tv_nsec = 10'000'000};
     pollfd source{descriptor, POLLIN};
     const bool proven = saw_change_pending_.load();
@@ -169,11 +170,11 @@ bool Userfault::report_messages(int descriptor) noexcept {
   if (!saw_change_pending_.load()) saw_change_pending_ = probe(descriptor) == -EAGAIN;
 
   // read() lets the unmapping threads go on, so the gate must be shut first.
-  const Events::Flight flight{events_};
+  const Events::InFlight in_flight{events_};
   std::array<uffd_msg, 16> messages{};
   const long bytes = kernel(SYS_read, descriptor, messages.data(), sizeof messages);
   if (bytes < 0) return bytes == -EAGAIN || bytes == -EINTR || bytes == -ENOMEM;
-  bool alarmed = false;
+  bool told_to_stop = false;
   for (const uffd_msg& message : std::span(messages).first(bytes / sizeof(uffd_msg))) {
     const Loss loss = loss_in(message);
     const bool requested = events_.requested().overlap(loss.pages) != Overlap::none;
@@ -182,10 +183,10 @@ bool Userfault::report_messages(int descriptor) noexcept {
     }
     events_.report(loss);
     // Until it is delivered, each further loss of these pages would count as requested too.
-    if (requested && loss.still_mapped) events_.doorbell().urge();
-    alarmed = alarmed || (stopping_.load() && loss.pages == alarm_);
+    if (requested && loss.still_mapped) events_.wakeup().wake_now();
+    told_to_stop = told_to_stop || (stopping_.load() && loss.pages == wakeup_page_);
   }
-  return !alarmed;
+  return !told_to_stop;
 }
 
 }  // namespace pinyard::watch

@@ -36,20 +36,20 @@ class Userfault {
 
   // Waits until the reader has every change that began before this call. The kernel only says
   // whether any change is pending, so a storm of them makes it give up.
-  [[nodiscard]] bool settle() const noexcept;
+  [[nodiscard]] bool await_events() const noexcept;
   // The same, and reports these whole pages as lost if they are no longer registered.
-  [[nodiscard]] bool settle(Range watched) const noexcept;
+  [[nodiscard]] bool await_events(Range watched) const noexcept;
 
  private:
   void read_events(int descriptor) noexcept;
   bool report_messages(int descriptor) noexcept;  // false: the reader is to end
-  [[nodiscard]] long probe_when_settled(Range range) const noexcept;
+  [[nodiscard]] long probe_when_quiet(Range range) const noexcept;
   Result<void> test_self() noexcept;
 
   Events& events_;
   const std::function<void(Range)> on_needless_event_;
   KeptDescriptor descriptor_;
-  Range alarm_;  // a watched page, whose unmap wakes the reader without any descriptor
+  Range wakeup_page_;  // a watched page, whose unmap wakes the reader without any descriptor
   os::ServiceThread reader_;
   std::atomic<bool> reader_ready_{false};
   std::atomic<bool> stopping_{false};

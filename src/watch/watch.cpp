@@ -12,39 +12,40 @@ void pinyard::v1::pages_lost(const void* address, std::size_t size) noexcept {
 namespace pinyard::watch {
 namespace {
 
-using Footing = Ladder::Footing;
+using Reach = Fallback::Reach;
 
 // Makes up for hooks that are missing or in doubt, by asking the kernel.
 bool ask_kernel_if_needed(State& state, Range range, Watch mode) noexcept {
   if (mode != Watch::strict) {
-    if ((state.events.gate() & shut::hooks_suspect) != 0) state.ladder.retest_hooks();
+    if ((state.events.gate() & shut::hooks_suspect) != 0) state.fallback.retest_hooks();
     constexpr auto doubts = shut::no_hooks | shut::hooks_suspect | shut::testing_hooks;
     if (mode == Watch::manual || (state.events.gate() & doubts) == 0) return true;
   }
-  if (state.vouchers.cover(range)) return true;
+  if (state.owned.cover(range)) return true;
   state.delivery.deliver();
   const Overlap overlap = state.events.watched().overlap(range);
   if (!state.userfault.running()) return overlap == Overlap::none;
-  return overlap == Overlap::whole ? state.userfault.settle(range) : state.userfault.settle();
+  return overlap == Overlap::whole ? state.userfault.await_events(range)
+                                   : state.userfault.await_events();
 }
 
 bool is_requested(State& state, Range pages) noexcept {
   return state.events.requested().overlap(pages) == Overlap::whole;
 }
 
-Result<void> climb(State& state, Watch mode) noexcept {
+Result<void> start_watching(State& state, Watch mode) noexcept {
   PINYARD_TRY(state.janitor.start());
-  if (mode == Watch::manual || state.ladder.footing(mode) != Footing::untried) return {};
+  if (mode == Watch::manual || state.fallback.reach(mode) != Reach::untried) return {};
   return guarded([&]() -> Result<void> {
-    state.ladder.climb(mode);
+    state.fallback.start(mode);
     return {};
   });
 }
 
-Coverage check_footing(const State& state, Range pages, Watch mode) noexcept {
-  const Footing footing = state.ladder.footing(mode);
-  if (footing == Footing::all) return {Cover::watched};
-  if (footing != Footing::all_but_the_heap) {
+Coverage check_reach(const State& state, Range pages, Watch mode) noexcept {
+  const Reach reach = state.fallback.reach(mode);
+  if (reach == Reach::all) return {Cover::watched};
+  if (reach != Reach::all_but_the_heap) {
     return {Cover::unwatched, "no watcher works here; `pinyard doctor` says why"};
   }
   if (!pages.overlaps(below_the_break())) return {Cover::watched};
@@ -52,14 +53,15 @@ Coverage check_footing(const State& state, Range pages, Watch mode) noexcept {
 }
 
 [[gnu::noinline]] Coverage cover_afresh(State& state, Range pages, Watch mode) noexcept {
-  if (!climb(state, mode)) return {Cover::unwatched, "no thread or memory is left for the watcher"};
+  if (!start_watching(state, mode))
+    return {Cover::unwatched, "no thread or memory is left for the watcher"};
   if (mode == Watch::manual) return {Cover::watched};
 
-  const Coverage footing = check_footing(state, pages, mode);
-  if (!footing.cacheable() || is_requested(state, pages)) return footing;
-  const Coverage admitted = state.intake.admit(pages);
-  // If the hooks failed a test meanwhile, the ladder's purge may have come before our admission.
-  return admitted.cacheable() ? check_footing(state, pages, mode) : admitted;
+  const Coverage reach = check_reach(state, pages, mode);
+  if (!reach.cacheable() || is_requested(state, pages)) return reach;
+  const Coverage admitted = state.admission.admit(pages);
+  // If the hooks failed a test meanwhile, the purge may have come before our admission.
+  return admitted.cacheable() ? check_reach(state, pages, mode) : admitted;
 }
 
 }  // namespace
@@ -77,53 +79,53 @@ void cache_began() noexcept { State::existing()->pruner.add_cache(); }
 void cache_ended() noexcept { State::existing()->pruner.remove_cache(); }
 
 void stop_janitor_for_exit() noexcept {
-  if (State* state = State::existing()) state->janitor.stand_down();
+  if (State* state = State::existing()) state->janitor.stop_for_exit();
 }
 
 bool catch_up(Range range, Watch mode) noexcept {
   State* state = State::existing();
   if (state == nullptr) return false;
-  const bool settled = ask_kernel_if_needed(*state, range, mode);
-  return state->delivery.deliver(range) && settled;
+  const bool current = ask_kernel_if_needed(*state, range, mode);
+  return state->delivery.deliver(range) && current;
 }
 
 void catch_up() noexcept {
   if (State* state = State::existing()) state->delivery.deliver();
 }
 
-void request_tidy() noexcept {
-  if (State* state = State::existing()) state->delivery.request_tidy();
+void request_clean_up() noexcept {
+  if (State* state = State::existing()) state->delivery.request_clean_up();
 }
 
 Coverage cover(Range pages, Watch mode) noexcept {
   State* state = State::existing();
   if (state == nullptr) return {Cover::unwatched, "no cache was made in this process"};
-  if (state->vouchers.cover(pages)) return {Cover::vouched};
+  if (state->owned.cover(pages)) return {Cover::owned};
   const bool ready = mode == Watch::manual ||
-                     (state->ladder.footing(mode) == Footing::all && is_requested(*state, pages));
+                     (state->fallback.reach(mode) == Reach::all && is_requested(*state, pages));
   return ready && state->janitor.running() ? Coverage{Cover::watched}
                                            : cover_afresh(*state, pages, mode);
 }
 
 Result<bool> pinning(Range pages) noexcept {
   State* state = State::existing();
-  if (state == nullptr || !state->vouchers.may_own(pages)) return false;
+  if (state == nullptr || !state->owned.may_own(pages)) return false;
   return guarded([&]() -> Result<bool> {
-    state->vouchers.pin(pages);
+    state->owned.pin(pages);
     return true;
   });
 }
 
 void unpinned(Range pages) noexcept {
-  if (State* state = State::existing()) state->vouchers.unpin(pages);
+  if (State* state = State::existing()) state->owned.unpin(pages);
 }
 
 Result<Status> start_watcher() noexcept {
   return guarded([]() -> Result<Status> {
     State& state = State::obtain();
     PINYARD_TRY(state.enrol());
-    PINYARD_TRY(climb(state, Watch::automatic));
-    return state.ladder.status();
+    PINYARD_TRY(start_watching(state, Watch::automatic));
+    return state.fallback.status();
   });
 }
 

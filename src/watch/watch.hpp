@@ -1,7 +1,7 @@
 // What a cache needs from the watcher. Call all of it with no cache lock held.
 //
 //   hit:     if (gate.is_open() || catch_up(range, mode)) look the range up
-//   miss:    mark the range as pending, so that lost() can strike it; cover(); pinning(); pin
+//   miss:    mark the range as pending, so that lost() can mark it stale; cover(); pinning(); pin
 //   release: unpin; unpinned(), if pinning() asked for it
 #pragma once
 
@@ -19,14 +19,14 @@ namespace pinyard::watch {
 class Listener {
  public:
   // These pages have gone: make their entries unreachable. Runs in ordinary context under the
-  // watcher's lock, so it may lock and allocate, but may call neither a registrar nor this room.
+  // watcher's lock, so it may lock and allocate, but may call neither a registrar nor the watcher.
   virtual void lost(Range pages) noexcept = 0;
 
   // Whether an entry, or a pending one, may lie on these pages. Runs as lost() does.
   virtual bool uses(Range /*pages*/) noexcept { return true; }
 
   // Unpin what lost() retired. Runs soon after it, on the janitor's thread, with no lock held.
-  virtual void tidy() noexcept = 0;
+  virtual void clean_up() noexcept = 0;
 
  protected:
   ~Listener() = default;
@@ -52,11 +52,11 @@ void stop_janitor_for_exit() noexcept;
 // Delivers the losses that are queued already; for statistics, eviction and fork.
 void catch_up() noexcept;
 
-// Asks for a call of tidy() soon, if the janitor runs.
-void request_tidy() noexcept;
+// Asks for a call of clean_up() soon, if the janitor runs.
+void request_clean_up() noexcept;
 
 enum class Cover : std::uint8_t {
-  vouched,    // a pool answers for it
+  owned,      // a pool answers for it
   watched,    // its loss will be reported; under Watch::manual, by the caller
   unwatched,  // must not be cached
   unmapped,   // some of it is not mapped at all
@@ -67,7 +67,7 @@ struct Coverage {
   std::string_view reason = {};  // why it is unwatched; static text
 
   [[nodiscard]] bool cacheable() const noexcept {
-    return cover == Cover::vouched || cover == Cover::watched;
+    return cover == Cover::owned || cover == Cover::watched;
   }
 };
 

@@ -14,7 +14,7 @@
 namespace pinyard::test {
 namespace {
 
-using Lookups = WithLedger;
+using Lookups = WithDevice;
 
 TEST_F(Lookups, RegisterWholePagesOnceAndCountExactly) {
   auto cache = manual_cache();
@@ -40,15 +40,15 @@ TEST_F(Lookups, OrderingTagAndKindOfMemoryMustBeEqual) {
       {{}, {.strong_ordering = true}, {.tag = 1}, {.tag = UINT32_MAX}}};
   for (int pass = 0; pass < 2; ++pass) {
     for (const AcquireOptions& kind : kinds) {
-      const PinRequest request = ledger->request_of(use(cache, pages(0), Access::none, kind));
+      const PinRequest request = device->request_of(use(cache, pages(0), Access::none, kind));
       EXPECT_EQ(request.strong_ordering, kind.strong_ordering);
       EXPECT_EQ(request.tag, kind.tag);
     }
     EXPECT_EQ(hold(cache, {Memory::mmio, pages(0).address(), 1}).range().memory(), Memory::mmio);
   }
-  EXPECT_EQ(ledger->pins(), 5U);
+  EXPECT_EQ(device->pins(), 5U);
   cache.invalidate(pages(0));
-  EXPECT_EQ(ledger->live(), 0U);
+  EXPECT_EQ(device->live(), 0U);
 }
 
 TEST_F(Lookups, MoreRightsUpgradeTheEntryWhileTheOldOneIsHeld) {
@@ -58,12 +58,12 @@ TEST_F(Lookups, MoreRightsUpgradeTheEntryWhileTheOldOneIsHeld) {
   const auto upgraded = hold(cache, pages(0), Access::local_write);
   EXPECT_EQ(upgraded.access(), Access::remote_read | Access::local_write);
   EXPECT_EQ(use(cache, pages(0), Access::remote_read), upgraded.key());
-  EXPECT_TRUE(ledger->is_pinned(old.key()));
+  EXPECT_TRUE(device->is_pinned(old.key()));
   EXPECT_FALSE(old.stale());
   cache.invalidate(pages(0));
   EXPECT_TRUE(old.stale());
   old.reset();
-  EXPECT_EQ(ledger->live(), 1U);
+  EXPECT_EQ(device->live(), 1U);
 }
 
 TEST_F(Lookups, PoolMemoryNeedsNoWatcherAndGoesWithItsPool) {
@@ -74,7 +74,7 @@ TEST_F(Lookups, PoolMemoryNeedsNoWatcherAndGoesWithItsPool) {
   EXPECT_EQ(use(cache, must(pool.allocate(100)).buffer()), extent);
   EXPECT_LE(thread_count(), threads);
   pool.reset();
-  EXPECT_TRUE(eventually([&] { return ledger->live() == 0; }));
+  EXPECT_TRUE(eventually([&] { return device->live() == 0; }));
 }
 
 TEST_F(Lookups, KeysMayBeLargeAlignedAndOwning) {
@@ -97,7 +97,7 @@ TEST_F(Lookups, KeysMayBeLargeAlignedAndOwning) {
   EXPECT_EQ(token.use_count(), 1);
 }
 
-using Keeping = WithLedger;
+using Keeping = WithDevice;
 
 TEST_F(Keeping, PersistentEntriesAreNeverEvictedButDoGoStale) {
   auto cache = manual_cache();
@@ -106,9 +106,9 @@ TEST_F(Keeping, PersistentEntriesAreNeverEvictedButDoGoStale) {
   EXPECT_EQ(use(cache, pages(1), Access::none, {Keep::persistent}), promoted);
   use(cache, pages(0, 3));
   EXPECT_EQ(cache.evict(), 3 * page);
-  EXPECT_EQ(ledger->live(), 2U);
+  EXPECT_EQ(device->live(), 2U);
   cache.invalidate(pages(0, 2));
-  EXPECT_EQ(ledger->live(), 0U);
+  EXPECT_EQ(device->live(), 0U);
 }
 
 TEST_F(Keeping, WhileHeldIsSharedAndEndsWithItsLastHolder) {
@@ -118,9 +118,9 @@ TEST_F(Keeping, WhileHeldIsSharedAndEndsWithItsLastHolder) {
   EXPECT_EQ(first.key(), second.key());
   EXPECT_TRUE(has(cache, pages(0)));
   first.reset();
-  EXPECT_EQ(ledger->live(), 1U);
+  EXPECT_EQ(device->live(), 1U);
   second.reset();
-  EXPECT_EQ(ledger->live(), 0U);
+  EXPECT_EQ(device->live(), 0U);
 }
 
 TEST_F(Keeping, ACachedRequestProlongsAWhileHeldEntry) {
@@ -138,15 +138,15 @@ TEST_F(Keeping, BypassIsPrivateAndExact) {
   EXPECT_EQ(Range::of(own.range()), Range::of(pages(3, 2)));
   EXPECT_FALSE(has(cache, pages(4)));
   use(cache, pages(0), Access::none, {Keep::bypass});
-  EXPECT_EQ(ledger->pins(), 3U);
+  EXPECT_EQ(device->pins(), 3U);
   pages_lost(Range::of(pages(4)).pointer(), 1);
   EXPECT_TRUE(own.stale());
   own.reset();
-  EXPECT_EQ(ledger->live(), 1U);
+  EXPECT_EQ(device->live(), 1U);
 }
 
 TEST_F(Keeping, AnExclusiveRegistrarGetsExactBytesAndAClearWay) {
-  ledger->limits = {.exclusive = true};
+  device->limits = {.exclusive = true};
   auto cache = manual_cache();
   const auto bytes = [](std::size_t offset, std::size_t size) {
     return must(pages(0).slice(offset, size));
@@ -154,18 +154,18 @@ TEST_F(Keeping, AnExclusiveRegistrarGetsExactBytesAndAClearWay) {
   use(cache, bytes(0, 100));
   use(cache, bytes(200, 100));
   EXPECT_EQ(Range::of(hold(cache, bytes(50, 100)).range()), Range::of(bytes(50, 100)));
-  EXPECT_EQ(ledger->peak(), 2U);
+  EXPECT_EQ(device->peak(), 2U);
   EXPECT_TRUE(has(cache, bytes(200, 100)));
 }
 
 TEST_F(Keeping, ARegistrarCanForbidIdleEntries) {
-  ledger->limits = {.keep_idle = false};
+  device->limits = {.keep_idle = false};
   auto cache = manual_cache();
   use(cache, pages(0));
-  EXPECT_EQ(ledger->live(), 0U);
+  EXPECT_EQ(device->live(), 0U);
 }
 
-using Dropping = WithLedger;
+using Dropping = WithDevice;
 
 TEST_F(Dropping, EvictTakesTheColdestIdleEntries) {
   auto cache = manual_cache();
@@ -176,7 +176,7 @@ TEST_F(Dropping, EvictTakesTheColdestIdleEntries) {
   EXPECT_EQ(cache.evict(page + 1), 2 * page);
   EXPECT_TRUE(has(cache, pages(0)) && has(cache, pages(3)));
   EXPECT_EQ(cache.evict(), 2 * page);
-  EXPECT_TRUE(ledger->is_pinned(held.key()));
+  EXPECT_TRUE(device->is_pinned(held.key()));
   EXPECT_EQ(cache.stats().evictions, 4U);
 }
 
@@ -189,60 +189,60 @@ TEST_F(Dropping, AHeldEntryTurnsStaleAndGoesAtItsRelease) {
   EXPECT_TRUE(has(cache, pages(2)));
   const auto old_key = held.key();
   EXPECT_NE(use(cache, pages(0, 2)), old_key);
-  EXPECT_TRUE(ledger->is_pinned(old_key));
+  EXPECT_TRUE(device->is_pinned(old_key));
   held.reset();
-  EXPECT_FALSE(ledger->is_pinned(old_key));
+  EXPECT_FALSE(device->is_pinned(old_key));
   EXPECT_EQ(cache.stats().invalidations, 1U);
 }
 
 TEST_F(Dropping, PagesLostDuringThePinAreRegisteredAgain) {
   auto cache = manual_cache();
-  ledger->on_pin = [&](const PinRequest& request) {
-    if (ledger->pins() == 0) pages_lost(Range::of(request.range).pointer(), 1);
+  device->on_pin = [&](const PinRequest& request) {
+    if (device->pins() == 0) pages_lost(Range::of(request.range).pointer(), 1);
     return Result<void>();
   };
   use(cache, pages(0));
   EXPECT_EQ(use(cache, pages(0)), 2U);
   cache.stats();
-  EXPECT_TRUE(eventually([&] { return ledger->live() == 1; }));
+  EXPECT_TRUE(eventually([&] { return device->live() == 1; }));
 }
 
 TEST_F(Dropping, PagesThatKeepGoingYieldAStaleRegistration) {
   auto cache = manual_cache();
-  ledger->on_pin = [&](const PinRequest& request) {
+  device->on_pin = [&](const PinRequest& request) {
     cache.invalidate(request.range);
     return Result<void>();
   };
   EXPECT_TRUE(hold(cache, pages(0)).stale());
-  EXPECT_EQ(ledger->live(), 0U);
+  EXPECT_EQ(device->live(), 0U);
 }
 
 TEST_F(Dropping, PagesLostReachesEveryCache) {
-  std::vector<LedgerCache> caches(200);
+  std::vector<DeviceCache> caches(200);
   for (auto& cache : caches) use(cache = manual_cache(), pages(0));
   pages_lost(Range::of(pages(0)).pointer(), 1);
   for (auto& cache : caches) EXPECT_FALSE(has(cache, pages(0)));
-  EXPECT_TRUE(eventually([&] { return ledger->live() == 0; }));
+  EXPECT_TRUE(eventually([&] { return device->live() == 0; }));
 }
 
 TEST_F(Dropping, ARegistrarCanKeepUnpinsOffTheLibrarysThread) {
-  ledger->limits.unpin_in_background = false;
-  ledger->on_unpin = [own = std::this_thread::get_id()] {
+  device->limits.unpin_in_background = false;
+  device->on_unpin = [own = std::this_thread::get_id()] {
     EXPECT_EQ(std::this_thread::get_id(), own);
   };
-  const auto witness = std::make_shared<Ledger>();
+  const auto witness = std::make_shared<DeviceDouble>();
   auto cache = manual_cache();
-  auto other = must(make_cache(LedgerRegistrar{witness}, {.watch = Watch::manual}));
+  auto other = must(make_cache(DeviceRegistrar{witness}, {.watch = Watch::manual}));
   use(cache, pages(0));
   use(other, pages(0));
   pages_lost(Range::of(pages(0)).pointer(), 1);
   EXPECT_TRUE(eventually([&] { return witness->live() == 0; }));
-  EXPECT_EQ(ledger->live(), 1U);
+  EXPECT_EQ(device->live(), 1U);
   use(cache, pages(1));
-  EXPECT_EQ(ledger->peak(), 1U);
+  EXPECT_EQ(device->peak(), 1U);
 }
 
-using Merging = WithLedger;
+using Merging = WithDevice;
 
 TEST_F(Merging, JoinsOverlapsButNotNeighbours) {
   auto cache = manual_cache();
@@ -251,13 +251,13 @@ TEST_F(Merging, JoinsOverlapsButNotNeighbours) {
   use(cache, pages(5), Access::remote_read);
   const auto joined = hold(cache, pages(1, 3), Access::remote_read);
   EXPECT_EQ(Range::of(joined.range()), Range::of(pages(0, 5)));
-  EXPECT_EQ(ledger->live(), 2U);
+  EXPECT_EQ(device->live(), 2U);
 }
 
 TEST_F(Merging, FallsBackWhenTheUnionIsRefused) {
   auto cache = manual_cache();
   use(cache, pages(0, 2));
-  ledger->on_pin = [](const PinRequest& request) -> Result<void> {
+  device->on_pin = [](const PinRequest& request) -> Result<void> {
     if (request.range.address() == pages(0).address()) return Error(Errc::invalid, "read-only");
     return {};
   };
@@ -268,22 +268,22 @@ TEST_F(Merging, FallsBackWhenTheUnionIsRefused) {
 TEST_F(Merging, ASlidingWindowEndsInFewEntriesAtLinearCost) {
   constexpr std::size_t steps = 4096;
   for (const std::size_t window : {2, 16}) {
-    ledger = std::make_shared<Ledger>();
+    device = std::make_shared<DeviceDouble>();
     auto cache = manual_cache({.max_bytes = SIZE_MAX});
     for (std::size_t i = 0; i < steps; ++i) use(cache, pages(i, window));
     EXPECT_LE(cache.stats().entries, 16U);
     // Merging with everything would register steps / 2 pages at each step.
-    EXPECT_LE(ledger->bytes_pinned(), steps * (2 * window + 12) * page);
-    const auto pins = ledger->pins();
+    EXPECT_LE(device->bytes_pinned(), steps * (2 * window + 12) * page);
+    const auto pins = device->pins();
     for (std::size_t i = 0; i < steps; ++i) use(cache, pages(i, window));
-    EXPECT_EQ(ledger->pins(), pins);
+    EXPECT_EQ(device->pins(), pins);
   }
 }
 
 TEST_F(Merging, AdjacentPagesAreEachRegisteredOnce) {
   auto cache = manual_cache({.max_bytes = SIZE_MAX});
   for (std::size_t i = 0; i < 2000; ++i) use(cache, pages(i % 1000));
-  EXPECT_EQ(ledger->bytes_pinned(), 1000 * page);
+  EXPECT_EQ(device->bytes_pinned(), 1000 * page);
 }
 
 // The model knows, for each page, when it was last lost and which rights were asked for since.
@@ -297,12 +297,12 @@ class PageModel {
   void lose(Buffer buffer, std::uint64_t pins_so_far) {
     each_page(buffer, [&](Page& each) { each = {Access::none, pins_so_far}; });
   }
-  bool is_outdated(const LedgerHold& held) {
+  bool is_outdated(const DeviceHold& held) {
     bool outdated = false;
     each_page(held.range(), [&](Page& each) { outdated |= held.key() <= each.lost_after_pin; });
     return outdated;
   }
-  bool opens_too_much(const LedgerHold& held) {
+  bool opens_too_much(const DeviceHold& held) {
     bool wide = false;
     each_page(held.range(), [&](Page& each) {
       wide |= !allows(each.asked | Access::local_write, held.access());
@@ -331,33 +331,33 @@ std::size_t below(std::size_t bound) {
 
 TEST_F(Merging, AnyHistoryKeepsThePromises) {
   EXPECT_TRUE(rc::check([&] {
-    ledger = std::make_shared<Ledger>();
+    device = std::make_shared<DeviceDouble>();
     auto cache = manual_cache({.max_entries = 12, .max_entry_bytes = 8 * page});
     PageModel model;
-    std::array<LedgerHold, 4> held;
+    std::array<DeviceHold, 4> held;
     for (int step = 0; step < 80; ++step) {
       const Buffer buffer = pages(below(PageModel::size - 4), 1 + below(4));
       if (below(8) == 0) {
         cache.invalidate(buffer);
-        model.lose(buffer, ledger->pins());
+        model.lose(buffer, device->pins());
       } else {
         const auto access = static_cast<Access>(below(8));
         const Keep keep = *rc::gen::element(Keep::cached, Keep::cached, Keep::cached,
                                             Keep::while_held, Keep::bypass);
         model.ask(buffer, access);
-        const LedgerHold& got = held[below(held.size())] = hold(cache, buffer, access, {keep});
+        const DeviceHold& got = held[below(held.size())] = hold(cache, buffer, access, {keep});
         RC_ASSERT(Range::of(got.range()).contains(Range::of(buffer)));
         RC_ASSERT(got.range().size() <= 8 * page && allows(got.access(), access));
         RC_ASSERT(!model.is_outdated(got) && !model.opens_too_much(got));
       }
-      for (const LedgerHold& each : held) {
+      for (const DeviceHold& each : held) {
         if (!each) continue;
-        RC_ASSERT(ledger->is_pinned(each.key()) && each.stale() == model.is_outdated(each));
+        RC_ASSERT(device->is_pinned(each.key()) && each.stale() == model.is_outdated(each));
       }
-      RC_ASSERT(cache.stats().entries == ledger->live());
+      RC_ASSERT(cache.stats().entries == device->live());
     }
     held = {};
-    RC_ASSERT(cache.close() && ledger->live() == 0U && ledger->peak() <= 12U);
+    RC_ASSERT(cache.close() && device->live() == 0U && device->peak() <= 12U);
   }));
 }
 

@@ -1,4 +1,4 @@
-// A registrar that only keeps books, and memory to register with it.
+// A registrar that only keeps a record, and memory to register with it.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -20,7 +20,7 @@ namespace pinyard::test {
 inline const std::size_t page = os::page_size();
 
 // A double of a device: it touches no memory. Set it up before threads use it.
-class Ledger {
+class DeviceDouble {
  public:
   std::size_t quota = SIZE_MAX;  // of registrations at once
   RegistrarLimits limits;
@@ -30,7 +30,7 @@ class Ledger {
   Result<std::uint64_t> pin(const PinRequest& request) {
     if (on_pin) PINYARD_TRY(on_pin(request));
     const std::lock_guard lock(mutex_);
-    if (live_.size() >= quota) return Error(Errc::exhausted, "over the ledger's quota");
+    if (live_.size() >= quota) return Error(Errc::exhausted, "over the device's quota");
     live_.emplace(++pins_, request);
     bytes_pinned_ += request.range.size();
     peak_ = std::max(peak_, live_.size());
@@ -76,14 +76,14 @@ class Ledger {
   std::size_t peak_ = 0;
 };
 
-struct LedgerRegistrar {
+struct DeviceRegistrar {
   using Key = std::uint64_t;
 
-  Result<Key> pin(const PinRequest& request) const { return ledger->pin(request); }
-  void unpin(Key key) const { ledger->unpin(key); }
-  RegistrarLimits limits() const { return ledger->limits; }
+  Result<Key> pin(const PinRequest& request) const { return device->pin(request); }
+  void unpin(Key key) const { device->unpin(key); }
+  RegistrarLimits limits() const { return device->limits; }
 
-  std::shared_ptr<Ledger> ledger;
+  std::shared_ptr<DeviceDouble> device;
 };
 
 // For tests that count time or memory.
@@ -94,8 +94,8 @@ struct FreeRegistrar {
   static void unpin(Key /*key*/) {}
 };
 
-using LedgerCache = Cache<std::uint64_t>;
-using LedgerHold = Registration<std::uint64_t>;
+using DeviceCache = Cache<std::uint64_t>;
+using DeviceHold = Registration<std::uint64_t>;
 
 // Under Watch::manual nothing needs to be mapped there.
 inline Buffer pages(std::size_t first, std::size_t count = 1) {
@@ -110,17 +110,17 @@ inline os::Mapping map_pages(std::size_t count) {
   return must(os::Mapping::create({.size = count * page}));
 }
 
-class WithLedger : public testing::Test {
+class WithDevice : public testing::Test {
  protected:
-  LedgerCache watched_cache(CacheOptions options = {}) {
-    return must(make_cache(LedgerRegistrar{ledger}, options));
+  DeviceCache watched_cache(CacheOptions options = {}) {
+    return must(make_cache(DeviceRegistrar{device}, options));
   }
-  LedgerCache manual_cache(CacheOptions options = {}) {
+  DeviceCache manual_cache(CacheOptions options = {}) {
     options.watch = Watch::manual;
     return watched_cache(options);
   }
 
-  std::shared_ptr<Ledger> ledger = std::make_shared<Ledger>();
+  std::shared_ptr<DeviceDouble> device = std::make_shared<DeviceDouble>();
 };
 
 // Acquires and releases.

@@ -20,12 +20,12 @@
 namespace pinyard::test {
 namespace {
 
-using Closing = WithLedger;
+using Closing = WithDevice;
 
 TEST_F(Closing, IsBusyWhileAnythingIsHeldAndThenChangesNothing) {
   auto cache = manual_cache();
   use(cache, pages(9), Access::none, {Keep::persistent});
-  const auto expect_busy_with = [&](const LedgerHold& /*held*/) {
+  const auto expect_busy_with = [&](const DeviceHold& /*held*/) {
     EXPECT_FAILS(cache.close(), Errc::busy, "held");
     EXPECT_TRUE(has(cache, pages(9)));
   };
@@ -38,8 +38,8 @@ TEST_F(Closing, IsBusyWhileAnythingIsHeldAndThenChangesNothing) {
   stale.reset();
 
   EXPECT_OK(cache.close());
-  EXPECT_EQ(ledger->live(), 0U);
-  EXPECT_EQ(ledger.use_count(), 1) << "the registrar must be destroyed";
+  EXPECT_EQ(device->live(), 0U);
+  EXPECT_EQ(device.use_count(), 1) << "the registrar must be destroyed";
   EXPECT_FAILS(cache.acquire(pages(0), Access::none), Errc::invalid, "closed");
   EXPECT_OK(cache.close());
 }
@@ -50,14 +50,14 @@ TEST_F(Closing, RegistrationsOutliveTheirCache) {
   auto by_miss = hold(cache, pages(1));
   auto by_hit = hold_by_hit(cache, pages(2));
   cache.reset();
-  EXPECT_EQ(ledger->live(), 2U);
+  EXPECT_EQ(device->live(), 2U);
   by_miss.reset();
   EXPECT_FALSE(by_hit.stale());
   pages_lost(Range::of(pages(2)).pointer(), 1);
   EXPECT_TRUE(by_hit.stale());
   by_hit.reset();
-  EXPECT_EQ(ledger->live(), 0U);
-  EXPECT_EQ(ledger.use_count(), 1);
+  EXPECT_EQ(device->live(), 0U);
+  EXPECT_EQ(device.use_count(), 1);
 }
 
 TEST_F(Closing, PrintsStatisticsOnceAndOnlyWhenAsked) {
@@ -76,7 +76,7 @@ TEST_F(Closing, PrintsStatisticsOnceAndOnlyWhenAsked) {
   }));
 }
 
-using Forking = WithLedger;
+using Forking = WithDevice;
 
 TEST_F(Forking, InheritedObjectsAreInertAndNewOnesWork) {
   auto cache = manual_cache();
@@ -94,7 +94,7 @@ TEST_F(Forking, InheritedObjectsAreInertAndNewOnesWork) {
     EXPECT_TRUE(by_hit.stale());
     for (auto* each : {&by_hit, &own, &stale}) each->reset();
     cache.reset();
-    EXPECT_EQ(ledger->live(), 3U);
+    EXPECT_EQ(device->live(), 3U);
   }));
   EXPECT_TRUE(has(cache, pages(0)));
 }
@@ -119,15 +119,15 @@ TEST_F(Forking, IdleEntriesGoFirstSoTheChildKeepsTheirPages) {
 TEST_F(Forking, EvictionPrecedesTheLocksOfADriverThatStartedLater) {
   EXPECT_TRUE(in_child([&] {
     static std::atomic<bool> locked = false;
-    ledger->on_pin = [](const PinRequest&) {
+    device->on_pin = [](const PinRequest&) {
       pthread_atfork([] { locked = true; }, [] { locked = false; }, nullptr);
       return Result<void>();
     };
-    ledger->on_unpin = [] { EXPECT_FALSE(locked); };
+    device->on_unpin = [] { EXPECT_FALSE(locked); };
     auto cache = manual_cache();
     use(cache, pages(0));
     EXPECT_TRUE(in_child([] {}));
-    EXPECT_EQ(ledger->live(), 0U);
+    EXPECT_EQ(device->live(), 0U);
   }));
 }
 
@@ -196,17 +196,17 @@ TEST(AtExit, NoRegistrarIsCalledOnceItsDriverMayBeGone) {
   }));
 }
 
-using Exiting = WithLedger;
+using Exiting = WithDevice;
 
 TEST_F(Exiting, WaitsForAnUnpinThatTheLibrarysThreadHasBegun) {
   EXPECT_TRUE(in_child([&] {
     static std::atomic<bool> in_unpin = false;
     static std::atomic<bool> leaving = false;
-    ledger->on_pin = [](const PinRequest&) {
+    device->on_pin = [](const PinRequest&) {
       EXPECT_EQ(std::atexit([] { _exit(in_unpin ? 3 : 0); }), 0);
       return Result<void>();
     };
-    ledger->on_unpin = [] {
+    device->on_unpin = [] {
       in_unpin = true;
       eventually([] { return leaving.load(); });
       usleep(20'000);
@@ -221,7 +221,7 @@ TEST_F(Exiting, WaitsForAnUnpinThatTheLibrarysThreadHasBegun) {
   }));
 }
 
-using Checkpoints = WithLedger;
+using Checkpoints = WithDevice;
 
 TEST_F(Checkpoints, WaitForHoldersAndThenDropEverything) {
   auto cache = manual_cache({.name = "nic"});
@@ -232,7 +232,7 @@ TEST_F(Checkpoints, WaitForHoldersAndThenDropEverything) {
   held.reset();
 
   ASSERT_OK(checkpoint(Checkpoint::prepare));
-  EXPECT_EQ(ledger->live(), 0U);
+  EXPECT_EQ(device->live(), 0U);
   EXPECT_FAILS(cache.acquire(pages(0), Access::none), Errc::busy, "checkpoint");
   ASSERT_OK(checkpoint(Checkpoint::resume));
   EXPECT_EQ(use(cache, pages(0)), use(cache, pages(0)));

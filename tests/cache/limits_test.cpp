@@ -11,7 +11,7 @@
 namespace pinyard::test {
 namespace {
 
-using Limits = WithLedger;
+using Limits = WithDevice;
 
 TEST_F(Limits, EntriesAreEvictedBeforeThePinAndNeverWhileHeld) {
   auto cache = manual_cache({.max_entries = 2});
@@ -22,7 +22,7 @@ TEST_F(Limits, EntriesAreEvictedBeforeThePinAndNeverWhileHeld) {
   EXPECT_FAILS(cache.acquire(pages(2), Access::none), Errc::exhausted, "CacheOptions::max_entries");
   first.reset();
   EXPECT_OK(cache.acquire(pages(2), Access::none));
-  EXPECT_EQ(ledger->peak(), 2U);
+  EXPECT_EQ(device->peak(), 2U);
 }
 
 TEST_F(Limits, BytesAreCountedInWholePages) {
@@ -37,28 +37,28 @@ TEST_F(Limits, BytesAreCountedInWholePages) {
 }
 
 TEST_F(Limits, ARequestOverTheSizeCapIsRefusedAndMergingStaysBelowIt) {
-  ledger->limits.max_entry_bytes = GiB;
+  device->limits.max_entry_bytes = GiB;
   auto cache = manual_cache({.max_bytes = SIZE_MAX});
   const std::size_t cap = GiB / page;
   EXPECT_FAILS(cache.acquire(pages(0, cap + 1), Access::none), Errc::invalid, "1 GiB");
   EXPECT_FAILS(cache.acquire(must(pages(0, cap + 1).slice(1, GiB)), Access::none), Errc::invalid);
-  EXPECT_EQ(ledger->pins(), 0U);
+  EXPECT_EQ(device->pins(), 0U);
   use(cache, pages(0, cap));
   EXPECT_EQ(hold(cache, pages(1, cap)).range().size(), GiB);
 }
 
 TEST_F(Limits, ARegistrarsQuotaMakesTheCacheEvictAndRetry) {
-  ledger->quota = 50;
+  device->quota = 50;
   auto cache = manual_cache();
   for (std::size_t i = 0; i < 100'000; ++i) ASSERT_OK(cache.acquire(pages(i), Access::none));
-  std::vector<LedgerHold> held;
+  std::vector<DeviceHold> held;
   for (std::size_t i = 0; i < 50; ++i) held.push_back(hold(cache, pages(i)));
   EXPECT_FAILS(cache.acquire(pages(50), Access::none), Errc::exhausted, "quota");
   EXPECT_EQ(cache.stats().entries, 50U);
 }
 
 TEST_F(Limits, CachesOfOneNameEvictForEachOther) {
-  ledger->quota = 1;
+  device->quota = 1;
   auto first = manual_cache({.name = "nic"});
   auto second = manual_cache({.name = "nic"});
   auto stranger = manual_cache({.name = "disk"});
@@ -83,9 +83,9 @@ TEST_F(Limits, DefaultsRespectMemlockButRefuseNothing) {
     limit_memlock(64 * page);
     auto cache = manual_cache();
     for (std::size_t i = 0; i < 200; ++i) use(cache, pages(i));
-    EXPECT_GT(ledger->peak(), 32U);
-    EXPECT_LT(ledger->peak(), 64U);
-    std::vector<LedgerHold> held;
+    EXPECT_GT(device->peak(), 32U);
+    EXPECT_LT(device->peak(), 64U);
+    std::vector<DeviceHold> held;
     for (std::size_t i = 0; i < 200; ++i) held.push_back(hold(cache, pages(i)));
   }));
 }
@@ -106,7 +106,7 @@ TEST_F(Limits, SettingsReplaceTheDefaultsButNotTheOptions) {
   }));
 }
 
-using BadInput = WithLedger;
+using BadInput = WithDevice;
 
 TEST_F(BadInput, IsNamedAndChangesNothing) {
   auto cache = manual_cache();
@@ -133,7 +133,7 @@ TEST_F(BadInput, IsNamedAndChangesNothing) {
   cache.invalidate(at(cached.address(), 0));
 
   EXPECT_OK(cache.acquire(read_only, Access::remote_read));
-  EXPECT_EQ(ledger->pins(), 1U);
+  EXPECT_EQ(device->pins(), 1U);
   EXPECT_EQ(cache.stats().hits, 2U);
 }
 
@@ -146,11 +146,11 @@ TEST_F(BadInput, OptionsAreChecked) {
 TEST_F(BadInput, ARegistrarsErrorKeepsItsCodesAndGainsTheRange) {
   auto cache = manual_cache();
   use(cache, pages(5));
-  ledger->on_pin = [](const PinRequest&) -> Result<void> { return Error(Errc::denied, "no", 77); };
+  device->on_pin = [](const PinRequest&) -> Result<void> { return Error(Errc::denied, "no", 77); };
   const auto refused = cache.acquire(pages(0), Access::none);
   ASSERT_FAILS(refused, Errc::denied, "at 0x40000000000: no");
   EXPECT_EQ(refused.error().native(), 77);
-  ledger->on_pin = [](const PinRequest&) -> Result<void> { throw std::runtime_error("oops"); };
+  device->on_pin = [](const PinRequest&) -> Result<void> { throw std::runtime_error("oops"); };
   EXPECT_FAILS(cache.acquire(pages(0), Access::none), Errc::system, "oops");
   EXPECT_EQ(cache.stats().entries, 1U);
   EXPECT_OK(cache.close());
@@ -158,8 +158,8 @@ TEST_F(BadInput, ARegistrarsErrorKeepsItsCodesAndGainsTheRange) {
 
 TEST_F(BadInput, AnEmptyCacheAnswersEveryCall) {
   auto moved = manual_cache();
-  const LedgerCache owner = std::move(moved);
-  LedgerCache& cache = moved;  // NOLINT(bugprone-use-after-move): that is the test
+  const DeviceCache owner = std::move(moved);
+  DeviceCache& cache = moved;  // NOLINT(bugprone-use-after-move): that is the test
   EXPECT_TRUE(owner && !cache);
   EXPECT_FAILS(cache.acquire(pages(0), Access::none), Errc::invalid, "empty");
   EXPECT_FALSE(has(cache, pages(0)));

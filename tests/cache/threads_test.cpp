@@ -69,25 +69,25 @@ TEST(Threads, OneThatHopsBetweenEntriesDoesNotMakeAllSeemHeld) {
   for (std::size_t i = 0; i < 5000; ++i) ASSERT_OK(cache.acquire(pages(i % 3), Access::none));
 }
 
-using Holders = WithLedger;
+using Holders = WithDevice;
 
 TEST_F(Holders, AnyNumberInOneThreadReleasedOnAnother) {
   constexpr std::size_t count = 20'000;
   auto cache = manual_cache({.max_bytes = SIZE_MAX});
-  std::vector<LedgerHold> held;
+  std::vector<DeviceHold> held;
   for (std::size_t i = 0; i < count; ++i) held.push_back(hold_by_hit(cache, pages(i)));
   EXPECT_EQ(cache.evict(), 0U);
   cache.invalidate(pages(0, count / 2));
-  EXPECT_EQ(ledger->live(), count);
+  EXPECT_EQ(device->live(), count);
   std::jthread([&] { held.clear(); }).join();
-  EXPECT_EQ(ledger->live(), count / 2);
+  EXPECT_EQ(device->live(), count / 2);
   EXPECT_EQ(cache.evict(), count / 2 * page);
   EXPECT_EQ(cache.stats().hits, count);
 }
 
 TEST_F(Holders, OutliveTheirThreads) {
   auto cache = manual_cache();
-  std::vector<LedgerHold> held(200);
+  std::vector<DeviceHold> held(200);
   for (std::size_t i = 0; i < held.size(); ++i) {
     std::jthread([&] { held[i] = hold_by_hit(cache, pages(i)); }).join();
   }
@@ -97,9 +97,9 @@ TEST_F(Holders, OutliveTheirThreads) {
   EXPECT_OK(cache.close());
 }
 
-TEST_F(Holders, MoreThreadsThanSeats) {
+TEST_F(Holders, MoreThreadsThanIndices) {
   if (under_sanitizer) GTEST_SKIP() << "a thousand threads take a gigabyte under a sanitizer";
-  constexpr std::ptrdiff_t count = detail::Lookup::seats + 20;
+  constexpr std::ptrdiff_t count = detail::Lookup::max_threads + 20;
   auto cache = manual_cache();
   const auto key = use(cache, pages(0));
   std::latch all_hold(count);
@@ -110,27 +110,27 @@ TEST_F(Holders, MoreThreadsThanSeats) {
       const auto held = hold(cache, pages(0));
       all_hold.count_down();
       may_leave.wait();
-      EXPECT_TRUE(ledger->is_pinned(key));
+      EXPECT_TRUE(device->is_pinned(key));
     });
   }
   all_hold.wait();
   cache.invalidate(pages(0));
   may_leave.count_down();
   threads.clear();
-  EXPECT_EQ(ledger->live(), 0U);
+  EXPECT_EQ(device->live(), 0U);
   EXPECT_EQ(cache.stats().hits, std::uint64_t{count});
 }
 
 TEST_F(Holders, EveryCallRacesWithEveryOther) {
-  ledger->quota = 24;
+  device->quota = 24;
   auto cache = manual_cache({.max_entries = 32});
   const auto work = [&](unsigned seed) {
     std::minstd_rand random(seed);
-    std::array<LedgerHold, 3> held;
+    std::array<DeviceHold, 3> held;
     for (int round = 0; round < 20'000; ++round) {
       const Buffer buffer = pages(random() % 48, 1 + random() % 3);
-      LedgerHold& slot = held[random() % held.size()];
-      ASSERT_TRUE(!slot || ledger->is_pinned(slot.key()));
+      DeviceHold& slot = held[random() % held.size()];
+      ASSERT_TRUE(!slot || device->is_pinned(slot.key()));
       switch (random() % 24) {
         case 0: cache.invalidate(buffer); break;
         case 1: cache.evict(2 * page); break;
@@ -147,12 +147,12 @@ TEST_F(Holders, EveryCallRacesWithEveryOther) {
     work(3);
   }
   EXPECT_OK(cache.close());
-  EXPECT_EQ(ledger->live(), 0U);
+  EXPECT_EQ(device->live(), 0U);
 }
 
 TEST_F(Holders, OfOneBufferNeverMakeAnExclusiveRegistrarOverlap) {
-  ledger->limits = {.exclusive = true, .keep_idle = false};
-  ledger->on_pin = [](const PinRequest&) { return std::this_thread::yield(), Result<void>(); };
+  device->limits = {.exclusive = true, .keep_idle = false};
+  device->on_pin = [](const PinRequest&) { return std::this_thread::yield(), Result<void>(); };
   auto cache = manual_cache();
   const auto work = [&] {
     for (int round = 0; round < 3000; ++round) use(cache, pages(0));
@@ -161,21 +161,21 @@ TEST_F(Holders, OfOneBufferNeverMakeAnExclusiveRegistrarOverlap) {
     const std::jthread other(work);
     work();
   }
-  EXPECT_EQ(ledger->peak(), 1U);
+  EXPECT_EQ(device->peak(), 1U);
 }
 
-using Callbacks = WithLedger;
+using Callbacks = WithDevice;
 
 // The registrar waits for a driver's lock, whose owner unmaps and uses the cache meanwhile.
 TEST_F(Callbacks, RunOutsideEveryLock) {
   auto cache = watched_cache();
   std::recursive_mutex driver;
   std::atomic<int> waiting = 0;
-  ledger->on_unpin = [&] {
+  device->on_unpin = [&] {
     ++waiting;
     const std::lock_guard lock(driver);
   };
-  ledger->on_pin = [&](const PinRequest&) { return ledger->on_unpin(), Result<void>(); };
+  device->on_pin = [&](const PinRequest&) { return device->on_unpin(), Result<void>(); };
   const auto steady = map_pages(1);
   const auto while_the_driver_is_locked = [&](const std::function<void()>& blocked) {
     auto passing = map_pages(1);
@@ -190,7 +190,7 @@ TEST_F(Callbacks, RunOutsideEveryLock) {
     cache.evict();
     lock.unlock();
   };
-  LedgerHold own;
+  DeviceHold own;
   while_the_driver_is_locked(
       [&] { own = hold(cache, whole(steady), Access::none, {Keep::bypass}); });
   while_the_driver_is_locked([&] { own.reset(); });
@@ -199,20 +199,20 @@ TEST_F(Callbacks, RunOutsideEveryLock) {
 
 TEST_F(Callbacks, MayUseAnotherCache) {
   struct Stacked {
-    using Key = LedgerHold;
+    using Key = DeviceHold;
     Result<Key> pin(const PinRequest& request) { return below.acquire(request.range, Access::all); }
     void unpin(Key& key) {
       key.reset();
       below.evict();
     }
-    LedgerCache below;
+    DeviceCache below;
   };
   auto cache =
       must(make_cache(Stacked{manual_cache()}, {.max_entries = 2, .watch = Watch::manual}));
   for (std::size_t i = 0; i < 10; ++i) hold(cache, pages(i));
-  EXPECT_EQ(ledger->peak(), 2U);
+  EXPECT_EQ(device->peak(), 2U);
   pages_lost(Range::of(pages(0)).pointer(), 10 * page);
-  EXPECT_TRUE(eventually([&] { return ledger->live() == 0; }));
+  EXPECT_TRUE(eventually([&] { return device->live() == 0; }));
 }
 
 class Bookkeeping : public testing::Test {

@@ -15,7 +15,7 @@
 
 #include "base/format.hpp"
 #include "base/range.hpp"
-#include "cache/roster.hpp"
+#include "cache/cache_list.hpp"
 #include "faults/heap.hpp"
 #include "faults/system_calls.hpp"
 #include "support/child.hpp"

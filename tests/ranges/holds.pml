@@ -33,7 +33,7 @@ inline drop() {
   }
 }
 
-/* RingKeeper::take_claim(), under its lock. */
+/* SharedRings::take_claim(), under its lock. */
 inline take_claim() {
   atomic { if :: claim && !held -> claim = false; taken = true :: else -> taken = false fi }
   if :: taken -> drop() :: else fi
@@ -80,7 +80,7 @@ active proctype other() {
   finished++
 }
 
-/* Store::Edit::sweep(), and if that fails, retire() and settle(). */
+/* Store::Edit::sweep(), and if that fails, retire() and collect_retired(). */
 active proctype writer() {
   bool taken, idle;
   live = false;

@@ -126,9 +126,9 @@ TEST(Index, RefusesMoreOverlapThanItHasLayers) {
   EXPECT_TRUE(index.insert(model.add({8192, 12288})));
 }
 
-TEST(LooseSet, AgreesWithAListOfRanges) {
+TEST(UnlistedSet, AgreesWithAListOfRanges) {
   EXPECT_TRUE(rc::check([] {
-    LooseSet set;
+    UnlistedSet set;
     Model model;
     for (int step = 0; step < 40; ++step) {
       set.insert(model.add(any_range()));

@@ -102,7 +102,7 @@ TEST_F(Tables, TrimSparesWhatIsHeld) {
 TEST_F(Tables, FreezeFailsWhileHeldAndOtherwiseStopsLookups) {
   table.insert(0, page(0), token);
   Held<Token> held = table.find(0, page(0));
-  EXPECT_TRUE(table.any_held());
+  EXPECT_FALSE(table.freeze());
   EXPECT_FALSE(table.freeze());
   EXPECT_TRUE(table.find(0, page(0)));
   held.reset();

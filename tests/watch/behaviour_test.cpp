@@ -36,7 +36,7 @@ class Watching : public testing::Test {
 
 struct QuietListener final : watch::Listener {
   void lost(Range /*unused*/) noexcept override {}
-  void tidy() noexcept override {}
+  void clean_up() noexcept override {}
 };
 
 TEST_F(Watching, CachesPrivateAnonymousMemoryOfEveryKind) {

@@ -89,7 +89,7 @@ TEST(Faults, StartsWhileThirtyTwoThreadsMapAndUnmap) {
       });
     }
     looping.wait();
-    EXPECT_EQ(rung(), hooks_can_run() ? watch::Rung::full : watch::Rung::strict);
+    EXPECT_EQ(level(), hooks_can_run() ? watch::Level::full : watch::Level::strict);
     for (std::jthread& thread : threads) thread.request_stop();
     threads.clear();
     auto cache = snapshot_cache();

@@ -15,7 +15,7 @@ inline SnapshotCache snapshot_cache(Watch mode = Watch::automatic) {
   return must(make_cache(SnapshotRegistrar{}, {.watch = mode}));
 }
 
-inline watch::Rung rung() { return must(watch::start_watcher()).rung; }
+inline watch::Level level() { return must(watch::start_watcher()).level; }
 
 // True if the cache keeps a page, and notices when it is replaced.
 inline bool follows_an_unmap(SnapshotCache& cache, Via via = Via::libc) {

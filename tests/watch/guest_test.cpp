@@ -20,10 +20,10 @@ TEST(Guest, StalenessBeforeVerbs) {
   for (const Mode mode : all_modes) run_staleness_suite(mode, make_verbs_judge);
 }
 
-TEST(Guest, AnOrdinaryUserGetsTheBestRung) {
+TEST(Guest, AnOrdinaryUserGetsTheBestLevel) {
   EXPECT_TRUE(in_child([] {
     enter(Mode::ordinary_user);
-    EXPECT_EQ(rung(), watch::Rung::full);
+    EXPECT_EQ(level(), watch::Level::full);
   }));
 }
 

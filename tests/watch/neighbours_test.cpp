@@ -13,7 +13,7 @@
 namespace pinyard::test {
 namespace {
 
-using watch::Rung;
+using watch::Level;
 
 class Neighbours : public testing::Test {
  protected:
@@ -81,7 +81,7 @@ bool serves_stale_after_munmap(SnapshotCache& cache, Bytes page) {
   return must(cache.acquire(page, Access::local_write)).key() != word;
 }
 
-void expect_interposer_to_be_noticed(Mode mode, Order order, Rung with_it, Rung without_it) {
+void expect_interposer_to_be_noticed(Mode mode, Order order, Level with_it, Level without_it) {
   auto cache = snapshot_cache(enter(mode));
   const Plot plot{pages(1)};
   if (order == Order::pinyard_first) {
@@ -91,22 +91,22 @@ void expect_interposer_to_be_noticed(Mode mode, Order order, Rung with_it, Rung 
     const RudeInterposer interposer;
     EXPECT_FALSE(serves_stale_after_munmap(cache, plot.bytes()));
     EXPECT_FALSE(serves_stale_after_munmap(cache, plot.bytes()));
-    EXPECT_EQ(rung(), with_it);
+    EXPECT_EQ(level(), with_it);
     EXPECT_FAILS(must(watch::start_watcher()).hooks, Errc::unsupported, "munmap");
   }
   EXPECT_TRUE(follows_an_unmap(cache));
-  EXPECT_EQ(rung(), without_it);
+  EXPECT_EQ(level(), without_it);
 }
 
 TEST_F(Neighbours, AnInterposerThatBypassesTheHooksIsNoticed) {
   SKIP_WITHOUT_USERFAULTFD();
   for (const Order order : {Order::pinyard_first, Order::neighbour_first}) {
     EXPECT_TRUE(in_child([&] {
-      expect_interposer_to_be_noticed(Mode::automatic, order, Rung::strict, Rung::full);
+      expect_interposer_to_be_noticed(Mode::automatic, order, Level::strict, Level::full);
     }));
     EXPECT_TRUE(in_child([&] {
-      expect_interposer_to_be_noticed(Mode::userfaultfd_denied, order, Rung::uncached,
-                                      Rung::hooks_only);
+      expect_interposer_to_be_noticed(Mode::userfaultfd_denied, order, Level::uncached,
+                                      Level::hooks_only);
     }));
   }
 }
@@ -154,7 +154,7 @@ TEST_F(Neighbours, ASecondCopyOfPinyardFallsBack) {
   ASSERT_TRUE(load_pinyard_late());
   auto cache = snapshot_cache();
   EXPECT_TRUE(follows_an_unmap(cache));
-  EXPECT_EQ(rung(), Rung::strict);
+  EXPECT_EQ(level(), Level::strict);
 }
 
 }  // namespace

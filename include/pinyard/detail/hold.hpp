@@ -14,7 +14,7 @@ namespace pinyard::inline v1::detail {
 // all the others, the traits, belong to its user.
 inline constexpr std::uint64_t state_live = 1U << 0U;      // a lookup without the lock may hold it
 inline constexpr std::uint64_t state_stale = 1U << 1U;     // what it stood for is gone
-inline constexpr std::uint64_t state_on_trial = 1U << 2U;  // to be evicted unless someone holds it
+inline constexpr std::uint64_t state_marked = 1U << 2U;    // to be evicted unless someone holds it
 inline constexpr std::uint64_t state_retiring = 1U << 3U;  // its holders are yet to be counted
 inline constexpr unsigned first_trait_bit = 4;
 
@@ -44,7 +44,7 @@ struct Entry {
   std::uintptr_t end = 0;
   std::atomic<std::uint32_t> references{0};  // counted holds, and one while the store keeps it
   std::atomic<bool> used{false};             // held since the eviction sweep last passed
-  std::uint8_t tenure = 0;
+  std::uint8_t retention = 0;
   std::uint16_t place = 0;
 
   // False for an empty or wrapping range.
@@ -75,7 +75,7 @@ struct Slot {
   }
 };
 
-PINYARD_EXPORT void settle_claim(Slot& slot) noexcept;
+PINYARD_EXPORT void release_claim(Slot& slot) noexcept;
 PINYARD_EXPORT void drop_reference(Entry& entry) noexcept;
 
 // Keeps an entry from being disposed of: by a slot, which costs plain stores, or else by a count.
@@ -136,13 +136,13 @@ class Hold {
   }
 
   [[gnu::always_inline]] static void vacate(Slot& slot) noexcept {
-    // Pairs with the acquire in Lanes: the holder's reads precede disposal.
+    // Pairs with the acquire in HazardList: the holder's reads precede disposal.
     slot.held.store(nullptr, std::memory_order_release);
-    // Pairs with the heavy fence in Lanes::claim_retiring(): either the store sees the slot empty,
-    // or this thread sees its claim.
+    // Pairs with the heavy fence in HazardList::claim_retiring(): either the store sees the slot
+    // empty, or this thread sees its claim.
     std::atomic_signal_fence(std::memory_order_seq_cst);
     if (slot.claim.load(std::memory_order_relaxed) != nullptr) [[unlikely]] {
-      settle_claim(slot);
+      release_claim(slot);
     }
   }
 

@@ -38,12 +38,12 @@ struct RadixRoot {
   }
 };
 
-// One thread's part of one store. Only that thread writes it.
-struct alignas(64) Lane {
+// One thread's hazard pointers in one store. Only that thread writes it.
+struct alignas(64) Hazards {
   static constexpr std::size_t ring_slots = 64;
 
   Slot* cursor = nullptr;  // the slot that the last hold took
-  Slot* ring = nullptr;    // null in the lane of threads that have none, whose slot is never vacant
+  Slot* ring = nullptr;    // null for threads that have no index, whose slot is never vacant
   std::atomic<std::uint64_t> hits{0};
 
   Slot* advance() noexcept {
@@ -51,37 +51,37 @@ struct alignas(64) Lane {
   }
 };
 
-// A small number that this thread has to itself. It is 0, which has no lane, until the thread
+// A small number that this thread has to itself. It is 0, which has no slots, until the thread
 // first needs one, and stays 0 where holds need real fences.
-PINYARD_EXPORT extern constinit thread_local std::uint32_t thread_seat
+PINYARD_EXPORT extern constinit thread_local std::uint32_t thread_index
     [[gnu::tls_model("initial-exec")]];
 
 struct Lookup {
-  static constexpr std::size_t seats = 1024;
+  static constexpr std::size_t max_threads = 1024;
 
   RadixRoot root;
-  std::array<Lane*, seats> lanes{};  // each is written and read by the thread in that seat
+  std::array<Hazards*, max_threads> hazards{};  // by thread_index
 
   // Plain loads and stores only. Empty means "ask the slow path", not "absent".
   [[nodiscard, gnu::always_inline]] Hold try_hit(std::uintptr_t address, std::size_t size,
                                                  Match match) noexcept {
     Entry* entry = &root.candidate(address);
-    Lane& lane = *lanes[thread_seat];
-    Slot* slot = lane.cursor;
+    Hazards& own = *hazards[thread_index];
+    Slot* slot = own.cursor;
     if (!slot->is_vacant()) [[unlikely]] {
-      if (lane.ring == nullptr) return {};
-      slot = lane.advance();
+      if (own.ring == nullptr) return {};
+      slot = own.advance();
       if (!slot->is_vacant()) return {};
     }
     slot->held.store(entry, std::memory_order_release);
-    // Pairs with the heavy fence in Lanes: either the store sees this slot, or this thread sees
-    // that the entry is no longer live.
+    // Pairs with the heavy fence in HazardList: either the store sees this slot, or this thread
+    // sees that the entry is no longer live.
     std::atomic_signal_fence(std::memory_order_seq_cst);
     if (!serves(*entry, address, size, match)) [[unlikely]] {
       Hold::vacate(*slot);
       return {};
     }
-    count_hit(lane, *entry);
+    count_hit(own, *entry);
     if (entry == nullptr || slot == nullptr) __builtin_unreachable();  // spares the caller's tests
     return {entry, slot};
   }
@@ -96,8 +96,8 @@ struct Lookup {
     return entry.covers(address, size);
   }
 
-  [[gnu::always_inline]] static void count_hit(Lane& lane, Entry& entry) noexcept {
-    lane.hits.store(lane.hits.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  [[gnu::always_inline]] static void count_hit(Hazards& own, Entry& entry) noexcept {
+    own.hits.store(own.hits.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
     if (!entry.used.load(std::memory_order_relaxed)) [[unlikely]] {
       entry.used.store(true, std::memory_order_relaxed);
     }

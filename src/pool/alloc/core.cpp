@@ -43,7 +43,7 @@ Core::~Core() {
   }
   for (const auto& callback : end_callbacks) callback();
   if (is_listening_) all.stop_listening(membership_.file);
-  if (!vouched_.empty()) watch::withdraw(vouched_);
+  if (!owned_.empty()) watch::disown(owned_);
   detach_caches(*this);
   if (membership_.id != nobody && !gave_tickets && released_blocks == 0) {
     membership_.member().serial.set(0);
@@ -58,8 +58,8 @@ Result<void> Core::announce() {
   }
   if (resources_.storage) {
     const Range pages = Range::of(region_.base, region_.size).rounded_out(region_.page_size);
-    PINYARD_TRY(watch::vouch(pages, pins_));
-    vouched_ = pages;
+    PINYARD_TRY(watch::own(pages, pins_));
+    owned_ = pages;
   }
   return {};
 }

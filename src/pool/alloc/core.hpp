@@ -135,7 +135,7 @@ class Core final : public detail::PoolBase {
   Membership membership_;
   SharedRegion region_;
   Pins pins_;
-  Range vouched_;
+  Range owned_;
   std::vector<std::byte> descriptor_;
   std::atomic<bool> is_listening_ = false;
   std::shared_ptr<Core> self_;

@@ -8,11 +8,11 @@
 #include <bitset>
 
 #include "pool/member/membership.hpp"
-#include "watch/vouch.hpp"
+#include "watch/owner.hpp"
 
 namespace pinyard::pool {
 
-class Pins final : public watch::Voucher {
+class Pins final : public watch::RangeOwner {
  public:
   Pins(const Membership& membership, Range extent) noexcept
       : membership_(membership), extent_(extent) {}

@@ -50,12 +50,12 @@ void expect_a_hit_and_then_a_miss() {
 Finding try_watcher() {
   const watch::Status status = watch::start_watcher().value();
   Finding finding{Verdict::off, "nothing watches memory"};
-  if (status.rung != watch::Rung::uncached) {
+  if (status.level != watch::Level::uncached) {
     expect_a_hit_and_then_a_miss();
-    finding = {status.rung == watch::Rung::full ? Verdict::works : Verdict::limited,
-               concat(name_of(status.rung), "; a buffer hit, and missed once remapped")};
+    finding = {status.level == watch::Level::full ? Verdict::works : Verdict::limited,
+               concat(name_of(status.level), "; a buffer hit, and missed once remapped")};
   }
-  finding.cost = cost_of(status.rung);
+  finding.cost = cost_of(status.level);
   if (!status.hooks) {
     finding.detail += concat(". Hooks: ", status.hooks.error().message());
     finding.cure =

@@ -12,26 +12,26 @@
 
 namespace pinyard::ranges {
 
-class ThreadLane;
+class ThreadHazards;
 
-class Lanes {
+class HazardList {
  public:
-  explicit Lanes(detail::Lookup& lookup) noexcept;
-  Lanes(const Lanes&) = delete;
-  Lanes& operator=(const Lanes&) = delete;
-  ~Lanes();
+  explicit HazardList(detail::Lookup& lookup) noexcept;
+  HazardList(const HazardList&) = delete;
+  HazardList& operator=(const HazardList&) = delete;
+  ~HazardList();
 
   // These four need no lock.
-  [[nodiscard]] detail::Lane* mine() const noexcept;
-  // The slot for the lane's next hit, after moving on if that one is taken. Null if none is left.
-  static detail::Slot* vacant_slot(detail::Lane& lane) noexcept;
+  [[nodiscard]] detail::Hazards* mine() const noexcept;
+  // The slot for the thread's next hit, after moving on if that one is taken. Null if none is left.
+  static detail::Slot* vacant_slot(detail::Hazards& own) noexcept;
   // A slot that is always vacant, since its hold must turn into a count at once.
-  static detail::Slot& passage(detail::Lane& lane) noexcept;
+  static detail::Slot& transient(detail::Hazards& own) noexcept;
   // After a release: the reference that the store left in the slot, now the caller's to drop.
   static Entry* take_claim(detail::Slot& slot) noexcept;
 
   // The rest needs the store's lock.
-  detail::Lane* join() noexcept;  // null if there is no seat or no memory left
+  detail::Hazards* join() noexcept;  // null if there is no index or no memory left
   [[nodiscard]] std::uint64_t hits() const noexcept;
 
   // Makes every earlier hold visible, as the two below need. False if that cannot be done.
@@ -49,7 +49,7 @@ class Lanes {
   void for_each_slot(Visit&& visit) noexcept;
 
   detail::Lookup& lookup_;
-  std::vector<std::unique_ptr<ThreadLane>> lanes_;
+  std::vector<std::unique_ptr<ThreadHazards>> hazards_;
 };
 
 }  // namespace pinyard::ranges

@@ -1,4 +1,4 @@
-#include "ranges/lanes.hpp"
+#include "ranges/hazards.hpp"
 
 #include <algorithm>
 #include <array>
@@ -8,20 +8,20 @@
 #include "base/mutex.hpp"
 #include "os/fork.hpp"
 #include "ranges/fence.hpp"
-#include "ranges/seat.hpp"
+#include "ranges/thread_index.hpp"
 
 namespace pinyard::ranges {
 namespace {
 
-using detail::Lane;
+using detail::Hazards;
 using detail::Slot;
 
 // Where releases need a real fence, an unclaimed slot names this entry, which sends each release
-// through Lanes::take_claim().
+// through HazardList::take_claim().
 constinit Entry fence_needed;
 
 constinit Slot never_vacant{&fence_needed};
-constinit Lane no_lane{.cursor = &never_vacant};
+constinit Hazards no_hazards{.cursor = &never_vacant};
 
 Entry* no_claim() noexcept { return light_fence_is_free() ? nullptr : &fence_needed; }
 
@@ -36,12 +36,12 @@ Entry* claim_in(const Slot& slot) noexcept {
 }  // namespace
 
 struct alignas(64) Ring {
-  std::array<Slot, Lane::ring_slots> slots;
+  std::array<Slot, Hazards::ring_slots> slots;
   Ring* next_spare = nullptr;
 };
 
 // What outlives every store: the rings, and the lock under which their claims change.
-class RingKeeper {
+class SharedRings {
  public:
   Ring& take() {
     const Lock lock(mutex_);
@@ -80,24 +80,24 @@ class RingKeeper {
 };
 
 namespace {
-constinit os::PerProcess<RingKeeper> ring_keeper;
+constinit os::PerProcess<SharedRings> shared_rings;
 }
 
 // A thread announces holds in one ring, and moves to another when long-lived holds crowd that.
 // Each eviction and invalidation reads every slot, so the rings are few, and further holds are
 // counted.
-class ThreadLane : public Lane {
+class ThreadHazards : public Hazards {
  public:
-  ThreadLane() {
+  ThreadHazards() {
     rings_.reserve(1);
-    rings_.push_back(&ring_keeper->take());
+    rings_.push_back(&shared_rings->take());
     cursor = ring = rings_.front()->slots.data();
-    passage.claim.store(no_claim(), std::memory_order_relaxed);
+    transient.claim.store(no_claim(), std::memory_order_relaxed);
   }
-  ThreadLane(const ThreadLane&) = delete;
-  ThreadLane& operator=(const ThreadLane&) = delete;
-  ~ThreadLane() {
-    for (Ring* each : rings_) ring_keeper->give_back(*each);
+  ThreadHazards(const ThreadHazards&) = delete;
+  ThreadHazards& operator=(const ThreadHazards&) = delete;
+  ~ThreadHazards() {
+    for (Ring* each : rings_) shared_rings->give_back(*each);
   }
 
   bool move_to_roomier_ring() {
@@ -119,7 +119,7 @@ class ThreadLane : public Lane {
       return false;
     }
     if (rings_.size() == rings_.capacity()) rings_.reserve(2 * rings_.size());
-    rings_.push_back(&ring_keeper->take());
+    rings_.push_back(&shared_rings->take());
     current_ = rings_.size() - 1;
     cursor = ring = rings_.back()->slots.data();
     return true;
@@ -130,10 +130,10 @@ class ThreadLane : public Lane {
     const Lock lock(mutex_);
     shed_empty_rings();
     for (Ring* each : rings_) std::ranges::for_each(each->slots, std::ref(visit));
-    visit(passage);
+    visit(transient);
   }
 
-  Slot passage;  // for a hold on its way to being counted
+  Slot transient;  // for a hold on its way to being counted
 
  private:
   // After a burst of holds, so that later scans do not pay for it.
@@ -145,7 +145,7 @@ class ThreadLane : public Lane {
       const bool empty = std::ranges::all_of(each->slots, [](const Slot& slot) {
         return slot.is_vacant() && claim_in(slot) == nullptr;
       });
-      if (empty) ring_keeper->give_back(*each);
+      if (empty) shared_rings->give_back(*each);
       return empty;
     };
     rings_.erase(std::remove_if(rings_.begin() + 1, rings_.end(), shed), rings_.end());
@@ -157,76 +157,78 @@ class ThreadLane : public Lane {
   std::size_t current_ PINYARD_GUARDED_BY(mutex_) = 0;
 };
 
-Lanes::Lanes(detail::Lookup& lookup) noexcept : lookup_(lookup) {
-  lookup.lanes.fill(&no_lane);
+HazardList::HazardList(detail::Lookup& lookup) noexcept : lookup_(lookup) {
+  lookup.hazards.fill(&no_hazards);
   // Decided now: once a process has threads it takes milliseconds, which a first hit should not.
   light_fence_is_free();
 }
-Lanes::~Lanes() = default;
+HazardList::~HazardList() = default;
 
-Lane* Lanes::mine() const noexcept {
-  Lane* lane = lookup_.lanes[current_seat()];
-  return lane != &no_lane ? lane : nullptr;
+Hazards* HazardList::mine() const noexcept {
+  Hazards* own = lookup_.hazards[current_thread_index()];
+  return own != &no_hazards ? own : nullptr;
 }
 
-Lane* Lanes::join() noexcept {
-  const std::uint32_t seat = take_seat();
-  if (seat == 0 || mine() != nullptr) return mine();
+Hazards* HazardList::join() noexcept {
+  const std::uint32_t index = take_thread_index();
+  if (index == 0 || mine() != nullptr) return mine();
   try {
-    return lookup_.lanes[seat] = lanes_.emplace_back(std::make_unique<ThreadLane>()).get();
+    return lookup_.hazards[index] = hazards_.emplace_back(std::make_unique<ThreadHazards>()).get();
   } catch (const std::bad_alloc&) {
     return nullptr;
   }
 }
 
-Slot* Lanes::vacant_slot(Lane& lane) noexcept {
+Slot* HazardList::vacant_slot(Hazards& own) noexcept {
   const auto probe = [&](std::size_t steps) -> Slot* {
-    for (; steps > 0; --steps, lane.advance()) {
-      if (lane.cursor->is_vacant()) return lane.cursor;
+    for (; steps > 0; --steps, own.advance()) {
+      if (own.cursor->is_vacant()) return own.cursor;
     }
     return nullptr;
   };
   if (Slot* slot = probe(8)) return slot;
   try {
-    if (!static_cast<ThreadLane&>(lane).move_to_roomier_ring()) return nullptr;
+    if (!static_cast<ThreadHazards&>(own).move_to_roomier_ring()) return nullptr;
   } catch (const std::bad_alloc&) {
     return nullptr;
   }
-  return probe(Lane::ring_slots);
+  return probe(Hazards::ring_slots);
 }
 
-Slot& Lanes::passage(Lane& lane) noexcept { return static_cast<ThreadLane&>(lane).passage; }
+Slot& HazardList::transient(Hazards& own) noexcept {
+  return static_cast<ThreadHazards&>(own).transient;
+}
 
-Entry* Lanes::take_claim(Slot& slot) noexcept {
+Entry* HazardList::take_claim(Slot& slot) noexcept {
   light_fence();
-  RingKeeper* keeper = ring_keeper.existing();  // null in a forked child
+  SharedRings* keeper = shared_rings.existing();  // null in a forked child
   return keeper != nullptr && claim_in(slot) != nullptr ? keeper->take_claim(slot) : nullptr;
 }
 
-std::uint64_t Lanes::hits() const noexcept {
+std::uint64_t HazardList::hits() const noexcept {
   std::uint64_t sum = 0;
-  for (const auto& lane : lanes_) sum += lane->hits.load(std::memory_order_relaxed);
+  for (const auto& each : hazards_) sum += each->hits.load(std::memory_order_relaxed);
   return sum;
 }
 
 template <class Visit>
-void Lanes::for_each_slot(Visit&& visit) noexcept {
-  for (const auto& lane : lanes_) lane->for_each_slot(visit);
+void HazardList::for_each_slot(Visit&& visit) noexcept {
+  for (const auto& each : hazards_) each->for_each_slot(visit);
 }
 
 // A thread joins under the store's lock, so if only this one has, nobody is announcing anything.
-bool Lanes::await_announcements() const noexcept {
-  return lanes_.size() <= (mine() != nullptr ? 1U : 0U) || heavy_fence();
+bool HazardList::await_announcements() const noexcept {
+  return hazards_.size() <= (mine() != nullptr ? 1U : 0U) || heavy_fence();
 }
 
-void Lanes::clear_held(std::uint64_t mark) noexcept {
+void HazardList::clear_held(std::uint64_t mark) noexcept {
   for_each_slot([&](const Slot& slot) {
     Entry* entry = held_by(slot);
     if (entry != nullptr && (state_of(*entry) & mark) != 0) set_state(*entry, 0, mark);
   });
 }
 
-EntryList Lanes::claim_retiring() noexcept {
+EntryList HazardList::claim_retiring() noexcept {
   EntryList released;
   const auto drop = [&](Entry* claim) {
     if (claim != nullptr && drop_last(*claim)) released.push_back(*claim);
@@ -235,7 +237,7 @@ EntryList Lanes::claim_retiring() noexcept {
   for_each_slot([&](Slot& slot) {
     Entry* entry = held_by(slot);
     if (entry != nullptr && (state_of(*entry) & detail::state_retiring) != 0) {
-      drop(ring_keeper->put_claim(slot, *entry));
+      drop(shared_rings->put_claim(slot, *entry));
       claimed = true;
     }
   });
@@ -244,7 +246,7 @@ EntryList Lanes::claim_retiring() noexcept {
   if (!claimed || !heavy_fence()) return released;
   for_each_slot([&](Slot& slot) {
     if (Entry* claim = claim_in(slot); claim != nullptr && claim != held_by(slot)) {
-      drop(ring_keeper->take_claim(slot));
+      drop(shared_rings->take_claim(slot));
     }
   });
   return released;

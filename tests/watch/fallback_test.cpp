@@ -19,22 +19,22 @@
 namespace pinyard::test {
 namespace {
 
-using watch::Rung;
+using watch::Level;
 
 bool libc_is_patched() { return watch::is_diverted(SYS_munmap); }
 
-TEST(Ladder, StandsOnTheBestRungThatWorks) {
+TEST(Fallback, UsesTheBestLevelThatWorks) {
   SKIP_WITHOUT_USERFAULTFD();
   const auto status = must(watch::start_watcher());
   EXPECT_OK(status.userfaultfd);
-  EXPECT_EQ(status.rung, hooks_can_run() ? Rung::full : Rung::strict);
+  EXPECT_EQ(status.level, hooks_can_run() ? Level::full : Level::strict);
   EXPECT_EQ(libc_is_patched(), hooks_can_run());
   if (under_sanitizer) {
     EXPECT_FAILS(status.hooks, Errc::unsupported, "sanitizer");
   }
 }
 
-TEST(Ladder, NothingStartsBeforeMemoryNeedsWatching) {
+TEST(Fallback, NothingStartsBeforeMemoryNeedsWatching) {
   const std::size_t threads = thread_count();
   auto cache = snapshot_cache();
   EXPECT_EQ(bool{must(component::find<component::Watcher>("hooks"))->query()}, hooks_can_run());
@@ -44,7 +44,7 @@ TEST(Ladder, NothingStartsBeforeMemoryNeedsWatching) {
   EXPECT_FALSE(libc_is_patched());
 }
 
-TEST(Ladder, StrictPatchesNothingAndALaterCacheStillGetsHooks) {
+TEST(Fallback, StrictPatchesNothingAndALaterCacheStillGetsHooks) {
   SKIP_WITHOUT_USERFAULTFD();
   auto strict = snapshot_cache(Watch::strict);
   const Plot plot{pages(1)};
@@ -57,14 +57,14 @@ TEST(Ladder, StrictPatchesNothingAndALaterCacheStillGetsHooks) {
   EXPECT_TRUE(follows_an_unmap(strict));
 }
 
-TEST(Ladder, FallsBackToHooksInAContainerAndSaysWhy) {
+TEST(Fallback, FallsBackToHooksInAContainerAndSaysWhy) {
   SKIP_WITHOUT_HOOKS();
   static std::string logged;
   ASSERT_OK(configure("log.level=warning"));
   log::set_sink([](log::Level, const char* line, void*) { logged += line; }, nullptr);
   enter(Mode::userfaultfd_denied);
   const auto status = must(watch::start_watcher());
-  EXPECT_EQ(status.rung, Rung::hooks_only);
+  EXPECT_EQ(status.level, Level::hooks_only);
   EXPECT_FAILS(status.userfaultfd, Errc::denied, "seccomp");
   EXPECT_NE(logged.find("userfaultfd is off"), std::string::npos) << logged;
 
@@ -80,19 +80,19 @@ TEST(Ladder, FallsBackToHooksInAContainerAndSaysWhy) {
   EXPECT_EQ(strict.stats().unwatched, 1U);
 }
 
-TEST(Ladder, FallsBackToStrictWhereCodeCannotBeWritten) {
+TEST(Fallback, FallsBackToStrictWhereCodeCannotBeWritten) {
   SKIP_WITHOUT_HOOKS();
   SKIP_WITHOUT_USERFAULTFD();
   constexpr int set_memory_deny_write_execute = 65;
   if (prctl(set_memory_deny_write_execute, 1, 0, 0, 0) != 0) GTEST_SKIP() << "needs Linux 6.3";
   const auto status = must(watch::start_watcher());
-  EXPECT_EQ(status.rung, Rung::strict);
+  EXPECT_EQ(status.level, Level::strict);
   EXPECT_FAILS(status.hooks, Errc::denied, "cannot be patched");
   auto cache = snapshot_cache();
   EXPECT_TRUE(follows_an_unmap(cache));
 }
 
-TEST(Ladder, TheWholeInterfaceWorksWithNoWatcher) {
+TEST(Fallback, TheWholeInterfaceWorksWithNoWatcher) {
   auto cache = snapshot_cache(enter(Mode::no_watcher));
   const Plot plot{pages(2)};
   const std::uint64_t word = stamp(plot.bytes().data());
@@ -107,11 +107,11 @@ TEST(Ladder, TheWholeInterfaceWorksWithNoWatcher) {
   EXPECT_EQ(cache.evict(), 0U);
   EXPECT_EQ(cache.stats().unwatched, 1U);
   EXPECT_OK(cache.close());
-  EXPECT_EQ(rung(), Rung::uncached);
+  EXPECT_EQ(level(), Level::uncached);
   EXPECT_FAILS(must(watch::start_watcher()).hooks, Errc::unsupported, "watch.hooks");
 }
 
-TEST(Ladder, RegistersUncachedWhenASystemCallOfItsOwnFails) {
+TEST(Fallback, RegistersUncachedWhenASystemCallOfItsOwnFails) {
   if (under_sanitizer) GTEST_SKIP() << "the sanitizer needs these calls itself";
   for (const long number :
        {SYS_clone3, SYS_eventfd2, SYS_ioctl, SYS_openat, SYS_mprotect, SYS_close_range}) {
@@ -172,7 +172,7 @@ TEST(Fork, AChildWatchesForItself) {
     ASSERT_TRUE(caches_afresh(own, plot.bytes().data()));
     map(Via::instruction, pages(1), plot.bytes().data(), MAP_FIXED);
     EXPECT_TRUE(caches_afresh(own, plot.bytes().data()));
-    EXPECT_EQ(rung(), hooks_can_run() ? Rung::full : Rung::strict);
+    EXPECT_EQ(level(), hooks_can_run() ? Level::full : Level::strict);
   }));
   EXPECT_TRUE(follows_an_unmap(cache, Via::instruction));
 }

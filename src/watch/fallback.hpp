@@ -6,49 +6,49 @@
 
 #include "base/mutex.hpp"
 #include "component/watcher.hpp"
+#include "watch/admission.hpp"
 #include "watch/delivery.hpp"
-#include "watch/intake.hpp"
 #include "watch/status.hpp"
 
 namespace pinyard::watch {
 
-class Ladder {
+class Fallback {
  public:
   // What can be relied on for one mode, or that the mode has not been started.
-  enum class Footing : std::uint8_t { untried, none, all, all_but_the_heap };
+  enum class Reach : std::uint8_t { untried, none, all, all_but_the_heap };
 
-  Ladder(Events& events, Delivery& delivery, Intake& intake) noexcept
-      : events_(events), delivery_(delivery), intake_(intake) {}
+  Fallback(Events& events, Delivery& delivery, Admission& admission) noexcept
+      : events_(events), delivery_(delivery), admission_(admission) {}
 
-  [[nodiscard]] Footing footing(Watch mode) const noexcept {
+  [[nodiscard]] Reach reach(Watch mode) const noexcept {
     return (mode == Watch::strict ? strict_ : automatic_).load();
   }
 
   // Opens and tests the watchers that `mode` uses, once. May throw std::bad_alloc.
-  void climb(Watch mode);
+  void start(Watch mode);
   Status status() noexcept;
 
   // After somebody has rewritten libc's code. Does nothing while another thread is at it.
   void retest_hooks() noexcept;
 
-  // Forgets all watched memory and closes the watchers, until the next climb().
-  void descend() noexcept;
+  // Forgets all watched memory and closes the watchers, until the next start().
+  void stop() noexcept;
 
  private:
   using Use = component::Use<component::Watcher>;
 
   Result<void> open(component::Watcher& watcher) PINYARD_REQUIRES(mutex_);
-  void judge_hooks() noexcept PINYARD_REQUIRES(mutex_);
+  void choose_level() noexcept PINYARD_REQUIRES(mutex_);
 
   Events& events_;
   Delivery& delivery_;
-  Intake& intake_;
+  Admission& admission_;
   Mutex mutex_;  // before Delivery's
   std::vector<Use> uses_ PINYARD_GUARDED_BY(mutex_);
   Status status_ PINYARD_GUARDED_BY(mutex_);
   bool patched_ PINYARD_GUARDED_BY(mutex_) = false;
-  std::atomic<Footing> strict_{Footing::untried};
-  std::atomic<Footing> automatic_{Footing::untried};
+  std::atomic<Reach> strict_{Reach::untried};
+  std::atomic<Reach> automatic_{Reach::untried};
 };
 
 // The addresses that brk() could take away.

@@ -1,4 +1,4 @@
-#include "cache/roster.hpp"
+#include "cache/cache_list.hpp"
 
 #include <algorithm>
 #include <map>
@@ -12,7 +12,7 @@
 namespace pinyard::cache {
 namespace {
 
-class Roster final : public watch::Listener {
+class CacheList final : public watch::Listener {
  public:
   void add(const std::shared_ptr<Core>& core) {
     const Lock lock(mutex_);
@@ -38,8 +38,8 @@ class Roster final : public watch::Listener {
     for (const auto& entry : cores_) entry.first->note_loss(pages);
   }
 
-  void tidy() noexcept override {
-    for_each([](Core& core) { core.tidy(); });
+  void clean_up() noexcept override {
+    for_each([](Core& core) { core.clean_up(); });
   }
 
   bool uses(Range pages) noexcept override {
@@ -60,27 +60,27 @@ class Roster final : public watch::Listener {
   std::map<Core*, std::weak_ptr<Core>, std::less<>> cores_ PINYARD_GUARDED_BY(mutex_);
 };
 
-constinit os::PerProcess<Roster> roster;
+constinit os::PerProcess<CacheList> cache_list;
 
 }  // namespace
 
-Result<detail::Gate> subscribe_caches(Watch mode) { return watch::subscribe(*roster, mode); }
+Result<detail::Gate> subscribe_caches(Watch mode) { return watch::subscribe(*cache_list, mode); }
 
 void evict_before_fork() noexcept {
-  Roster* caches = roster.existing();
+  CacheList* caches = cache_list.existing();
   if (caches == nullptr || !settings::cache_evict_on_fork.get()) return;
   caches->for_each([](Core& core) { core.evict_for_fork(); });
 }
 
-void add_to_roster(const std::shared_ptr<Core>& core) { roster->add(core); }
+void add_to_cache_list(const std::shared_ptr<Core>& core) { cache_list->add(core); }
 
-void strike_off(const Core& core) noexcept { roster->remove(core); }
+void remove_from_cache_list(const Core& core) noexcept { cache_list->remove(core); }
 
-bool relieve_namesakes(const Core& core, std::size_t entries) noexcept {
+bool make_room_in_same_name(const Core& core, std::size_t entries) noexcept {
   bool relieved = false;
   if (core.name().empty()) return relieved;
-  roster->for_each([&](Core& other) {
-    if (&other != &core && other.name() == core.name()) relieved |= other.relieve(entries);
+  cache_list->for_each([&](Core& other) {
+    if (&other != &core && other.name() == core.name()) relieved |= other.free_entries(entries);
   });
   return relieved;
 }

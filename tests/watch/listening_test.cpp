@@ -12,7 +12,7 @@
 #include "support/results.hpp"
 #include "support/usage.hpp"
 #include "watch/loss_queue.hpp"
-#include "watch/vouch.hpp"
+#include "watch/owner.hpp"
 #include "watch/watch.hpp"
 
 namespace pinyard::test {
@@ -30,13 +30,13 @@ class Recorder final : public watch::Listener {
     const std::lock_guard lock{mutex_};
     losses_.push_back(pages);
   }
-  void tidy() noexcept override { ++tidied; }
+  void clean_up() noexcept override { ++cleaned_up; }
   std::vector<Range> take() {
     const std::lock_guard lock{mutex_};
     return std::exchange(losses_, {});
   }
 
-  std::atomic<int> tidied{0};
+  std::atomic<int> cleaned_up{0};
 
  private:
   std::mutex mutex_;
@@ -48,13 +48,13 @@ Recorder& recorder() {
   return *immortal;
 }
 
-struct CountingPool final : watch::Voucher {
+struct CountingPool final : watch::RangeOwner {
   void pinned(Range pages) noexcept override { bytes += pages.size(); }
   void unpinned(Range pages) noexcept override { bytes -= pages.size(); }
   std::size_t bytes = 0;
 };
 
-TEST(Seam, ALossShutsTheGateUntilItIsDelivered) {
+TEST(Listening, ALossShutsTheGateUntilItIsDelivered) {
   const auto gate = must(watch::subscribe(recorder(), Watch::manual));
   EXPECT_TRUE(gate.is_open());
   pages_lost(static_cast<char*>(page_numbers(3, 4).pointer()) + 1, os::page_size());
@@ -64,7 +64,7 @@ TEST(Seam, ALossShutsTheGateUntilItIsDelivered) {
   EXPECT_EQ(recorder().take(), std::vector{page_numbers(3, 5)});
 }
 
-TEST(Seam, PagesLostTakesAnyRangeAndWorksInASignalHandler) {
+TEST(Listening, PagesLostTakesAnyRangeAndWorksInASignalHandler) {
   pages_lost(nullptr, SIZE_MAX);  // before any cache
   ASSERT_OK(watch::subscribe(recorder(), Watch::manual));
   std::signal(SIGUSR1, [](int) { pages_lost(reinterpret_cast<void*>(1), SIZE_MAX); });
@@ -74,7 +74,7 @@ TEST(Seam, PagesLostTakesAnyRangeAndWorksInASignalHandler) {
   EXPECT_EQ(recorder().take(), std::vector{page_numbers(0, UINTPTR_MAX / os::page_size())});
 }
 
-TEST(Seam, AFullQueueForgetsNothing) {
+TEST(Listening, AFullQueueForgetsNothing) {
   ASSERT_OK(watch::subscribe(recorder(), Watch::manual));
   constexpr std::size_t count = 3 * watch::LossQueue::capacity;
   for (std::size_t i = 0; i < count; ++i) pages_lost(page_numbers(2 * i, 0).pointer(), 1);
@@ -86,17 +86,17 @@ TEST(Seam, AFullQueueForgetsNothing) {
   }
 }
 
-TEST(Seam, TheJanitorStartsWithTheFirstMissAndThenWorksAlone) {
+TEST(Listening, TheJanitorStartsWithTheFirstMissAndThenWorksAlone) {
   const std::size_t threads = thread_count();
   const auto gate = must(watch::subscribe(recorder(), Watch::manual));
   EXPECT_EQ(thread_count(), threads);
   EXPECT_EQ(watch::cover(page_numbers(1, 2), Watch::manual).cover, Cover::watched);
   pages_lost(page_numbers(1, 2).pointer(), 1);
-  EXPECT_TRUE(eventually([] { return recorder().tidied > 0; }));
+  EXPECT_TRUE(eventually([] { return recorder().cleaned_up > 0; }));
   EXPECT_TRUE(gate.is_open());
 }
 
-TEST(Seam, AnInheritedGateNeverOpensAgain) {
+TEST(Listening, AnInheritedGateNeverOpensAgain) {
   const auto gate = must(watch::subscribe(recorder(), Watch::automatic));
   const auto strict = must(watch::subscribe(recorder(), Watch::strict));
   EXPECT_FALSE(strict.is_open() || strict.forked());
@@ -107,13 +107,12 @@ TEST(Seam, AnInheritedGateNeverOpensAgain) {
   EXPECT_TRUE(gate.is_open());
 }
 
-TEST(Vouching, APoolLearnsOfItsOwnPartOfEachPin) {
+TEST(Owning, APoolLearnsOfItsOwnPartOfEachPin) {
   CountingPool pool;
-  ASSERT_OK(watch::vouch(page_numbers(10, 20), pool));
-  EXPECT_FAILS(watch::vouch(page_numbers(19, 30), pool), Errc::busy);
-  EXPECT_EQ(watch::cover(page_numbers(10, 20), Watch::automatic).cover, Cover::vouched);
-  EXPECT_EQ(watch::voucher_of(page_numbers(19, 20)), &pool);
-  EXPECT_EQ(watch::voucher_of(page_numbers(19, 21)), nullptr);
+  ASSERT_OK(watch::own(page_numbers(10, 20), pool));
+  EXPECT_FAILS(watch::own(page_numbers(19, 30), pool), Errc::busy);
+  EXPECT_EQ(watch::cover(page_numbers(10, 20), Watch::automatic).cover, Cover::owned);
+  EXPECT_NE(watch::cover(page_numbers(19, 21), Watch::manual).cover, Cover::owned);
 
   EXPECT_FALSE(must(watch::pinning(page_numbers(20, 25))));
   EXPECT_TRUE(must(watch::pinning(page_numbers(18, 25))));
@@ -122,40 +121,40 @@ TEST(Vouching, APoolLearnsOfItsOwnPartOfEachPin) {
   EXPECT_EQ(pool.bytes, 0U);
 }
 
-TEST(Vouching, APinThatMustWaitHoldsUpNoOtherPool) {
-  struct TrimmedPool final : watch::Voucher {
+TEST(Owning, APinThatMustWaitHoldsUpNoOtherPool) {
+  struct TrimmedPool final : watch::RangeOwner {
     void pinned(Range /*pages*/) noexcept override { asked = true; }
     void unpinned(Range /*pages*/) noexcept override {}
     bool delays_pins() noexcept override { return trimming; }
     std::atomic<bool> asked{false};
     std::atomic<bool> trimming{true};
   } slow;
-  ASSERT_OK(watch::vouch(page_numbers(10, 20), slow));
+  ASSERT_OK(watch::own(page_numbers(10, 20), slow));
   auto waiting = std::async(std::launch::async, watch::pinning, page_numbers(10, 11));
   ASSERT_TRUE(eventually([&] { return slow.asked.load(); }));
 
   CountingPool other;
-  ASSERT_OK(watch::vouch(page_numbers(30, 40), other));
+  ASSERT_OK(watch::own(page_numbers(30, 40), other));
   EXPECT_TRUE(must(watch::pinning(page_numbers(30, 31))));
-  watch::withdraw(page_numbers(30, 40));
+  watch::disown(page_numbers(30, 40));
   EXPECT_EQ(waiting.wait_for(std::chrono::milliseconds{10}), std::future_status::timeout);
   slow.trimming = false;
   EXPECT_TRUE(must(waiting.get()));
 }
 
-TEST(Vouching, APinThatOutlivesItsPoolDoesNotFreeTheNextPoolsPages) {
+TEST(Owning, APinThatOutlivesItsPoolDoesNotFreeTheNextPoolsPages) {
   ASSERT_OK(watch::subscribe(recorder(), Watch::automatic));
   const Range pages = page_numbers(10, 20);
   CountingPool first;
   CountingPool second;
-  ASSERT_OK(watch::vouch(pages, first));
+  ASSERT_OK(watch::own(pages, first));
   ASSERT_TRUE(must(watch::pinning(pages)));
-  watch::withdraw(pages);
+  watch::disown(pages);
   EXPECT_EQ(first.bytes, 0U);
-  EXPECT_TRUE(eventually([] { return recorder().tidied > 0; }));
+  EXPECT_TRUE(eventually([] { return recorder().cleaned_up > 0; }));
   EXPECT_EQ(recorder().take(), std::vector{pages});
 
-  ASSERT_OK(watch::vouch(pages, second));
+  ASSERT_OK(watch::own(pages, second));
   ASSERT_TRUE(must(watch::pinning(pages)));
   watch::unpinned(pages);
   EXPECT_EQ(second.bytes, pages.size());

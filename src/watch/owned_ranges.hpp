@@ -6,32 +6,31 @@
 #include <utility>
 
 #include "base/mutex.hpp"
+#include "watch/owner.hpp"
 #include "watch/range_set.hpp"
-#include "watch/vouch.hpp"
 
 namespace pinyard::watch {
 
-class Vouchers {
+class OwnedRanges {
  public:
-  Result<void> add(Range pages, Voucher& voucher);
+  Result<void> add(Range pages, RangeOwner& owner);
   bool remove(Range pages) noexcept;  // true if some of it was still pinned
 
   [[nodiscard]] bool may_own(Range range) const noexcept {
-    return vouched_.overlap(range) != Overlap::none;
+    return owned_.overlap(range) != Overlap::none;
   }
   [[nodiscard]] bool cover(Range range) noexcept {
-    const Overlap overlap = vouched_.overlap(range);
+    const Overlap overlap = owned_.overlap(range);
     return overlap == Overlap::whole || (overlap == Overlap::unknown && cover_after_edit(range));
   }
-  Voucher* find(Range range) noexcept;
 
   void pin(Range pages);
   void unpin(Range pages) noexcept;
 
  private:
-  struct Promise {
+  struct Ownership {
     Range pages;
-    Voucher* voucher;
+    RangeOwner* owner;
     std::uint64_t serial;
   };
   using Bounds = std::pair<std::uintptr_t, std::uintptr_t>;
@@ -41,13 +40,13 @@ class Vouchers {
   void for_each_owner(Range pages, std::uint64_t serial, Visit visit) noexcept
       PINYARD_REQUIRES(mutex_);
 
-  Mutex mutex_;  // innermost, but for the vouchers' own locks
+  Mutex mutex_;  // innermost, but for the owners' own locks
   std::uint64_t serial_ PINYARD_GUARDED_BY(mutex_) = 0;
-  std::map<std::uintptr_t, Promise> by_end_ PINYARD_GUARDED_BY(mutex_);
+  std::map<std::uintptr_t, Ownership> by_end_ PINYARD_GUARDED_BY(mutex_);
   // A pin may outlive its pool, and another pool may take the address. So each pin records the
-  // newest promise of its time, and of equal pins the oldest ends first.
+  // newest ownership of its time, and of equal pins the oldest ends first.
   std::multimap<Bounds, std::uint64_t> pins_ PINYARD_GUARDED_BY(mutex_);
-  RangeSet vouched_;  // edited under mutex_
+  RangeSet owned_;  // edited under mutex_
 };
 
 }  // namespace pinyard::watch

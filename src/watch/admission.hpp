@@ -13,9 +13,9 @@
 
 namespace pinyard::watch {
 
-class Intake {
+class Admission {
  public:
-  Intake(Events& events, Delivery& delivery, Userfault& userfault, Pruner& pruner) noexcept
+  Admission(Events& events, Delivery& delivery, Userfault& userfault, Pruner& pruner) noexcept
       : events_(events), delivery_(delivery), userfault_(userfault), pruner_(pruner) {}
 
   void open() noexcept;

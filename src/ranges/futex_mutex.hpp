@@ -1,16 +1,14 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <cstdint>
 
 #include "os/futex.hpp"
 
 namespace pinyard::ranges {
 
-// A mutex that costs one atomic read-modify-write in all when nobody waits. A miss locks twice, and
-// with libc's mutex that is a third of its time.
-class InlineMutex {
+// A mutex that is inlined. A miss locks twice, and libc's mutex would be a third of its time.
+class FutexMutex {
  public:
   // The acquires pair with the release in unlock().
   void lock() noexcept {
@@ -19,15 +17,13 @@ class InlineMutex {
       return;
     }
     while (word_.exchange(awaited, std::memory_order_acquire) != unlocked) {
-      os::futex_wait(word_, awaited, os::FutexScope::process, longest_sleep);
+      os::futex_wait(word_, awaited, os::FutexScope::process);
     }
   }
 
   // The next owner may destroy the mutex before the wake, which only names its address.
   void unlock() noexcept {
-    const bool has_sleepers = word_.load(std::memory_order_relaxed) == awaited;
-    word_.store(unlocked, std::memory_order_release);
-    if (has_sleepers) [[unlikely]] {
+    if (word_.exchange(unlocked, std::memory_order_release) == awaited) [[unlikely]] {
       os::futex_wake(word_, os::FutexScope::process, 1);
     }
   }
@@ -36,9 +32,6 @@ class InlineMutex {
   static constexpr std::uint32_t unlocked = 0;
   static constexpr std::uint32_t locked = 1;
   static constexpr std::uint32_t awaited = 2;
-  // A thread misses its wake if it falls asleep between unlock()'s load and store, which takes an
-  // interrupt at just that point.
-  static constexpr std::chrono::milliseconds longest_sleep{2};
 
   std::atomic<std::uint32_t> word_{unlocked};
 };

@@ -1,4 +1,4 @@
-#include "watch/intake.hpp"
+#include "watch/admission.hpp"
 
 #include <cerrno>
 #include <cstdlib>
@@ -37,12 +37,12 @@ std::int64_t count_mappings() noexcept {
 
 }  // namespace
 
-void Intake::open() noexcept {
+void Admission::open() noexcept {
   os::Descriptor query{open_area_query()};
   if (query && query_.identify(query.get())) query_.keep(query.release());
 }
 
-Coverage Intake::admit(Range pages) noexcept {
+Coverage Admission::admit(Range pages) noexcept {
   if (userfault_.running()) count_mappings_if_due();
   const auto watched = [&] { return events_.watched().overlap(pages) == Overlap::whole; };
   if (watched() && delivery_.edit([&] { return watched() && request(pages).cacheable(); })) {
@@ -50,7 +50,7 @@ Coverage Intake::admit(Range pages) noexcept {
   }
 
   // Late news of this address's previous owner would mark the new registration as stale.
-  if (userfault_.running() && userfault_.settle()) std::ignore = delivery_.deliver(pages);
+  if (userfault_.running() && userfault_.await_events()) std::ignore = delivery_.deliver(pages);
   return delivery_.edit([&] {
     const Coverage coverage = admit_areas(pages);
     return coverage.cacheable() ? request(pages) : coverage;
@@ -58,14 +58,14 @@ Coverage Intake::admit(Range pages) noexcept {
 }
 
 // Inserting takes time in proportion to the set, so a large one takes whole watched ranges.
-Coverage Intake::request(Range pages) const noexcept {
+Coverage Admission::request(Range pages) const noexcept {
   constexpr std::size_t exact_requests = 4096;
   if (events_.requested().size() >= exact_requests) pages = events_.watched().extended(pages);
   if (RangeSet::Edit{events_.requested()}.insert(pages)) return {Cover::watched};
   return unwatched_because(set_is_full);
 }
 
-Coverage Intake::admit_areas(Range pages) const noexcept {
+Coverage Admission::admit_areas(Range pages) const noexcept {
   // During the edit hooks report every change, so none slips between the kernel's answer and us.
   RangeSet::Edit watched{events_.watched()};
   std::optional<AreaScan> areas{std::in_place, query_.get()};
@@ -92,7 +92,7 @@ Coverage Intake::admit_areas(Range pages) const noexcept {
 
 // Only the caller's pages hold still; other threads may reshape the rest of the area at any time.
 // An area is registered as a whole or not at all, so the one around those pages afterwards is safe.
-Coverage Intake::subscribe(Area& area, Range pages) const noexcept {
+Coverage Admission::subscribe(Area& area, Range pages) const noexcept {
   if (!userfault_.running()) return {Cover::watched};
   if (const Range part = area.range.intersection(pages);
       pruner_.keeps_unwatched(area.range) && userfault_.watch(part) == 0) {
@@ -114,7 +114,7 @@ Coverage Intake::subscribe(Area& area, Range pages) const noexcept {
 
 // Watching must not use up vm.max_map_count. One admission keeps at most two neighbours from
 // merging, which says how long a count stays good.
-void Intake::count_mappings_if_due() noexcept {
+void Admission::count_mappings_if_due() noexcept {
   if (admissions_until_count_.fetch_sub(1) > 0) return;
   const std::int64_t count = count_mappings();
   const std::int64_t room = mapping_limit() - count;
