@@ -1,17 +1,22 @@
 #include "watch/staleness.hpp"
 
+#include <fcntl.h>
+#include <linux/userfaultfd.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
 #include <iostream>
 #include <optional>
 
 #include <pinyard/process.hpp>
 
 #include "base/sanitizers.hpp"
+#include "os/kernel_abi.hpp"
 #include "support/child.hpp"
 #include "support/restrictions.hpp"
 #include "support/results.hpp"
 #include "watch/routes.hpp"
 #include "watch/trampoline.hpp"
-#include "watch/userfault.hpp"
 
 namespace pinyard::test {
 namespace {
@@ -132,7 +137,15 @@ Watch enter(Mode mode) {
 
 bool hooks_can_run() { return watch::has_trampoline && !under_sanitizer; }
 
-bool userfaultfd_can_run() { return static_cast<bool>(watch::Userfault::open_descriptor()); }
+// The kernel is asked without the library, so that a fault of ours fails tests, not skips them.
+bool userfaultfd_can_run() {
+  long opened = syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
+  if (opened < 0) opened = syscall(SYS_userfaultfd, O_CLOEXEC);
+  uffdio_api api{.api = UFFD_API};
+  const bool answered = opened >= 0 && ioctl(static_cast<int>(opened), UFFDIO_API, &api) == 0;
+  if (opened >= 0) close(static_cast<int>(opened));
+  return answered && (api.features & UFFD_FEATURE_PAGEFAULT_FLAG_WP) != 0;
+}
 
 void run_staleness_suite(Mode mode, JudgeMaker make_judge) {
   EXPECT_TRUE(in_child([&] { take_every_route(mode, *make_judge(enter(mode))); })) << mode;
