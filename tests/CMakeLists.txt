@@ -79,7 +79,7 @@ endfunction()
 
 set(folders backing base c cache component pool ranges share)
 if(NOT CMAKE_CROSSCOMPILING)  # these start programs, or judge the kernel
-  list(APPEND folders camera command cuda docs faults fuzz mpi scale soak stream watch)
+  list(APPEND folders camera command cuda docs faults fuzz host mpi scale soak stream watch)
 endif()
 foreach(folder IN LISTS folders)
   add_subdirectory(${folder})

@@ -125,7 +125,9 @@ struct Mpools {
 
 // Never destroyed: other threads may use their blocks during exit.
 Mpools& mpools() {
-  static auto* all = new Mpools;
+  static Mpools* all = nullptr;
+  static std::once_flag once;  // a static's guard could stay locked in a forked child
+  std::call_once(once, [] { all = new Mpools; });
   return *all;
 }
 

@@ -1,5 +1,5 @@
-// The one list of built-in components. Each comes from a function that returns a reference to a
-// static Immortal, whose constructor does no work.
+// The one list of built-in components. Each comes from a function that returns an immortal()
+// object, whose constructor does no work.
 #include "backends/cma/cma.hpp"
 #include "backends/cuda/components.hpp"
 #include "backends/mapped/mapped.hpp"

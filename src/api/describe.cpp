@@ -4,6 +4,7 @@
 #include "component/plugins.hpp"
 #include "component/registry.hpp"
 #include "component/settings_sources.hpp"
+#include "os/standard_fds.hpp"
 
 namespace pinyard::api {
 namespace {
@@ -79,6 +80,8 @@ Json describe_setting(const settings::Setting* setting) {
 
 std::string pinyard::describe() try {
   using namespace api;
+  const CancelDeferred deferred;
+  const os::StandardFdsReserved reserved;  // a query may open a device
   return json_object({
       {"version", json_string(version())},
       {"components", json_array(component::all_components(), describe_component)},

@@ -59,6 +59,7 @@ Error make_system_error(int number, std::initializer_list<Part> parts) noexcept 
 }
 
 void stop_program(std::initializer_list<Part> parts) noexcept {
+  const CancelDeferred deferred;
   std::fprintf(stderr, "pinyard: %s\n", Message{parts}.c_str());
   std::abort();
 }

@@ -6,6 +6,7 @@
 
 #include <pinyard/result.hpp>
 
+#include "base/cancellation.hpp"
 #include "base/format.hpp"
 
 // Returns the Error of a failed Result to the caller. Given a named Result, it leaves the value.
@@ -57,14 +58,22 @@ template <class... Parts>
 Errc errc_of(int errno_value) noexcept;
 const char* errno_text(int errno_value) noexcept;
 
-// Runs a body that returns a Result, and turns a failed allocation into an Error.
+// Runs a body that returns a Result, and turns a failed allocation into an Error. For fast paths,
+// which defer cancellation only where they need to.
 template <class Body>
-auto guarded(Body&& body) -> decltype(body()) {
+auto catch_bad_alloc(Body&& body) -> decltype(body()) {
   try {
     return body();
   } catch (const std::bad_alloc&) {
     return Error::literal(Errc::exhausted, "out of memory for pinyard's own bookkeeping");
   }
+}
+
+// Lets neither a failed allocation nor a cancellation unwind out of the body.
+template <class Body>
+auto guarded(Body&& body) -> decltype(body()) {
+  const CancelDeferred deferred;
+  return catch_bad_alloc(body);
 }
 
 }  // namespace pinyard

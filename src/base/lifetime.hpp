@@ -1,28 +1,23 @@
 #pragma once
 
+#include <pthread.h>
+
 #include <cstddef>
 #include <new>
 #include <utility>
 
 namespace pinyard {
 
-// A static that is never destroyed, since threads and hooks may still use it during exit.
+// The one T of the process, made at first use and never destroyed, since threads and hooks may
+// still use it during exit. A fork() during the first use of a function-local static leaves its
+// guard locked in the child; pthread_once() starts afresh there.
 template <class T>
-class Immortal {
- public:
-  template <class... Arguments>
-  explicit Immortal(Arguments&&... arguments) {
-    new (storage_) T(std::forward<Arguments>(arguments)...);
-  }
-  Immortal(const Immortal&) = delete;
-  Immortal& operator=(const Immortal&) = delete;
-
-  T& operator*() noexcept { return *std::launder(reinterpret_cast<T*>(storage_)); }
-  T* operator->() noexcept { return &**this; }
-
- private:
-  alignas(T) std::byte storage_[sizeof(T)];
-};
+T& immortal() noexcept {
+  alignas(T) static std::byte storage[sizeof(T)];
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  ::pthread_once(&once, [] { new (storage) T; });
+  return *std::launder(reinterpret_cast<T*>(storage));
+}
 
 // Runs an action at the end of the scope, unless dismissed.
 template <class Action>

@@ -4,6 +4,8 @@
 #include <cstdio>
 #include <new>
 
+#include "base/cancellation.hpp"
+
 namespace pinyard::log {
 namespace {
 
@@ -31,6 +33,7 @@ void set_sink(Sink sink, void* context) noexcept {
 }
 
 void emit(Level level, std::initializer_list<Part> parts) noexcept {
+  const CancelDeferred deferred;
   const Message message{parts};
   const Destination* to = destination.load(std::memory_order_acquire);
   if (to != nullptr && to->sink != nullptr) return to->sink(level, message.c_str(), to->context);

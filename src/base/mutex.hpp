@@ -1,7 +1,11 @@
 // A mutex whose use clang checks.
 #pragma once
 
+#include <chrono>
+#include <condition_variable>
 #include <mutex>
+
+#include "base/cancellation.hpp"
 
 #if defined(__clang__)
 #define PINYARD_LOCKING(...) __attribute__((__VA_ARGS__))
@@ -15,7 +19,6 @@
 
 namespace pinyard {
 
-// Waits with std::condition_variable_any.
 class PINYARD_LOCKING(capability("mutex")) Mutex {
  public:
   void lock() noexcept PINYARD_LOCKING(acquire_capability()) { mutex_.lock(); }
@@ -39,6 +42,27 @@ class PINYARD_LOCKING(scoped_lockable) Lock {
 
  private:
   Mutex& mutex_;
+};
+
+// A condition variable whose waits are no cancellation points.
+class Condition {
+ public:
+  void notify_one() noexcept { variable_.notify_one(); }
+  void notify_all() noexcept { variable_.notify_all(); }
+
+  template <class Lockable>
+  void wait(Lockable& held) noexcept {
+    const CancelDeferred deferred;
+    variable_.wait(held);
+  }
+  template <class Lockable, class Predicate>
+  bool wait_for(Lockable& held, std::chrono::nanoseconds longest, Predicate met) noexcept {
+    const CancelDeferred deferred;
+    return variable_.wait_for(held, longest, met);
+  }
+
+ private:
+  std::condition_variable_any variable_;
 };
 
 }  // namespace pinyard

@@ -130,6 +130,20 @@ Result<bool> parse_flag(std::string_view text) {
   return fail(Errc::invalid, Quoted{text}, " is neither true nor false (yes or no, on or off)");
 }
 
+Result<CoreSet> parse_cores(std::string_view text) {
+  CoreSet cores;
+  for (const std::string_view piece : split_list(text, ",")) {
+    const std::size_t dash = piece.find('-');
+    const auto first = parse_integer(piece.substr(0, dash)).value_or(-1);
+    const auto last = parse_integer(piece.substr(dash + 1)).value_or(-1);  // npos + 1 is 0
+    if (first < 0 || last < first || last >= std::ssize(cores)) {
+      return fail(Errc::invalid, Quoted{piece}, " is neither a core nor a range such as 0-3");
+    }
+    for (auto core = first; core <= last; ++core) cores.set(core);
+  }
+  return cores;
+}
+
 std::string_view nearest_word(std::string_view word, std::span<const std::string_view> known) {
   const std::string_view start = word.substr(0, 64);  // bounds the work
   return *std::min_element(known.begin(), known.end(), [start](auto a, auto b) {

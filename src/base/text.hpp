@@ -1,6 +1,7 @@
 // Reading what people type.
 #pragma once
 
+#include <bitset>
 #include <cstdint>
 #include <span>
 #include <string>
@@ -30,6 +31,11 @@ Result<std::int64_t> parse_integer(std::string_view text);
 
 // true, yes, on, 1 and their opposites.
 Result<bool> parse_flag(std::string_view text);
+
+using CoreSet = std::bitset<8192>;  // the kernel's limit, and the layout of its masks
+
+// "0-3,8", as taskset -c takes it. Empty text gives the empty set.
+Result<CoreSet> parse_cores(std::string_view text);
 
 // The known word that the fewest edits reach. There must be at least one.
 std::string_view nearest_word(std::string_view word, std::span<const std::string_view> known);

@@ -188,6 +188,7 @@ Result<void> Core::close() noexcept {
 void Core::on_emptied() noexcept { retire_registrar(); }
 
 void Core::retire_registrar() noexcept {
+  const CancelDeferred deferred;  // for the registrar's destructor
   print_statistics();
   std::unique_ptr<detail::UntypedRegistrar> registrar;
   {
@@ -220,6 +221,7 @@ CacheStats Core::stats() noexcept {
 
 void Core::dispose(Entry& entry) noexcept {
   if (is_exiting()) return;
+  const CancelDeferred deferred;
   try {
     registrar_->unpin(detail::payload_of(entry, key_alignment_));
   } catch (const std::exception& thrown) {

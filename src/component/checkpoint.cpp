@@ -1,7 +1,6 @@
 #include "component/checkpoint.hpp"
 
 #include <algorithm>
-#include <condition_variable>
 #include <map>
 #include <span>
 #include <thread>
@@ -75,7 +74,7 @@ class Roll {
   }
 
   Mutex mutex_;  // never held while a participant is called
-  std::condition_variable_any call_ended_;
+  Condition call_ended_;
   std::map<std::uint64_t, Participant*> participants_ PINYARD_GUARDED_BY(mutex_);
   std::uint64_t enrolled_ PINYARD_GUARDED_BY(mutex_) = 0;
   std::uint64_t called_ PINYARD_GUARDED_BY(mutex_) = 0;

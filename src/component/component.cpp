@@ -1,5 +1,7 @@
 #include "component/component.hpp"
 
+#include "os/standard_fds.hpp"
+
 namespace pinyard::component {
 
 std::string_view kind_name(Kind kind) noexcept {
@@ -22,6 +24,7 @@ Result<void> Component::add_user() {
   Users& users = *users_;
   const Lock lock{users.mutex};
   if (users.count.load() == 0) {
+    const os::StandardFdsReserved reserved;  // a driver opens its devices
     PINYARD_TRY(query());
     PINYARD_TRY(open());
   }
@@ -30,6 +33,7 @@ Result<void> Component::add_user() {
 }
 
 void Component::remove_user() noexcept {
+  const CancelDeferred deferred;
   Users& users = *users_.existing();
   const Lock lock{users.mutex};
   if (--users.count == 0) close();

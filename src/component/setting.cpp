@@ -59,6 +59,7 @@ std::string Setting::variable() const {
 std::string Setting::allowed() const {
   if (type_ == Type::flag) return "true or false";
   if (type_ == Type::choice) return list_of(split_list(declaration_.choices, "|"));
+  if (type_ == Type::cores) return "a list of cores, such as 0-3,8";
   if (type_ == Type::text) return concat("text of at most ", max_text_size, " bytes");
 
   std::string what = type_ == Type::size ? "a size" : "a whole number";
@@ -73,6 +74,8 @@ std::string Setting::allowed() const {
 Result<Value> Setting::parse(std::string_view text) const {
   if (type_ == Type::text) {
     if (text.size() <= max_text_size) return Value{.text = std::string{text}};
+  } else if (type_ == Type::cores) {
+    if (text.size() <= max_text_size && parse_cores(text)) return Value{.text = std::string{text}};
   } else if (const auto number = number_in(type_, declaration_, text)) {
     if (*number >= declaration_.min && *number <= declaration_.max) {
       return Value{.number = *number, .text = spelling(type_, declaration_, *number)};

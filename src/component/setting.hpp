@@ -11,7 +11,7 @@
 
 namespace pinyard::settings {
 
-enum class Type : std::uint8_t { flag, number, size, choice, text };
+enum class Type : std::uint8_t { flag, number, size, choice, text, cores };
 enum class Source : std::uint8_t { built_in, file, environment, configure };
 
 struct Declaration {
@@ -68,7 +68,7 @@ class Typed : public Setting {
   constexpr explicit Typed(const Declaration& declaration) noexcept : Setting{kind, declaration} {}
 
   T get() const noexcept {
-    if constexpr (kind == Type::text) {
+    if constexpr (std::is_same_v<T, std::string_view>) {
       return value().text;
     } else {
       return static_cast<T>(value().number);
@@ -82,6 +82,7 @@ using Flag = Typed<Type::flag, bool>;
 using Number = Typed<Type::number, std::uint64_t>;
 using Bytes = Typed<Type::size, std::size_t>;
 using Text = Typed<Type::text, std::string_view>;  // the view stays valid for ever
+using Cores = Typed<Type::cores, std::string_view>;
 template <class Enum>
 using Choice = Typed<Type::choice, Enum>;
 

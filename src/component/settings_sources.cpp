@@ -20,6 +20,8 @@
 #include "component/settings/watch.hpp"
 #include "component/settings_text.hpp"
 #include "os/descriptor.hpp"
+#include "os/mapping.hpp"
+#include "os/scheduling.hpp"
 
 namespace pinyard::settings {
 namespace {
@@ -115,6 +117,13 @@ void read_environment(Reading& reading, Values& into) {
   }
 }
 
+// The rooms below this one cannot read settings.
+void pass_down() noexcept {
+  log::set_level(log_level.get());
+  os::set_thread_cores(threads_cores.value().text);
+  os::set_full_core_dumps(core_dump_full.get());
+}
+
 // Threads that race here read the same things, and the first of each result stands.
 const Reading& first_reading() {
   auto fresh = std::make_unique<Reading>(read_sources());
@@ -146,7 +155,7 @@ Reading read_sources() {
     const auto given = values.find(setting);
     setting->publish_first(given != values.end() ? given->second : initial_value(*setting));
   }
-  log::set_level(log_level.get());
+  pass_down();
   return found;
 }
 
@@ -190,7 +199,7 @@ Result<void> apply(std::string_view text) {
     if (!value.problem.empty()) return fail(Errc::invalid, value.problem);
   }
   for (auto& [setting, value] : values) setting->publish(std::move(value));
-  log::set_level(log_level.get());
+  pass_down();
   return {};
 }
 

@@ -1,2 +1,17 @@
-pinyard_room(os descriptor.cpp fork.cpp fork_exclusion.cpp futex.cpp identity.cpp library.cpp mapping.cpp
-  membarrier.cpp pages.cpp socket.cpp thread.cpp unshared_descriptor.cpp)
+pinyard_room(os
+  descriptor.cpp
+  fork.cpp
+  fork_exclusion.cpp
+  futex.cpp
+  identity.cpp
+  library.cpp
+  mapping.cpp
+  membarrier.cpp
+  pages.cpp
+  scheduling.cpp
+  socket.cpp
+  standard_fds.cpp
+  table_memory.cpp
+  thread.cpp
+  unshared_descriptor.cpp
+)

@@ -1,19 +1,47 @@
 #include "os/descriptor.hpp"
 
+#include <dirent.h>
 #include <fcntl.h>
+#include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
+#include <memory>
 
 #include "base/failure.hpp"
+#include "os/raw_syscall.hpp"
 
 namespace pinyard::os {
 
+Descriptor::Descriptor(int fd) noexcept : fd_{std::max(fd, -1)} {
+  if (fd < 0 || fd > STDERR_FILENO) return;
+  fd_ = ::fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+  raw_syscall(SYS_close, fd);
+}
+
 void Descriptor::reset() noexcept {
+  const CancelDeferred deferred;
   if (fd_ >= 0) ::close(release());
+}
+
+Result<Descriptor> make_event() noexcept {
+  Descriptor event = make_descriptor([] { return ::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
+  if (!event) return system_failure(errno, "cannot make an eventfd");
+  return event;
+}
+
+bool raise_event(const Descriptor& event) noexcept {
+  const eventfd_t one = 1;
+  return raw_syscall(SYS_write, event.get(), as_argument(&one), sizeof one) > 0;
+}
+
+void clear_event(const Descriptor& event) noexcept {
+  eventfd_t count = 0;
+  raw_syscall(SYS_read, event.get(), as_argument(&count), sizeof count);
 }
 
 Result<Descriptor> open_file(std::string_view path, int flags, mode_t mode) {
@@ -21,9 +49,10 @@ Result<Descriptor> open_file(std::string_view path, int flags, mode_t mode) {
     return fail(Errc::invalid, "the path ", Quoted{path}, " contains a null byte");
   }
   const std::string name{path};
-  const auto fd = TEMP_FAILURE_RETRY(::open(name.c_str(), flags | O_CLOEXEC | O_NOCTTY, mode));
-  if (fd < 0) return system_failure(errno, "cannot open ", Quoted{path});
-  return Descriptor{static_cast<int>(fd)};
+  Descriptor file = make_descriptor(
+      [&] { return TEMP_FAILURE_RETRY(::open(name.c_str(), flags | O_CLOEXEC | O_NOCTTY, mode)); });
+  if (!file) return system_failure(errno, "cannot open ", Quoted{path});
+  return file;
 }
 
 Result<Descriptor> duplicate(int fd) noexcept {
@@ -36,11 +65,18 @@ Result<Descriptor> reopen(int fd, int flags) {
   return open_file(concat("/proc/thread-self/fd/", fd), flags);
 }
 
-Result<Descriptor> sealed_memfd(const char* name, std::size_t size, unsigned flags) noexcept {
-  Descriptor file{::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING | flags)};
+Result<Descriptor> make_memfd(const char* name, std::size_t size, unsigned flags) noexcept {
+  Descriptor file = make_descriptor(
+      [&] { return ::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING | flags); });
   if (!file) return system_failure(errno, "cannot make ", Size{size}, " of shared memory");
   PINYARD_TRY(resize_file(file.get(), size));
-  if (::fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
+  return file;
+}
+
+Result<Descriptor> sealed_memfd(const char* name, std::size_t size, unsigned flags) noexcept {
+  auto file = make_memfd(name, size, flags);
+  PINYARD_TRY(file);
+  if (::fcntl(file->get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
     return system_failure(errno, "cannot seal shared memory");
   }
   return file;
@@ -62,6 +98,7 @@ Result<std::size_t> file_size(int fd) noexcept {
 }
 
 Result<std::string> read_file(std::string_view path, std::size_t limit) {
+  const CancelDeferred deferred;
   auto file = open_file(path, O_RDONLY);
   PINYARD_TRY(file);
   std::string text;
@@ -73,6 +110,25 @@ Result<std::string> read_file(std::string_view path, std::size_t limit) {
     text.append(piece, static_cast<std::size_t>(count));
   }
   return fail(Errc::invalid, Quoted{path}, " is longer than the limit of ", Size{limit});
+}
+
+Result<std::vector<std::string>> list_folder(std::string_view path) {
+  auto folder = open_file(path, O_RDONLY | O_DIRECTORY);
+  PINYARD_TRY(folder);
+  const std::unique_ptr<DIR, int (*)(DIR*)> entries{::fdopendir(folder->get()), ::closedir};
+  if (!entries) return system_failure(errno, "cannot list ", Quoted{path});
+  folder->release();
+  std::vector<std::string> names;
+  for (;;) {
+    errno = 0;
+    const dirent* entry = ::readdir(entries.get());
+    if (entry == nullptr) break;
+    if (const std::string_view name = entry->d_name; name != "." && name != "..") {
+      names.emplace_back(name);
+    }
+  }
+  if (errno != 0) return system_failure(errno, "cannot list ", Quoted{path});
+  return names;
 }
 
 }  // namespace pinyard::os

@@ -7,6 +7,7 @@
 #include <pinyard/result.hpp>
 
 #include "base/failure.hpp"
+#include "os/mapping.hpp"
 
 namespace pinyard::os {
 
@@ -44,9 +45,12 @@ class PerProcess {
       return slot->value;
     }
     auto* fresh = new Slot{slot};
-    if (slot_.compare_exchange_strong(slot, fresh, std::memory_order_acq_rel)) return fresh->value;
-    delete fresh;
-    return slot->value;
+    if (!slot_.compare_exchange_strong(slot, fresh, std::memory_order_acq_rel)) {
+      delete fresh;
+      return slot->value;
+    }
+    if constexpr (sizeof(T) >= 256 * KiB) leave_out_of_core_dumps(Range::of(fresh, sizeof *fresh));
+    return fresh->value;
   }
   T* operator->() { return &**this; }
 

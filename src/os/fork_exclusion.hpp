@@ -2,9 +2,9 @@
 
 namespace pinyard::os {
 
-// While one lives, fork() waits. It is for calls of libc that take a lock which fork() neither
-// holds nor resets: atexit() and dl_iterate_phdr(). It does not nest. Inside it, call neither the
-// application, nor dlopen() or pthread_atfork(), whose locks come first.
+// While one lives, fork() on other threads waits. It is for calls that take a lock which a child
+// would inherit as held: atexit(), dlopen(), dl_iterate_phdr() and iconv_open(). The forking thread
+// may itself hold what such a call needs, so neither side waits for more than two seconds.
 class ForkExclusion {
  public:
   ForkExclusion() noexcept;

@@ -4,6 +4,7 @@
 
 #include <ctime>
 
+#include "base/deadline.hpp"
 #include "os/raw_syscall.hpp"
 
 namespace pinyard::os {
@@ -25,6 +26,13 @@ void futex_wait(const std::atomic<std::uint32_t>& word, std::uint32_t expected, 
 
 void futex_wake(const std::atomic<std::uint32_t>& word, FutexScope scope, int waiters) noexcept {
   raw_syscall(SYS_futex, as_argument(&word), FUTEX_WAKE | futex_flags(scope), waiters);
+}
+
+void sleep_for(std::chrono::nanoseconds wait) noexcept {
+  const std::atomic<std::uint32_t> never_woken{0};
+  for (const Deadline end{wait}; !end.passed();) {
+    futex_wait(never_woken, 0, FutexScope::process, end.left());
+  }
 }
 
 }  // namespace pinyard::os

@@ -17,6 +17,9 @@ void futex_wait(const std::atomic<std::uint32_t>& word, std::uint32_t expected, 
 void futex_wake(const std::atomic<std::uint32_t>& word, FutexScope scope,
                 int waiters = INT_MAX) noexcept;
 
+// By the clock, however many signals come, and no cancellation point: unlike the standard one.
+void sleep_for(std::chrono::nanoseconds wait) noexcept;
+
 // One turn of a spin loop.
 inline void cpu_relax() noexcept {
 #if defined(__x86_64__)

@@ -58,9 +58,10 @@ bool shares_pids_with(const Identity& other) {
 }
 
 std::uint64_t random_word() noexcept {
+  const CancelDeferred deferred;
   std::uint64_t word = 0;
   if (TEMP_FAILURE_RETRY(::getrandom(&word, sizeof word, 0)) == sizeof word) return word;
-  const Descriptor device{::open("/dev/urandom", O_RDONLY | O_CLOEXEC)};
+  const auto device = make_descriptor([] { return ::open("/dev/urandom", O_RDONLY | O_CLOEXEC); });
   if (TEMP_FAILURE_RETRY(::read(device.get(), &word, sizeof word)) == sizeof word) return word;
   die("neither getrandom() nor /dev/urandom gives random bytes");
 }

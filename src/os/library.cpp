@@ -8,6 +8,7 @@
 namespace pinyard::os {
 
 Result<Library> Library::open(const char* name) noexcept {
+  const ForeignCall call;
   void* handle = ::dlopen(name, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
   if (handle == nullptr) return fail(Errc::unsupported, "cannot load ", ::dlerror());
   return Library{handle};

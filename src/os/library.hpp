@@ -2,7 +2,18 @@
 
 #include <pinyard/result.hpp>
 
+#include "base/cancellation.hpp"
+#include "os/fork_exclusion.hpp"
+#include "os/standard_fds.hpp"
+
 namespace pinyard::os {
+
+// Around loading or starting another library, which may wait, open files and take libc's locks.
+struct ForeignCall {
+  CancelDeferred cancellation;
+  StandardFdsReserved descriptors;
+  ForkExclusion fork;
+};
 
 // A shared library opened at run time. It is never closed: its code may still run during exit.
 class Library {

@@ -5,13 +5,25 @@
 #include <cerrno>
 
 #include "base/failure.hpp"
+#include "os/raw_syscall.hpp"
 
 namespace pinyard::os {
 namespace {
 
 constexpr int most_alignment_attempts = 1000;  // each is lost only to another thread's new mapping
 
+constinit std::atomic<bool> full_core_dumps{false};
+
 }  // namespace
+
+void set_full_core_dumps(bool full) noexcept { full_core_dumps.store(full); }
+
+void leave_out_of_core_dumps(Range range) noexcept {
+  const Range pages{align_up(range.begin, page_size()), align_down(range.end, page_size())};
+  if (full_core_dumps.load() || pages.empty()) return;
+  raw_syscall(SYS_madvise, as_argument(pages.pointer()), static_cast<long>(pages.size()),
+              MADV_DONTDUMP);
+}
 
 std::size_t ask_page_size() noexcept { return static_cast<std::size_t>(::getpagesize()); }
 
@@ -40,6 +52,7 @@ Result<Mapping> Mapping::create(const MapRequest& request) noexcept {
     if (address == MAP_FAILED) {
       if (errno != EEXIST) return refusal(errno);
     } else if (Mapping made{Range::of(address, *size)}; slack == 0 || made.range_.begin == wanted) {
+      if (request.fd >= 0 || request.table) leave_out_of_core_dumps(made.range_);
       return made;  // emulators may take the address as a mere hint
     }
   }

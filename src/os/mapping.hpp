@@ -27,8 +27,16 @@ struct MapRequest {
   std::size_t offset = 0;
   std::size_t alignment = 0;  // of the address; 0: a page
   int protection = PROT_READ | PROT_WRITE;
-  int flags = 0;  // added to mmap's
+  int flags = 0;       // added to mmap's
+  bool table = false;  // a large table of ours: left out of core dumps, as every file is
 };
+
+// The setting core_dump.full. It applies to what is mapped afterwards.
+void set_full_core_dumps(bool full) noexcept;
+
+// Leaves the whole pages of a range out of core dumps, for as long as they are mapped. Dumping
+// shared memory would make every page of it resident, and write it all.
+void leave_out_of_core_dumps(Range range) noexcept;
 
 // Owns a range of the address space.
 class Mapping {

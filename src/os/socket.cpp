@@ -9,9 +9,12 @@
 #include <cstring>
 
 #include "base/failure.hpp"
+#include "os/futex.hpp"
 
 namespace pinyard::os {
 namespace {
+
+constexpr int socket_type = SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK;
 
 struct NamedSocket {
   Descriptor socket;
@@ -35,7 +38,7 @@ Result<NamedSocket> make_socket(std::string_view name) noexcept {
   name.copy(made.address.sun_path, name.size());
   if (name.front() == '@') made.address.sun_path[0] = '\0';
   made.length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + name.size());
-  made.socket = Descriptor{::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)};
+  made.socket = make_descriptor([] { return ::socket(AF_UNIX, socket_type, 0); });
   if (!made.socket) return system_failure(errno, "cannot make a Unix socket");
   return made;
 }
@@ -43,6 +46,7 @@ Result<NamedSocket> make_socket(std::string_view name) noexcept {
 // Repeats a non-blocking call until it gets through.
 template <class Call>
 Result<std::size_t> persist(int socket, short events, Deadline deadline, Call call) noexcept {
+  const CancelDeferred deferred;
   for (;;) {
     const ssize_t count = call();
     if (count >= 0) return static_cast<std::size_t>(count);
@@ -66,12 +70,23 @@ Result<Descriptor> listen_on(std::string_view name) {
 }
 
 Result<Descriptor> accept_from(int listener) noexcept {
-  Descriptor socket{::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK)};
+  Descriptor socket = make_descriptor(
+      [&] { return ::accept4(listener, nullptr, nullptr, SOCK_CLOEXEC | SOCK_NONBLOCK); });
   if (socket || errno == EAGAIN || errno == EINTR || errno == ECONNABORTED) return socket;
   return system_failure(errno, "cannot accept a connection");
 }
 
+Result<std::array<Descriptor, 2>> socket_pair() noexcept {
+  const StandardFdsReserved reserved;
+  std::array<int, 2> ends{};
+  if (::socketpair(AF_UNIX, socket_type, 0, ends.data()) != 0) {
+    return system_failure(errno, "cannot make a pair of sockets");
+  }
+  return std::array{Descriptor{ends[0]}, Descriptor{ends[1]}};
+}
+
 Result<Descriptor> connect_to(std::string_view name, Deadline deadline) {
+  const CancelDeferred deferred;
   auto made = make_socket(name);
   PINYARD_TRY(made);
   while (::connect(made->socket.get(), made->name(), made->length) != 0) {
@@ -82,7 +97,7 @@ Result<Descriptor> connect_to(std::string_view name, Deadline deadline) {
       return system_failure(errno, "cannot connect to ", Quoted{name});
     }
     if (deadline.passed()) return fail(Errc::timed_out, Quoted{name}, " accepts no connection");
-    ::poll(nullptr, 0, 1);  // a full backlog raises no event when it drains
+    sleep_for(std::chrono::milliseconds{1});  // a full backlog raises no event when it drains
   }
   return std::move(made->socket);
 }
@@ -123,8 +138,10 @@ Result<Received> receive_message(int socket, std::span<std::byte> into, Deadline
                  .msg_iovlen = 1,
                  .msg_control = control.bytes,
                  .msg_controllen = sizeof control.bytes};
-  auto size = persist(socket, POLLIN, deadline,
-                      [&] { return ::recvmsg(socket, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT); });
+  auto size = persist(socket, POLLIN, deadline, [&] {
+    const StandardFdsReserved reserved;
+    return ::recvmsg(socket, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+  });
   PINYARD_TRY(size);
   // Nothing is allocated until here. Without memory the message is dropped, so that a sender who
   // awaits an answer on a passed socket sees it close.
@@ -151,6 +168,7 @@ Result<Received> receive_message(int socket, std::span<std::byte> into, Deadline
 }
 
 bool wait_until_ready(int fd, short events, Deadline deadline) noexcept {
+  const CancelDeferred deferred;
   pollfd waited{.fd = fd, .events = events};
   while (::poll(&waited, 1, deadline.milliseconds_left()) <= 0) {
     if (deadline.passed()) return false;

@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include <array>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -30,6 +31,7 @@ struct Received {
 Result<Descriptor> listen_on(std::string_view name);
 // Empty if nobody is waiting.
 Result<Descriptor> accept_from(int listener) noexcept;
+Result<std::array<Descriptor, 2>> socket_pair() noexcept;
 // gone if nobody listens there.
 Result<Descriptor> connect_to(std::string_view name, Deadline deadline);
 Result<Credentials> peer_credentials(int socket) noexcept;

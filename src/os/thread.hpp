@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include <csignal>
 #include <functional>
 #include <optional>
 #include <utility>
@@ -11,6 +12,18 @@
 #include "os/fork.hpp"
 
 namespace pinyard::os {
+
+// Blocks, on this thread, every signal but those of faults.
+class SignalsBlocked {
+ public:
+  SignalsBlocked() noexcept;
+  SignalsBlocked(const SignalsBlocked&) = delete;
+  SignalsBlocked& operator=(const SignalsBlocked&) = delete;
+  ~SignalsBlocked();
+
+ private:
+  sigset_t before_{};
+};
 
 // A thread of the library's own. It takes none of the application's signals. Its owner tells it to
 // stop before join() or the destructor; in a forked child, where it does not exist, neither waits.

@@ -17,7 +17,9 @@ struct UnsharedList {
 constinit PerProcess<UnsharedList> unshared_lists;
 constinit thread_local UnsharedList* list_in_fork = nullptr;
 
+// A child forked during pthread_once() installs the handlers again, so each may run twice.
 void lock_unshared_list() noexcept PINYARD_UNCHECKED_LOCKING {
+  if (list_in_fork != nullptr) return;
   // Made here if need be: another thread may be just about to.
   list_in_fork =
       guarded([]() -> Result<UnsharedList*> { return &*unshared_lists; }).value_or(nullptr);
@@ -25,7 +27,7 @@ void lock_unshared_list() noexcept PINYARD_UNCHECKED_LOCKING {
 }
 
 void unlock_unshared_list() noexcept PINYARD_UNCHECKED_LOCKING {
-  if (list_in_fork != nullptr) list_in_fork->mutex.unlock();
+  if (list_in_fork != nullptr) std::exchange(list_in_fork, nullptr)->mutex.unlock();
 }
 
 void close_unshared_list() noexcept PINYARD_UNCHECKED_LOCKING {

@@ -51,8 +51,9 @@ Result<Pool> start_private(Resources resources, Heap asked) {
   const Geometry geometry{range.size() - skipped, *heap, range.memory()};
   resources.extent = *range.slice(skipped, geometry.capacity());
 
-  auto pages = os::Mapping::create(
-      {.size = geometry.metadata_size + geometry.extension_size, .flags = MAP_NORESERVE});
+  auto pages = os::Mapping::create({.size = geometry.metadata_size + geometry.extension_size,
+                                    .flags = MAP_NORESERVE,
+                                    .table = true});
   PINYARD_TRY(pages);
   (void)::madvise(pages->data(), pages->size(), MADV_NOHUGEPAGE);  // The tables are sparse.
   const Metadata metadata{pages->data(), pages->data() + geometry.metadata_size, geometry};

@@ -1,6 +1,5 @@
 #include "pool/inspect.hpp"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -8,7 +7,6 @@
 #include <cerrno>
 #include <cinttypes>
 #include <cstdio>
-#include <memory>
 #include <set>
 
 #include "pool/channel/channel.hpp"
@@ -111,18 +109,20 @@ Result<void> check_file(std::string_view path) {
 Result<std::vector<std::string>> pools_of(int pid) {
   return guarded([pid]() -> Result<std::vector<std::string>> {
     const std::string folder = concat("/proc/", pid, "/fd/");
-    const std::unique_ptr<DIR, int (*)(DIR*)> entries{::opendir(folder.c_str()), ::closedir};
-    if (!entries && errno == ENOENT)
+    const auto entries = os::list_folder(folder);
+    if (!entries && entries.error().native() == ENOENT) {
       return fail_native(Errc::gone, ENOENT, "there is no process ", pid);
-    if (!entries) return system_failure(errno, "cannot list the files of process ", pid);
+    }
+    if (!entries)
+      return system_failure(entries.error().native(), "cannot list the files of process ", pid);
     std::vector<std::string> paths;
     std::set<std::pair<dev_t, ino_t>> seen;
-    while (const dirent* entry = ::readdir(entries.get())) {
-      std::string path = folder + entry->d_name;
+    for (const std::string& entry : *entries) {
+      std::string path = folder + entry;
       struct stat status {};
       if (::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
-          is_locked_through(pid, entry->d_name) &&
-          seen.emplace(status.st_dev, status.st_ino).second && begins_as_pool(path)) {
+          is_locked_through(pid, entry) && seen.emplace(status.st_dev, status.st_ino).second &&
+          begins_as_pool(path)) {
         paths.push_back(std::move(path));
       }
     }

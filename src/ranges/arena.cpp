@@ -12,11 +12,9 @@ Arena::Arena(PayloadLayout payload) noexcept
 
 // Slabs start small, since many stores hold a handful of entries.
 void Arena::add_slab() {
-  const std::size_t count = std::size_t{8} << std::min<std::size_t>(slabs_.size(), 6);
-  std::vector<std::byte>& slab = slabs_.emplace_back(count * stride_ + alignment_);
-  void* start = slab.data();
-  std::size_t space = slab.size();
-  auto* next = static_cast<std::byte*>(std::align(alignment_, count * stride_, start, space));
+  const std::size_t count = std::size_t{8} << std::min<std::size_t>(slabs_, 6);
+  auto* next = static_cast<std::byte*>(memory_.allocate(count * stride_, alignment_));
+  ++slabs_;
   for (std::size_t i = 0; i < count; ++i, next += stride_) {
     spare_.push_back(*new (next) Entry);
   }

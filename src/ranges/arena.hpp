@@ -1,9 +1,8 @@
 #pragma once
 
 #include <cstddef>
-#include <memory>
-#include <vector>
 
+#include "os/table_memory.hpp"
 #include "ranges/entry.hpp"
 
 namespace pinyard::ranges {
@@ -31,7 +30,8 @@ class Arena {
   std::size_t alignment_;
   std::size_t stride_;
   EntryList spare_;
-  std::vector<std::vector<std::byte>> slabs_;
+  std::size_t slabs_ = 0;
+  os::TableMemory memory_;
 };
 
 }  // namespace pinyard::ranges

@@ -13,6 +13,7 @@
 
 #include <pinyard/detail/lookup.hpp>
 
+#include "os/table_memory.hpp"
 #include "ranges/entry.hpp"
 
 namespace pinyard::ranges {
@@ -187,7 +188,8 @@ class Layer {
   std::array<Cells, tops> root_occupied_{};
   // A lookup may be inside a node that was just unlinked, so a node is never freed, and keeps its
   // level for life.
-  std::deque<Node> nodes_;
+  os::TableMemory memory_;
+  std::pmr::deque<Node> nodes_{&memory_};
   NodePerLevel spare_vacant_{};
   NodePerLevel spare_solid_{};
 };

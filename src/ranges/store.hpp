@@ -2,12 +2,12 @@
 // decides nothing: what to add, merge and evict is its user's policy. Table is a simpler face.
 #pragma once
 
-#include <condition_variable>
 #include <cstdint>
 #include <memory>
 
 #include <pinyard/detail/lookup.hpp>
 
+#include "base/mutex.hpp"
 #include "os/fork.hpp"
 #include "ranges/arena.hpp"
 #include "ranges/entry.hpp"
@@ -64,7 +64,7 @@ class Store : public detail::Lookup {
 
   // Guards all that follows. Taken before the lock of a thread's slots; never held across dispose().
   FutexMutex mutex_;
-  std::condition_variable_any changed_;
+  Condition changed_;
   Arena arena_;
   Index index_;
   UnlistedSet unlisted_;

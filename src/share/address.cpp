@@ -7,7 +7,7 @@
 namespace pinyard::share {
 namespace {
 
-constexpr WireFormat address_format{'A', 1, "endpoint address"};
+constexpr WireFormat address_format{'A', 2, "endpoint address"};
 
 }  // namespace
 

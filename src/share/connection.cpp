@@ -1,10 +1,7 @@
 #include "share/connection.hpp"
 
-#include <sys/socket.h>
-
-#include <thread>
-
 #include "component/settings/share.hpp"
+#include "os/futex.hpp"
 
 namespace pinyard::share {
 namespace {
@@ -47,7 +44,7 @@ Result<Socket> call_owner(const Address& address, Delivery& answer) {
     } else if (socket.error().code() != Errc::timed_out) {
       return socket;
     }
-    std::this_thread::sleep_for(1ms);
+    os::sleep_for(1ms);
   } while (!deadline.passed());
   return fail(Errc::timed_out, "the endpoint did not answer in ", settings::share_timeout_ms.get(),
               " ms (share.timeout_ms)");
@@ -124,12 +121,10 @@ Result<void> Connection::send(const Packet& packet, std::initializer_list<int> d
 }
 
 Result<component::Piece> Connection::call(const Packet& request) const {
-  std::array<int, 2> ends{};
-  if (::socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0, ends.data()) != 0) {
-    return system_failure(errno, "cannot make a socket for the owner's answer");
-  }
-  const os::Descriptor ours{ends[0]};
-  PINYARD_TRY(send(request, {os::Descriptor{ends[1]}.get()}));
+  auto ends = os::socket_pair();
+  PINYARD_TRY(ends);
+  const os::Descriptor ours = std::move(ends->front());
+  PINYARD_TRY(send(request, {os::Descriptor{std::move(ends->back())}.get()}));
 
   Delivery answer;
   const auto received =

@@ -1,12 +1,11 @@
 #include "share/door.hpp"
 
-#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <filesystem>
-#include <thread>
 
 #include "base/log.hpp"
+#include "os/futex.hpp"
 #include "os/identity.hpp"
 #include "os/socket.hpp"
 #include "share/packet.hpp"
@@ -34,7 +33,7 @@ Result<Socket> accept_caller(const Socket& listener) {
   });
 }
 
-os::Descriptor spare_descriptor() noexcept { return os::Descriptor{::eventfd(0, EFD_CLOEXEC)}; }
+os::Descriptor spare_descriptor() noexcept { return os::make_event().value_or(os::Descriptor{}); }
 
 // A socket file outlives an owner that was killed. Anything else at the path is left alone.
 Result<void> clear_abandoned_socket(const std::string& path) {
@@ -134,7 +133,7 @@ void Door::shed_load(const Error& cause) {
   if (!callers_.empty()) return hear(callers_.front(), true);
   spare_.reset();
   if (auto socket = accept_caller(listener_); !socket) {
-    std::this_thread::sleep_for(std::chrono::milliseconds{1});
+    os::sleep_for(std::chrono::milliseconds{1});
   } else {
     turn_away(*socket, out_of_descriptors(cause));
   }

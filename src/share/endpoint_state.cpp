@@ -35,6 +35,7 @@ EndpointState::~EndpointState() {
 void EndpointState::Release::operator()(EndpointState* state) const noexcept {
   // Acquire and release: whatever any holder did precedes the destruction.
   if (!state->inherited() && state->references_.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+    const CancelDeferred deferred;
     delete state;
   }
 }
@@ -106,7 +107,7 @@ Result<void> EndpointState::welcome(share::Socket& socket, const share::Secret& 
 }
 
 Result<void> EndpointState::start_serving() {
-  return loop_.start([this] { table_.start_pulse(); }, [this] { table_.stop_pulse(); });
+  return loop_.start([this] { table_.show_alive_during([this] { loop_.run(); }); });
 }
 
 Result<void> EndpointState::check_usable() const noexcept {

@@ -1,11 +1,11 @@
 #include "share/event_loop.hpp"
 
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
 
 #include <array>
 #include <span>
-#include <thread>
+
+#include "os/futex.hpp"
 
 namespace pinyard::share {
 namespace {
@@ -37,6 +37,7 @@ void EventLoop::Watch::mute() const noexcept {
 void EventLoop::Watch::stop() noexcept {
   if (loop_ == nullptr) return;
   mute();
+  const CancelDeferred deferred;
   std::unique_lock lock{loop_->mutex_};
   loop_->readers_.erase(number_);
   loop_->call_ended_.wait(lock, [this] {
@@ -46,21 +47,17 @@ void EventLoop::Watch::stop() noexcept {
 }
 
 Result<void> EventLoop::open() noexcept {
-  epoll_ = os::Descriptor{::epoll_create1(EPOLL_CLOEXEC)};
+  epoll_ = os::make_descriptor([] { return ::epoll_create1(EPOLL_CLOEXEC); });
   if (!epoll_) return system_failure(errno, "cannot make the endpoint's epoll descriptor");
-  stop_event_ = os::Descriptor{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
-  if (!stop_event_) return system_failure(errno, "cannot make the endpoint's event descriptor");
+  auto event = os::make_event();
+  PINYARD_TRY(event);
+  stop_event_ = std::move(*event);
   return add_to_epoll(epoll_.get(), stop_event_.get(), stop_number);
 }
 
-Result<void> EventLoop::start(std::function<void()> first, std::function<void()> last) {
+Result<void> EventLoop::start(std::function<void()> body) {
   if (thread_) return {};
-  auto thread = os::ServiceThread::start("pinyard-share",
-                                         [this, first = std::move(first), last = std::move(last)] {
-                                           first();
-                                           run();
-                                           last();
-                                         });
+  auto thread = os::ServiceThread::start("pinyard-share", std::move(body));
   PINYARD_TRY(thread);
   thread_ = std::move(*thread);
   return {};
@@ -68,10 +65,9 @@ Result<void> EventLoop::start(std::function<void()> first, std::function<void()>
 
 void EventLoop::stop() noexcept {
   if (!thread_) return;
-  ::eventfd_write(stop_event_.get(), 1);
+  os::raise_event(stop_event_);
   thread_.join();
-  eventfd_t count = 0;
-  ::eventfd_read(stop_event_.get(), &count);
+  os::clear_event(stop_event_);
 }
 
 void EventLoop::run() noexcept {
@@ -97,7 +93,7 @@ void EventLoop::dispatch(std::uint64_t number) noexcept {
   try {
     reader.readable();
   } catch (const std::bad_alloc&) {
-    std::this_thread::sleep_for(std::chrono::milliseconds{1});  // the socket may still be readable
+    os::sleep_for(std::chrono::milliseconds{1});  // the socket may still be readable
   }
   lock.lock();
   calling_ = stop_number;

@@ -43,14 +43,15 @@ class EventLoop {
   };
 
   Result<void> open() noexcept;
-  // The thread calls `first`, serves until stop(), and calls `last`. Watches outlast a stop.
-  Result<void> start(std::function<void()> first, std::function<void()> last);
+  // Starts the thread with a body that calls run(), which serves until stop(). Watches outlast
+  // that.
+  Result<void> start(std::function<void()> body);
+  void run() noexcept;
   void stop() noexcept;
 
  private:
   static constexpr std::uint64_t stop_number = 0;
 
-  void run() noexcept;
   void dispatch(std::uint64_t number) noexcept;
 
   os::Descriptor epoll_;

@@ -1,8 +1,7 @@
 #include "share/export_state.hpp"
 
-#include <thread>
-
 #include "base/range.hpp"
+#include "os/futex.hpp"
 
 namespace pinyard::inline v1::detail {
 namespace {
@@ -13,7 +12,7 @@ bool poll_until(Deadline deadline, Condition met) {
   using namespace std::chrono_literals;
   for (std::chrono::nanoseconds pause = 10us; !met(); pause = std::min(2 * pause, 2'000'000ns)) {
     if (deadline.passed()) return false;
-    std::this_thread::sleep_for(std::min(pause, deadline.left()));
+    os::sleep_for(std::min(pause, deadline.left()));
   }
   return true;
 }

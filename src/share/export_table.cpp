@@ -3,36 +3,22 @@
 #include <fcntl.h>
 
 #include "os/identity.hpp"
+#include "os/raw_syscall.hpp"
 #include "share/sealed.hpp"
 
 namespace pinyard::share {
-namespace {
-
-bool make_robust(pthread_mutex_t& mutex) noexcept {
-  pthread_mutexattr_t attributes;
-  ::pthread_mutexattr_init(&attributes);
-  ::pthread_mutexattr_setpshared(&attributes, PTHREAD_PROCESS_SHARED);
-  ::pthread_mutexattr_setrobust(&attributes, PTHREAD_MUTEX_ROBUST);
-  const bool made = ::pthread_mutex_init(&mutex, &attributes) == 0;
-  ::pthread_mutexattr_destroy(&attributes);
-  return made;
-}
-
-}  // namespace
 
 Result<ExportTable> ExportTable::create() noexcept {
-  os::Descriptor file{::memfd_create("pinyard-exports", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
-  if (!file) return system_failure(errno, "cannot make the table of exports");
-  PINYARD_TRY(os::resize_file(file.get(), sizeof(Layout)));
-  auto mapping = os::Mapping::create({.size = sizeof(Layout), .fd = file.get()});
+  auto file = os::make_memfd("pinyard-exports", sizeof(Layout));
+  PINYARD_TRY(file);
+  auto mapping = os::Mapping::create({.size = sizeof(Layout), .fd = file->get()});
   PINYARD_TRY(mapping);
-  // Ours stays the only writable mapping: the mutex holds pointers that libc follows.
+  // Ours stays the only writable mapping.
   constexpr int seals = F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_FUTURE_WRITE | F_SEAL_SEAL;
-  if (::fcntl(file.get(), F_ADD_SEALS, seals) != 0) {
+  if (::fcntl(file->get(), F_ADD_SEALS, seals) != 0) {
     return system_failure(errno, "cannot seal the table of exports");
   }
-  ExportTable table{std::move(file), std::move(*mapping)};
-  table.robust_ = make_robust(table.layout().life);
+  ExportTable table{std::move(*file), std::move(*mapping)};
   for (auto& word : table.layout().probe) word = os::random_word();
   return table;
 }
@@ -49,12 +35,19 @@ void ExportTable::end(std::uint32_t slot) noexcept {
   memory_fence(std::memory_order_release);
 }
 
-void ExportTable::start_pulse() noexcept {
-  if (robust_) ::pthread_mutex_lock(&layout().life);
-}
-
-void ExportTable::stop_pulse() noexcept {
-  if (robust_) ::pthread_mutex_unlock(&layout().life);
+// The kernel's robust list takes the place of glibc's on this thread, which is ours.
+void ExportTable::show_alive_during(const std::function<void()>& work) noexcept {
+  std::atomic<std::uint32_t>& word = layout().owner_thread;
+  robust_list entry{};
+  const robust_list_head head{.list = {&entry},
+                              .futex_offset = os::as_argument(&word) - os::as_argument(&entry)};
+  entry.next = const_cast<robust_list*>(&head.list);
+  if (os::raw_syscall(SYS_set_robust_list, os::as_argument(&head), sizeof head) == 0) {
+    word.store(static_cast<std::uint32_t>(os::raw_syscall(SYS_gettid)));
+  }
+  work();
+  word.store(0);
+  os::raw_syscall(SYS_set_robust_list, 0, sizeof head);
 }
 
 }  // namespace pinyard::share

@@ -2,11 +2,11 @@
 #pragma once
 
 #include <linux/futex.h>
-#include <pthread.h>
 
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <functional>
 
 #include "base/sanitizers.hpp"
 #include "component/mechanism.hpp"
@@ -31,9 +31,8 @@ class ExportTable {
   // descriptors, locks and pid are released. Unknown while that thread is stopped for a checkpoint,
   // or where the kernel keeps no robust lists.
   Pulse pulse() const noexcept {
-    // Pairs with the kernel's compare-and-swap, or with the unlock in stop_pulse().
-    const auto word =
-        static_cast<std::uint32_t>(__atomic_load_n(&layout().life.__data.__lock, __ATOMIC_ACQUIRE));
+    // Pairs with the kernel's compare-and-swap, or with the stores in show_alive_during().
+    const std::uint32_t word = layout().owner_thread.load(std::memory_order_acquire);
     if ((word & FUTEX_TID_MASK) != 0) [[likely]] {
       return Pulse::alive;
     }
@@ -57,15 +56,14 @@ class ExportTable {
   void end(std::uint32_t slot) noexcept;
   void set_epoch(std::uint64_t epoch) noexcept { layout().epoch.store(epoch); }
 
-  // On the service thread, as it starts and before it ends.
-  void start_pulse() noexcept;
-  void stop_pulse() noexcept;
+  // On the service thread, around all of its work.
+  void show_alive_during(const std::function<void()>& work) noexcept;
 
  private:
   // Every change is one store, so the owner may die anywhere.
   struct Layout {
-    pthread_mutex_t life;
-    std::atomic<std::uint64_t> epoch;  // grows with each restart from a checkpoint
+    std::atomic<std::uint32_t> owner_thread;  // a robust futex
+    std::atomic<std::uint64_t> epoch;         // grows with each restart from a checkpoint
     std::array<std::uint64_t, 2> probe;
     alignas(128) std::array<std::atomic<std::uint64_t>, export_slots> serials;  // 0: none
   };
@@ -76,7 +74,6 @@ class ExportTable {
 
   os::Descriptor file_;
   os::Mapping mapping_;
-  bool robust_ = false;
 };
 
 // ThreadSanitizer refuses fences, and sees nothing of another process.

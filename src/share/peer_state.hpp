@@ -41,7 +41,9 @@ class PeerState final : share::Reader, component::Participant {
 
   Result<void> open_routes(const share::Address& address);
   void release(std::uint64_t user) noexcept {
-    if (users_.fetch_sub(user) == user) delete this;
+    if (users_.fetch_sub(user) != user) return;
+    const CancelDeferred deferred;
+    delete this;
   }
   void leave(share::Berth& berth) noexcept {
     if (berth.leave()) release(one_view);

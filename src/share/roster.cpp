@@ -77,6 +77,7 @@ Result<void> Roster::take_on(Mechanism& mechanism, Sessions& sessions) {
                                          std::move(*use));
   AtScopeEnd undo{[this] { members_.pop_back(); }};
 
+  const os::StandardFdsReserved reserved;  // a driver opens its devices
   auto lender = mechanism.lend(member);
   PINYARD_TRY(lender);
   if ((*lender)->advert().size() > component::max_advert_size) {

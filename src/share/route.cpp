@@ -12,7 +12,10 @@ constexpr std::size_t staging_size = 1 * MiB;
 }  // namespace
 
 Result<void> Route::open(Wire advert, const Handle& probe) {
-  auto link = mechanism_.connect(*this, advert);
+  auto link = [&] {
+    const os::StandardFdsReserved reserved;  // a driver opens its devices
+    return mechanism_.connect(*this, advert);
+  }();
   PINYARD_TRY(link);
   link_ = std::move(*link);
   if (!probe.carried_by(index_)) return {};

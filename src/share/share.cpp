@@ -7,14 +7,14 @@
 namespace pinyard::inline v1 {
 namespace {
 
-// Calls `action` on an owner's state, if it has one.
+// Calls `action` on an owner's state, if it has one. Transfers have no time for guarded().
 template <class State, class Action>
 auto with_state(State* state, const char* owner, Action action) noexcept
     -> decltype(action(*state)) {
   if (state == nullptr) [[unlikely]] {
     return fail(Errc::invalid, "this ", owner, " is empty");
   }
-  return guarded([&] { return action(*state); });
+  return catch_bad_alloc([&] { return action(*state); });
 }
 
 // Takes the other's state first, in case that is all which keeps it alive or it is our own.
@@ -50,6 +50,7 @@ Wire Endpoint::address() const noexcept { return state_ != nullptr ? state_->add
 
 Result<Export> Endpoint::share(Buffer buffer, Access access, ShareOptions options) noexcept {
   return with_state(state_, "Endpoint", [&](detail::EndpointState& endpoint) -> Result<Export> {
+    const CancelDeferred deferred;
     auto state = detail::ExportState::create(endpoint, buffer, access, options);
     PINYARD_TRY(state);
     Export loan;
@@ -60,6 +61,7 @@ Result<Export> Endpoint::share(Buffer buffer, Access access, ShareOptions option
 
 Result<Peer> Endpoint::connect(Wire address) noexcept {
   return with_state(state_, "Endpoint", [&](detail::EndpointState& endpoint) -> Result<Peer> {
+    const CancelDeferred deferred;
     auto state = detail::PeerState::connect(endpoint, address);
     PINYARD_TRY(state);
     Peer peer;

@@ -9,6 +9,7 @@
 #include <charconv>
 
 #include "os/mapping.hpp"
+#include "os/standard_fds.hpp"
 #include "watch/kernel.hpp"
 
 namespace pinyard::watch {
@@ -45,6 +46,7 @@ struct AreaQuery {
 int open_maps() noexcept {
   // Unlike /proc/self, this still works after the main thread has ended.
   const char* path = "/proc/thread-self/maps";
+  const os::StandardFdsReserved reserved;
   return static_cast<int>(kernel(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC));
 }
 

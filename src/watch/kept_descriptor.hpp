@@ -7,6 +7,8 @@
 
 #include <atomic>
 
+#include "base/cancellation.hpp"
+
 namespace pinyard::watch {
 
 class KeptDescriptor {
@@ -18,6 +20,7 @@ class KeptDescriptor {
   void keep(int number) noexcept { number_.store(number); }
 
   void close() noexcept {
+    const CancelDeferred deferred;
     const int number = number_.exchange(-1);
     struct stat now {};
     if (number < 0 || fstat(number, &now) != 0) return;

@@ -46,6 +46,7 @@ Loss loss_in(const uffd_msg& message) noexcept {
 }  // namespace
 
 Result<os::Descriptor> Userfault::open_descriptor() noexcept {
+  const os::StandardFdsReserved reserved;
   const long opened = kernel(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
   if (opened == -EPERM || opened == -ENOSYS) {
     return system_failure(static_cast<int>(-opened),
@@ -57,7 +58,7 @@ Result<os::Descriptor> Userfault::open_descriptor() noexcept {
   uffdio_api api{
       .api = UFFD_API,
       .features = UFFD_FEATURE_EVENT_UNMAP | UFFD_FEATURE_EVENT_REMOVE | UFFD_FEATURE_EVENT_REMAP};
-  if (kernel(SYS_ioctl, opened, UFFDIO_API, &api) != 0 ||
+  if (kernel(SYS_ioctl, descriptor.get(), UFFDIO_API, &api) != 0 ||
       (api.features & UFFD_FEATURE_PAGEFAULT_FLAG_WP) == 0) {
     return fail(Errc::unsupported,
                 "this kernel's userfaultfd lacks write-protect mode (x86-64 has it from Linux 5.7, "

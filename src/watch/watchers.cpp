@@ -55,14 +55,8 @@ class UserfaultWatcher final : public component::Watcher {
 
 }  // namespace
 
-component::Watcher& hooks_watcher() noexcept {
-  static Immortal<HooksWatcher> watcher;
-  return *watcher;
-}
+component::Watcher& hooks_watcher() noexcept { return immortal<HooksWatcher>(); }
 
-component::Watcher& userfault_watcher() noexcept {
-  static Immortal<UserfaultWatcher> watcher;
-  return *watcher;
-}
+component::Watcher& userfault_watcher() noexcept { return immortal<UserfaultWatcher>(); }
 
 }  // namespace pinyard::watch

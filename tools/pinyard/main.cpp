@@ -6,6 +6,7 @@
 
 #include "base/text.hpp"
 #include "command.hpp"
+#include "os/standard_fds.hpp"
 #include "output.hpp"
 
 namespace pinyard::tool {
@@ -70,6 +71,7 @@ int run_program(int argc, char** argv, bool& json) {
 
 int main(int argc, char** argv) {
   using namespace pinyard::tool;
+  const pinyard::os::StandardFdsReserved reserved;
   bool json = false;
   try {
     return run_program(argc, argv, json);

@@ -5,6 +5,7 @@
 #include <pinyard/cache.hpp>
 
 #include "api/c/edge.hpp"
+#include "os/standard_fds.hpp"
 
 namespace pinyard::c {
 
@@ -19,6 +20,8 @@ Result<CacheOptions> options_from(const pinyard_cache_options* options) noexcept
 template <class Make>
 pinyard_status create_cache(const pinyard_cache_options* options, pinyard_cache** cache,
                             Make&& make) noexcept {
+  const CancelDeferred deferred;
+  const os::StandardFdsReserved reserved;  // a driver opens its devices
   return create(cache, [&]() -> Result<detail::UntypedCache> {
     const auto converted = options_from(options);
     PINYARD_TRY(converted);

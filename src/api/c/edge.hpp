@@ -19,10 +19,10 @@ namespace pinyard::c {
 // Makes it the thread's last error.
 [[gnu::cold]] pinyard_status report(Error error) noexcept;
 
-// Runs the body of an entry point.
+// Runs the body of an entry point. The C++ calls in it defer cancellation where they need to.
 template <class Body>
 pinyard_status run(Body&& body) noexcept {
-  Result<void> outcome = guarded([&]() -> Result<void> { return body(); });
+  Result<void> outcome = catch_bad_alloc([&]() -> Result<void> { return body(); });
   return outcome ? PINYARD_OK : report(std::move(outcome).error());
 }
 
@@ -59,8 +59,7 @@ using OwnerOf = typename Behind<std::remove_const_t<Handle>>::Owner;
 
 template <class Owner>
 [[gnu::cold]] Owner& empty_owner() noexcept {
-  static Immortal<Owner> empty;
-  return *empty;
+  return immortal<Owner>();
 }
 
 // NULL acts as an empty owner, whose calls fail.

@@ -22,7 +22,9 @@ void forget_last_error(void* /*error*/) { delete std::exchange(last_error, nullp
 // By a key, since a thread_local destructor runs before the exit handlers that may still fail here.
 void forget_at_thread_exit(Error* error) noexcept {
   static pthread_key_t key;
-  static const bool have_key = ::pthread_key_create(&key, forget_last_error) == 0;
+  static bool have_key = false;
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  ::pthread_once(&once, [] { have_key = ::pthread_key_create(&key, forget_last_error) == 0; });
   if (have_key) ::pthread_setspecific(key, error);
 }
 

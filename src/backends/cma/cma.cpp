@@ -4,9 +4,9 @@
 #include <sys/uio.h>
 
 #include <atomic>
-#include <thread>
 
 #include "base/lifetime.hpp"
+#include "os/futex.hpp"
 #include "share/bulk_copy.hpp"
 
 namespace pinyard::backends {
@@ -75,7 +75,7 @@ class CmaLink final : public component::Link {
 
   // The pid stops working as the main thread ends, which may be long before the process does.
   bool owner_is_dying() const noexcept {
-    for (const Deadline patience{1s}; owner_.alive(); std::this_thread::sleep_for(1ms)) {
+    for (const Deadline patience{1s}; owner_.alive(); os::sleep_for(1ms)) {
       if (patience.passed()) return false;
     }
     return true;
@@ -111,9 +111,6 @@ class CmaMechanism final : public component::Mechanism {
 
 }  // namespace
 
-component::Mechanism& cma_mechanism() noexcept {
-  static Immortal<CmaMechanism> mechanism;
-  return *mechanism;
-}
+component::Mechanism& cma_mechanism() noexcept { return immortal<CmaMechanism>(); }
 
 }  // namespace pinyard::backends

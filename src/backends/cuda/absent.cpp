@@ -37,14 +37,8 @@ class AbsentMechanism final : public Mechanism {
 
 }  // namespace
 
-DeviceDriver& device_driver() {
-  static Immortal<AbsentDriver> driver;
-  return *driver;
-}
+DeviceDriver& device_driver() { return immortal<AbsentDriver>(); }
 
-Mechanism& mechanism() {
-  static Immortal<AbsentMechanism> instance;
-  return *instance;
-}
+Mechanism& mechanism() { return immortal<AbsentMechanism>(); }
 
 }  // namespace pinyard::cuda

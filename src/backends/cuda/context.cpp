@@ -7,6 +7,7 @@
 #include "base/mutex.hpp"
 #include "cache/handlers.hpp"
 #include "os/fork.hpp"
+#include "os/standard_fds.hpp"
 
 namespace pinyard::cuda {
 namespace {
@@ -105,6 +106,8 @@ Result<Context> primary_context(int gpu) noexcept {
     return fail(Errc::invalid, "there is no GPU ", gpu, ": this process sees ", gpus().size());
   }
   // Retaining each time revives a context that the application has reset. One reference stays.
+  std::optional<os::StandardFdsReserved> reserved;  // a new context opens devices
+  if (!machine.existing()->retained[gpu].load(std::memory_order_relaxed)) reserved.emplace();
   CUcontext handle = nullptr;
   PINYARD_CUDA_TRY(cuDevicePrimaryCtxRetain, &handle, gpus()[gpu].handle);
   if (machine.existing()->retained[gpu].exchange(true, std::memory_order_relaxed)) {

@@ -41,7 +41,7 @@ class CudaDriver final : public component::DeviceDriver {
 
   Result<std::optional<Buffer>> classify(Range range) override {
     const std::optional<Buffer> host;
-    if (!load_driver() && cu().cuPointerGetAttributes == nullptr) return host;
+    if (!load_driver() && cu().cuPointerGetAttributes.pointer == nullptr) return host;
     auto first = query_pointer(range.begin);
     PINYARD_TRY(first);
     if (first->origin == Origin::host) return host;
@@ -75,6 +75,7 @@ class CudaDriver final : public component::DeviceDriver {
                                              : ContextScope::enter_primary(pointer->gpu);
     PINYARD_TRY(scope);
     const Range pages = Range::of(buffer).rounded_out(os::page_size());
+    const os::StandardFdsReserved reserved;
     int descriptor = -1;
     const CUresult code = cu().cuMemGetHandleForAddressRange(
         &descriptor, pages.begin, pages.size(), CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
@@ -158,9 +159,6 @@ class CudaDriver final : public component::DeviceDriver {
 
 }  // namespace
 
-component::DeviceDriver& device_driver() {
-  static Immortal<CudaDriver> driver;
-  return *driver;
-}
+component::DeviceDriver& device_driver() { return immortal<CudaDriver>(); }
 
 }  // namespace pinyard::cuda

@@ -12,7 +12,7 @@ namespace {
 Result<void> bind_functions(const os::Library& library, Driver& driver) noexcept {
 #define PINYARD_CUDA_SYMBOL(versioned) #versioned
 #define PINYARD_CUDA_BIND(function) \
-  if (bound) bound = library.bind(driver.function, PINYARD_CUDA_SYMBOL(function));
+  if (bound) bound = library.bind(driver.function.pointer, PINYARD_CUDA_SYMBOL(function));
   Result<void> bound;
   PINYARD_CUDA_FUNCTIONS(PINYARD_CUDA_BIND)
   return bound;

@@ -67,9 +67,21 @@
 
 namespace pinyard::cuda {
 
+// A function of the driver, which may reach a cancellation point.
+template <class Function>
+struct DriverCall;
+template <class... Parameters>
+struct DriverCall<CUresult (*)(Parameters...)> {
+  CUresult operator()(Parameters... arguments) const noexcept {
+    const CancelDeferred deferred;
+    return pointer(arguments...);
+  }
+  CUresult (*pointer)(Parameters...) = nullptr;
+};
+
 struct Driver {
 // NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name
-#define PINYARD_CUDA_MEMBER(function) decltype(&::function) function = nullptr;
+#define PINYARD_CUDA_MEMBER(function) DriverCall<decltype(&::function)> function;
   PINYARD_CUDA_FUNCTIONS(PINYARD_CUDA_MEMBER)
 #undef PINYARD_CUDA_MEMBER
 };

@@ -8,6 +8,7 @@
 #include "base/lifetime.hpp"
 #include "cache/handlers.hpp"
 #include "os/fork.hpp"
+#include "os/futex.hpp"
 
 namespace pinyard::cuda {
 namespace {
@@ -135,7 +136,7 @@ Result<void> await_event(CUevent event, const component::Remote& owner,
     if (waited < 200us) {
       std::this_thread::yield();
     } else {
-      std::this_thread::sleep_for(std::min<std::chrono::nanoseconds>(waited / 16, 1ms));
+      os::sleep_for(std::min<std::chrono::nanoseconds>(waited / 16, 1ms));
     }
   }
 }

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <bit>
 #include <chrono>
-#include <thread>
 
 #include "component/settings/cuda.hpp"
 #include "os/fork.hpp"
+#include "os/futex.hpp"
 
 namespace pinyard::cuda {
 namespace {
@@ -120,7 +120,7 @@ Result<Import> ImportCache::open_with_retry(const Payload& payload, int gpu,
                           Hex{payload.allocation.begin},
                           ", and its earlier memory is still mapped here; end the View of that");
     }
-    std::this_thread::sleep_for(std::chrono::milliseconds{1});
+    os::sleep_for(std::chrono::milliseconds{1});
   }
 }
 

@@ -49,6 +49,7 @@ Result<os::Descriptor> export_descriptor(Range segment) noexcept {
   CUmemGenericAllocationHandle handle = 0;
   PINYARD_CUDA_TRY(cuMemRetainAllocationHandle, &handle, segment.pointer());
   const AtScopeEnd release{[&] { cu().cuMemRelease(handle); }};
+  const os::StandardFdsReserved reserved;
   int descriptor = -1;
   PINYARD_CUDA_TRY(cuMemExportToShareableHandle, &descriptor, handle,
                    CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);

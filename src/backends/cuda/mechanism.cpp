@@ -28,9 +28,6 @@ class CudaMechanism final : public component::Mechanism {
 
 }  // namespace
 
-component::Mechanism& mechanism() {
-  static Immortal<CudaMechanism> instance;
-  return *instance;
-}
+component::Mechanism& mechanism() { return immortal<CudaMechanism>(); }
 
 }  // namespace pinyard::cuda

@@ -248,9 +248,6 @@ class MappedMechanism final : public component::Mechanism {
 
 }  // namespace
 
-component::Mechanism& mapped_mechanism() noexcept {
-  static Immortal<MappedMechanism> mechanism;
-  return *mechanism;
-}
+component::Mechanism& mapped_mechanism() noexcept { return immortal<MappedMechanism>(); }
 
 }  // namespace pinyard::backends

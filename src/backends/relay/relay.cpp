@@ -29,9 +29,6 @@ class RelayMechanism final : public component::Mechanism {
 
 }  // namespace
 
-component::Mechanism& relay_mechanism() noexcept {
-  static Immortal<RelayMechanism> mechanism;
-  return *mechanism;
-}
+component::Mechanism& relay_mechanism() noexcept { return immortal<RelayMechanism>(); }
 
 }  // namespace pinyard::backends

@@ -28,10 +28,12 @@ Result<std::shared_ptr<const Permit>> Permit::get(const Library& library, Id seg
 }
 
 Permit::~Permit() {
+  const CancelDeferred deferred;
   if (id != -1) library.release(id);
 }
 
 Result<Attachment> Attachment::create(std::shared_ptr<const Permit> permit, Range remote) noexcept {
+  const CancelDeferred deferred;
   const Place place{permit->id, static_cast<off_t>(remote.begin)};
   void* base = permit->library.attach(place, remote.size(), nullptr);
   if (base != MAP_FAILED) return Attachment{std::move(permit), base, remote.begin};
@@ -41,6 +43,7 @@ Result<Attachment> Attachment::create(std::shared_ptr<const Permit> permit, Rang
 }
 
 Attachment::~Attachment() {
+  const CancelDeferred deferred;
   if (permit_ != nullptr) permit_->library.detach(base_);
 }
 

@@ -7,6 +7,7 @@
 #include <csignal>
 
 #include "base/sanitizers.hpp"
+#include "os/fork_exclusion.hpp"
 #include "share/bulk_copy.hpp"
 
 namespace pinyard::backends::xpmem {
@@ -66,6 +67,7 @@ void install_handler() noexcept {
 
 Result<void> install_bus_guard() noexcept {
   static constinit pthread_once_t once = PTHREAD_ONCE_INIT;
+  const os::ForkExclusion exclusion;  // a child would install the handler on top of itself
   ::pthread_once(&once, install_handler);
   if (install_failure == 0) return {};
   return system_failure(install_failure, "cannot handle SIGBUS");

@@ -43,6 +43,7 @@ class XpmemLender final : public component::Lender {
 
   Result<void> restart() override {
     constexpr std::uintptr_t same_user_only = 0600;
+    const os::StandardFdsReserved reserved;
     remove_segment();
     advert_.highest_address = top_of_stack();
     advert_.segment = library_.make(nullptr, whole_address_space, by_file_mode,
@@ -158,9 +159,6 @@ class XpmemMechanism final : public component::Mechanism {
 
 namespace pinyard::backends {
 
-component::Mechanism& xpmem_mechanism() noexcept {
-  static Immortal<xpmem::XpmemMechanism> mechanism;
-  return *mechanism;
-}
+component::Mechanism& xpmem_mechanism() noexcept { return immortal<xpmem::XpmemMechanism>(); }
 
 }  // namespace pinyard::backends

@@ -17,6 +17,7 @@ namespace {
 template <class Function, class... Arguments>
 Result<void> call(const pinyard_component& given, Function function, Arguments... arguments) {
   if (function == nullptr) return {};
+  const CancelDeferred deferred;
   pinyard_plugin_error error;
   error.native = 0;
   error.message[0] = '\0';
@@ -74,12 +75,13 @@ class PluggedBacking final : public Adapter<Backing> {
   Result<os::Descriptor> make_file(const PoolOptions& options, std::size_t size) override {
     const std::string path{options.path};
     const pinyard_pool_options converted = to_c(options, path);
+    const os::StandardFdsReserved reserved;
     int file = -1;
     PINYARD_TRY(call(given_, given_.backing->make_file, &converted, size, &file));
     os::Descriptor made{file};
     // A short file would end in SIGBUS.
     const bool needed = made || options.shared || !path.empty();
-    if (needed && options.memory == Memory::host && os::file_size(file).value_or(0) < size) {
+    if (needed && options.memory == Memory::host && os::file_size(made.get()).value_or(0) < size) {
       return fail(Errc::invalid, "the backing ", name(), " gave no file of ", Size{size});
     }
     return made;
@@ -183,13 +185,17 @@ class PluggedDevice final : public Adapter<DeviceDriver> {
                      size, &address));
     return Buffer{memory, reinterpret_cast<std::uintptr_t>(address), size, device};
   }
-  void free(Buffer allocation) noexcept override { given_.device->free(c::to_c(allocation)); }
+  void free(Buffer allocation) noexcept override {
+    const CancelDeferred deferred;
+    given_.device->free(c::to_c(allocation));
+  }
   Result<void> copy(Buffer to, Buffer from) override {
     return call(given_, given_.device->copy, c::to_c(to), c::to_c(from));
   }
 
  private:
   std::optional<DeviceAllocation> find(Range range) const noexcept {
+    const CancelDeferred deferred;
     pinyard_buffer whole{};
     std::uint64_t id = 0;
     if (given_.device->find(range.pointer(), range.size(), &whole, &id) == 0) return {};

@@ -19,6 +19,7 @@ namespace fs = std::filesystem;
 
 template <class Header>
 bool read_header(int file, std::uint64_t offset, Header& header) noexcept {
+  const CancelDeferred deferred;
   return ::pread(file, &header, sizeof header, static_cast<off_t>(offset)) == sizeof header;
 }
 
@@ -30,14 +31,15 @@ Result<std::vector<std::string>> files_at(const std::string& path) {
   if (error) return system_failure(error.value(), "cannot find it");
   if (!fs::is_directory(real, error)) return std::vector{real.string()};
 
+  const auto names = os::list_folder(real.string());
+  PINYARD_TRY(names);
   std::vector<std::string> files;
-  for (fs::directory_iterator entry{real, error}, end; entry != end; entry.increment(error)) {
-    if (entry->path().extension() != ".so") continue;
-    std::error_code dangling;
-    const fs::path target = fs::canonical(entry->path(), dangling);
-    files.push_back(dangling ? entry->path() : target);
+  for (const std::string& name : *names) {
+    const fs::path entry = real / name;
+    if (entry.extension() != ".so") continue;
+    const fs::path target = fs::canonical(entry, error);
+    files.push_back(error ? entry : target);  // a dangling link is refused by its own name
   }
-  if (error) return system_failure(error.value(), "cannot list the folder");
   std::sort(files.begin(), files.end());
   return files;
 }

@@ -7,7 +7,7 @@
 namespace pinyard::pool {
 namespace {
 
-class BuiltInHeap final : public component::HeapChoice {
+class BuiltInHeap : public component::HeapChoice {
  public:
   BuiltInHeap(Heap heap, std::string_view name, int priority) noexcept
       : HeapChoice{{.name = name, .priority = priority, .checkpoint_ready = true}}, heap_(heap) {}
@@ -26,18 +26,24 @@ class BuiltInHeap final : public component::HeapChoice {
 }  // namespace
 
 component::HeapChoice& slab_heap() {
-  static Immortal<BuiltInHeap> heap{Heap::slab, "slab", 80};
-  return *heap;
+  struct Choice : BuiltInHeap {
+    Choice() noexcept : BuiltInHeap{Heap::slab, "slab", 80} {}
+  };
+  return immortal<Choice>();
 }
 
 component::HeapChoice& range_heap() {
-  static Immortal<BuiltInHeap> heap{Heap::range, "range", 50};
-  return *heap;
+  struct Choice : BuiltInHeap {
+    Choice() noexcept : BuiltInHeap{Heap::range, "range", 50} {}
+  };
+  return immortal<Choice>();
 }
 
 component::HeapChoice& bump_heap() {
-  static Immortal<BuiltInHeap> heap{Heap::bump, "bump", 10};
-  return *heap;
+  struct Choice : BuiltInHeap {
+    Choice() noexcept : BuiltInHeap{Heap::bump, "bump", 10} {}
+  };
+  return immortal<Choice>();
 }
 
 Result<Heap> choose_heap(Heap asked, Memory memory, std::size_t size) {

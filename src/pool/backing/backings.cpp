@@ -93,8 +93,7 @@ class WindowBacking final : public BuiltInBacking {
 
 template <class Kind>
 component::Backing& only_backing() {
-  static Immortal<Kind> backing;
-  return *backing;
+  return immortal<Kind>();
 }
 
 }  // namespace

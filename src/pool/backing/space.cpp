@@ -11,6 +11,7 @@
 #include "base/failure.hpp"
 #include "os/descriptor.hpp"
 #include "os/mapping.hpp"
+#include "os/thread.hpp"
 
 namespace pinyard::pool {
 namespace {
@@ -49,8 +50,9 @@ Result<void> reserve_space(int file, std::size_t size) {
   const auto free = free_space(file);
   if (free && *free < needed) return too_little_space(needed, *free);
 
-  // In pieces, so that a frequent signal cannot undo all progress each time.
+  // A signal undoes a call's work, so each is blocked for one piece at a time.
   for (std::size_t done = 0; done < size; done += 8 * MiB) {
+    const os::SignalsBlocked blocked;
     const auto offset = static_cast<off_t>(done);
     const auto piece = static_cast<off_t>(std::min(8 * MiB, size - done));
     int number = TEMP_FAILURE_RETRY(::fallocate(file, 0, offset, piece)) == 0 ? 0 : errno;

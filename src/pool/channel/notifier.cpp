@@ -1,9 +1,5 @@
 #include "pool/channel/notifier.hpp"
 
-#include <sys/eventfd.h>
-
-#include <cerrno>
-
 #include "pool/channel/channel.hpp"
 
 namespace pinyard::pool {
@@ -16,12 +12,13 @@ Notifier::~Notifier() {
 }
 
 Result<void> Notifier::open() {
-  event_ = os::Descriptor{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
-  if (!event_) return system_failure(errno, "cannot make the receiver's descriptor");
+  auto event = os::make_event();
+  PINYARD_TRY(event);
+  event_ = std::move(*event);
   {
     // What is there already shows at once.
     const Lock lock{mutex_};
-    raised_ = is_ready() && ::eventfd_write(event_.get(), 1) == 0;
+    raised_ = is_ready() && os::raise_event(event_);
   }
   Registry& all = registry();
   const Lock lock{all.threads};
@@ -33,8 +30,7 @@ void Notifier::update() noexcept {
   if (!ring_.empty()) return;
   const Lock lock{mutex_};
   if (raised_ && !is_ready()) {
-    eventfd_t count = 0;
-    (void)::eventfd_read(event_.get(), &count);
+    os::clear_event(event_);
     raised_ = false;
     changed_.notify_one();
   }
@@ -75,7 +71,7 @@ void Notifier::run() noexcept {
       epoch = event.prepare_wait();
       if (is_ready()) {
         raised_ = true;
-        (void)::eventfd_write(event_.get(), 1);
+        os::raise_event(event_);
         backoff = {};
         continue;
       }

@@ -112,6 +112,7 @@ Result<int> fastest_node(const Hwloc& hwloc, const std::vector<hwloc_obj_t>& nod
 }  // namespace
 
 Result<int> choose_node(const Placement& placement) {
+  const os::ForeignCall call;
   auto opened = open_hwloc();
   PINYARD_TRY(opened);
   Hwloc& hwloc = *opened;

@@ -104,11 +104,11 @@ bool Listener::empty() const noexcept {
 
 Result<void> Listener::start() {
   if (thread_) return {};
-  os::Descriptor event{::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)};
-  if (!event) return system_failure(errno, "cannot make an eventfd");
-  auto thread = os::ServiceThread::start("pinyard-pool", [this, fd = event.get()] { run(fd); });
+  auto event = os::make_event();
+  PINYARD_TRY(event);
+  auto thread = os::ServiceThread::start("pinyard-pool", [this, fd = event->get()] { run(fd); });
   PINYARD_TRY(thread);
-  wake_ = std::move(event);
+  wake_ = std::move(*event);
   thread_ = std::move(*thread);
   return {};
 }
@@ -122,7 +122,7 @@ void Listener::stop() noexcept {
 }
 
 void Listener::wake() const noexcept {
-  if (wake_) (void)::eventfd_write(wake_.get(), 1);
+  if (wake_) os::raise_event(wake_);
 }
 
 void Listener::run(int woken) noexcept {

@@ -1,8 +1,7 @@
 #include "pool/recovery/audit.hpp"
 
-#include <thread>
-
 #include "base/failure.hpp"
+#include "os/futex.hpp"
 #include "pool/format/ring.hpp"
 #include "pool/format/spans.hpp"
 #include "pool/member/membership.hpp"
@@ -178,7 +177,7 @@ Result<void> audit(const Metadata& metadata, Derived derived) noexcept {
 Result<void> audit_from_outside(const Metadata& metadata, int file, int attempts) noexcept {
   const Header& header = metadata.header();
   for (int attempt = 0; attempt < attempts; ++attempt) {
-    if (attempt != 0) std::this_thread::sleep_for(std::chrono::milliseconds{2});
+    if (attempt != 0) os::sleep_for(std::chrono::milliseconds{2});
     const std::uint32_t turn = header.lock_count.get();
     const Serial holder = header.lock.get() & serial_mask;
     if (is_alive(file, holder)) continue;
