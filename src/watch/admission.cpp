@@ -57,9 +57,9 @@ Coverage Admission::admit(Range pages) noexcept {
   });
 }
 
-// Inserting takes time in proportion to the set, so a large one takes whole watched ranges.
+// Each miss searches the set, so a large one takes whole watched ranges. Losses refine it again.
 Coverage Admission::request(Range pages) const noexcept {
-  constexpr std::size_t exact_requests = 4096;
+  constexpr std::size_t exact_requests = 64;
   if (events_.requested().size() >= exact_requests) pages = events_.watched().extended(pages);
   if (RangeSet::Edit{events_.requested()}.insert(pages)) return {Cover::watched};
   return unwatched_because(set_is_full);
