@@ -29,6 +29,9 @@
 #define MREMAP_DONTUNMAP 4  // 5.7
 #endif
 
+#ifndef MADV_PAGEOUT
+#define MADV_PAGEOUT 21  // 5.4
+#endif
 #ifndef MADV_POPULATE_READ
 #define MADV_POPULATE_READ 22  // 5.14; os::populate() has a fall-back
 #define MADV_POPULATE_WRITE 23

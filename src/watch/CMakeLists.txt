@@ -1,3 +1,4 @@
-pinyard_room(watch areas.cpp delivery.cpp events.cpp hooked_call.cpp hooks.cpp admission.cpp
-  janitor.cpp fallback.cpp libc_code.cpp loss_queue.cpp patch.cpp pruner.cpp range_set.cpp state.cpp
-  trampoline.cpp userfault.cpp owner.cpp owned_ranges.cpp watch.cpp watchers.cpp)
+pinyard_room(watch admission.cpp areas.cpp delivery.cpp events.cpp fallback.cpp hook_trial.cpp
+  hooked_call.cpp hooks.cpp janitor.cpp libc_code.cpp loss_queue.cpp owned_ranges.cpp owner.cpp
+  patch.cpp pruner.cpp range_set.cpp state.cpp stubs.cpp trampoline.cpp userfault.cpp watch.cpp
+  watchers.cpp arch/aarch64.cpp arch/other.cpp arch/x86_64.cpp)

@@ -5,7 +5,7 @@
 #include "os/mapping.hpp"
 #include "watch/hooks.hpp"
 #include "watch/kernel.hpp"
-#include "watch/patch.hpp"
+#include "watch/libc_code.hpp"
 #include "watch/watchers.hpp"
 
 namespace pinyard::watch {
@@ -78,9 +78,8 @@ void Fallback::choose_level() noexcept {
   if (status_.userfaultfd) {
     status_.level = status_.hooks ? Level::full : Level::strict;
   } else if (status_.hooks) {
-    // brk cannot be tried without upsetting malloc, and UCX makes it with a raw instruction.
     status_.level = Level::hooks_only;
-    if (!is_diverted(SYS_brk)) reach = Reach::all_but_the_heap;
+    if (!test_brk_hook()) reach = Reach::all_but_the_heap;
   } else {
     status_.level = Level::uncached;
     reach = Reach::none;

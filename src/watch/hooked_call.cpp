@@ -3,27 +3,25 @@
 #include <sys/mman.h>
 #include <sys/uio.h>
 
+#include <bit>
 #include <span>
 
+#include "os/kernel_abi.hpp"
+#include "os/pages.hpp"
 #include "watch/kernel.hpp"
 
 namespace pinyard::watch {
 namespace {
 
-constexpr std::size_t smallest_huge_page = 2 * MiB;
-
 bool takes_pages_away(std::uintptr_t advice) noexcept {
-  constexpr int dontneed_locked = 24;  // older headers lack these names
-  constexpr int soft_offline = 101;
-  constexpr int guard_install = 102;
   switch (static_cast<int>(advice)) {
     case MADV_DONTNEED:
     case MADV_FREE:
     case MADV_REMOVE:
     case MADV_HWPOISON:
-    case dontneed_locked:
-    case soft_offline:
-    case guard_install: return true;
+    case MADV_DONTNEED_LOCKED:
+    case MADV_SOFT_OFFLINE:
+    case MADV_GUARD_INSTALL: return true;
     default: return false;
   }
 }
@@ -181,8 +179,11 @@ bool HookedCall::borders_watched(Range pages) const noexcept {
 
 // The kernel rounds a hugetlb mapping up to a page size that the call does not show.
 Range HookedCall::with_huge_tail(Range pages) const noexcept {
-  if (pages.empty() || pages.begin % smallest_huge_page != 0) return pages;
-  const Range widest{pages.begin, align_up(pages.end, GiB)};
+  if (pages.empty() || pages.begin % os::smallest_hugetlb_page != 0) return pages;
+  const std::size_t alignment = std::size_t{1} << std::countr_zero(pages.begin);
+  const Range widest{pages.begin,
+                     align_up(pages.end, std::min(alignment, os::largest_hugetlb_page))};
+  if (widest == pages) return pages;
   const auto area =
       if_watched(widest).empty() ? std::nullopt : state_.admission.area_at(pages.begin);
   return area ? area->range.intersection(widest) : pages;

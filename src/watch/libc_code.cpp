@@ -3,16 +3,17 @@
 #include <dlfcn.h>
 #include <gnu/lib-names.h>
 #include <link.h>
-#include <sys/syscall.h>
 
 #include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <memory>
 #include <span>
-#include <string_view>
 
 #include "base/sanitizers.hpp"
+#include "os/fork_exclusion.hpp"
+#include "os/kernel_abi.hpp"
+#include "watch/arch/arch.hpp"
 
 namespace pinyard::watch {
 namespace {
@@ -29,51 +30,57 @@ Range code_of(void* libc, const char* name) noexcept {
 }
 
 template <class Visitor>
-void visit_objects_named(std::string_view name, Visitor visit) noexcept {
-  auto filter = [&](const dl_phdr_info& object) {
-    if (std::string_view(object.dlpi_name).find(name) != std::string_view::npos) visit(object);
-  };
+void visit_objects(Visitor visit) noexcept {
+  const os::ForkExclusion no_fork;
   dl_iterate_phdr(
       [](dl_phdr_info* object, std::size_t, void* context) {
-        (*static_cast<decltype(filter)*>(context))(*object);
+        (*static_cast<Visitor*>(context))(*object);
         return 0;
       },
-      &filter);
+      &visit);
 }
 
-// dlclose() uses the loader's private munmap, which has no symbol. On x86-64 it is recognised by
-// its whole body up to the return: mov $11,%eax; syscall; cmp $-4095,%rax; jae; ret.
-Range loaders_munmap() noexcept {
-  static constexpr std::array<unsigned char, 16> body{
-      0xb8, 0x0b, 0, 0, 0, 0x0f, 0x05, 0x48, 0x3d, 0x01, 0xf0, 0xff, 0xff, 0x73, 0x01, 0xc3};
-  Range found{};
-  visit_objects_named(LD_SO, [&](const dl_phdr_info& loader) {
-    for (const auto& segment : std::span(loader.dlpi_phdr, loader.dlpi_phnum)) {
-      if (segment.p_type != PT_LOAD || segment.p_flags != (PF_R | PF_X)) continue;
-      const auto* text = reinterpret_cast<const void*>(loader.dlpi_addr + segment.p_vaddr);
-      const auto begin =
-          reinterpret_cast<std::uintptr_t>(memmem(text, segment.p_memsz, body.data(), body.size()));
-      if (begin != 0) found = {begin, begin + body.size()};
+ObjectCode object_around(std::uintptr_t address) noexcept {
+  ObjectCode found;
+  visit_objects([&](const dl_phdr_info& object) {
+    for (const auto& segment : std::span(object.dlpi_phdr, object.dlpi_phnum)) {
+      const Range text = Range::of(object.dlpi_addr + segment.p_vaddr, segment.p_memsz);
+      if (segment.p_type == PT_LOAD && text.contains(address)) {
+        found = {text, arch::branch_protection(object)};
+      }
     }
   });
   return found;
 }
 
+// dlclose() uses it. The loader is known by a function of its own, whatever its file's name.
+LibcFunction loaders_munmap(void* libc) noexcept {
+  const ObjectCode loader = object_around(code_of(libc, "__tls_get_addr").begin);
+  return {.name = "the loader's munmap",
+          .number = SYS_munmap,
+          .code = arch::find_munmap(loader.text),
+          .object = loader};
+}
+
 LibcFunctions find_libc_functions() noexcept {
   void* libc = dlopen(LIBC_SO, RTLD_NOW | RTLD_NOLOAD);  // never closed: it is never unloaded
-  const LibcFunctions functions{{
-      {code_of(libc, "mprotect"), SYS_mprotect},
-      {code_of(libc, "syscall"), any_call},
-      {code_of(libc, "mmap"), SYS_mmap},
-      {code_of(libc, "munmap"), SYS_munmap},
-      {code_of(libc, "mremap"), SYS_mremap},
-      {code_of(libc, "madvise"), SYS_madvise},
-      {code_of(libc, "posix_madvise"), SYS_madvise},
-      {code_of(libc, "process_madvise"), SYS_process_madvise},
-      {code_of(libc, "brk"), SYS_brk},
-      {code_of(libc, "shmat"), SYS_shmat},
-      {loaders_munmap(), SYS_munmap},
-  }};
+  const ObjectCode object = object_around(code_of(libc, "mmap").begin);
+  const auto function = [&](const char* name, long number) {
+    return LibcFunction{name, number, code_of(libc, name), dlsym(RTLD_DEFAULT, name), object};
+  };
+  const LibcFunctions functions{
+      function("mprotect", SYS_mprotect),
+      function("syscall", arch::any_call),
+      function("mmap", SYS_mmap),
+      function("munmap", SYS_munmap),
+      function("mremap", SYS_mremap),
+      function("madvise", SYS_madvise),
+      function("posix_madvise", SYS_madvise),
+      function("process_madvise", SYS_process_madvise),
+      function("brk", SYS_brk),
+      function("shmat", SYS_shmat),
+      loaders_munmap(libc),
+  };
   dlerror();  // leave no message behind for the application's next call
   return functions;
 }
@@ -88,7 +95,9 @@ bool sanitizer_is_loaded() noexcept {
 
 bool valgrind_is_loaded() noexcept {
   bool found = false;
-  visit_objects_named("/vgpreload_core-", [&](const dl_phdr_info&) { found = true; });
+  visit_objects([&](const dl_phdr_info& object) {
+    found = found || std::strstr(object.dlpi_name, "/vgpreload_core-") != nullptr;
+  });
   return found;
 }
 

@@ -8,11 +8,18 @@
 
 namespace pinyard::watch {
 
-inline constexpr long any_call = -1;
+struct ObjectCode {  // of libc, or of the dynamic loader
+  Range text;
+  int branch_protection = 0;  // as arch::branch_protection()
+};
 
 struct LibcFunction {
-  Range code;   // empty if this libc lacks it
-  long number;  // its system call, or any_call for syscall()
+  const char* name;
+  long number;  // its system call, or arch::any_call
+  Range code;   // empty if it was not found
+  // What the name means to the application: that of a preloaded library, perhaps.
+  void* visible = nullptr;
+  ObjectCode object;
 };
 using LibcFunctions = std::array<LibcFunction, 11>;
 

@@ -1,8 +1,7 @@
 // Diverts the system calls in libc's memory functions, while other threads run them.
 //
-// Only the five-byte instruction before a `syscall` is replaced, by a five-byte jump, so no thread
-// can be stopped inside the patch. Other libraries patch a function's entry instead, and then make
-// the call through syscall(), which is diverted too. Patches stay for the life of the process.
+// Other libraries patch a function's entry instead, and then make the call through syscall(), which
+// is diverted too. Patches stay for the life of the process.
 #pragma once
 
 #include <cstdint>
@@ -13,8 +12,9 @@
 
 namespace pinyard::watch {
 
-// Diverts every site that is still as libc shipped it. Returns 0, or the errno of a refusal.
-int patch_libc(const LibcFunctions& functions, std::uintptr_t trampoline) noexcept;
+// Diverts every site that is still as libc shipped it. Returns 0 or an errno; ENOSPC means that no
+// stub fits within a jump's reach.
+int patch_libc(const LibcFunctions& functions) noexcept;
 
 [[nodiscard]] bool touches_patched_code(Range range) noexcept;
 
@@ -23,6 +23,9 @@ int patch_libc(const LibcFunctions& functions, std::uintptr_t trampoline) noexce
 long protect_patched_code(const SystemCall& call) noexcept;
 
 [[nodiscard]] bool patched_code_is_writable() noexcept;
-[[nodiscard]] bool is_diverted(long number) noexcept;  // at its own site, not through a neighbour
+
+// Whether the first function that makes this call reaches a diverted site of its own, rather than
+// another library's jump.
+[[nodiscard]] bool is_diverted(long number) noexcept;
 
 }  // namespace pinyard::watch

@@ -1,9 +1,10 @@
-// The way from a diverted `syscall` instruction into C++, and back.
+// The way from a diverted system call into C++, and back.
 #pragma once
 
 #include <array>
 #include <cstdint>
 
+#include "watch/arch/arch.hpp"
 #include "watch/kernel.hpp"
 
 namespace pinyard::watch {
@@ -26,14 +27,9 @@ inline constexpr long run_in_place = -4096;
 // Stands in for the system call, and returns what the kernel would, or run_in_place.
 using Interceptor = long (*)(const SystemCall&) noexcept;
 
-#if defined(__x86_64__)
-inline constexpr bool has_trampoline = true;
-#else
-inline constexpr bool has_trampoline = false;
-#endif
+inline constexpr bool has_trampoline = arch::supported;
 
-// The address to jump to with the registers set for a system call and r11 pointing at its
-// instruction. A process has one interceptor.
-std::uintptr_t trampoline_to(Interceptor interceptor) noexcept;
+// A process has one, which is set before any site is diverted.
+void set_interceptor(Interceptor interceptor) noexcept;
 
 }  // namespace pinyard::watch

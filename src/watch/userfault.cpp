@@ -1,14 +1,11 @@
 #include "watch/userfault.hpp"
 
-#include <fcntl.h>
-#include <linux/close_range.h>
-#include <linux/userfaultfd.h>
 #include <poll.h>
-#include <sys/ioctl.h>
 
 #include <span>
 #include <tuple>
 
+#include "os/kernel_abi.hpp"
 #include "os/mapping.hpp"
 #include "watch/areas.hpp"
 #include "watch/kernel.hpp"
@@ -32,6 +29,14 @@ bool keep_only_descriptor(int kept) noexcept {
   return unshared;
 }
 
+constexpr int trial_events = 2;
+
+Error kernel_too_old() noexcept {
+  return fail(Errc::unsupported,
+              "this kernel's userfaultfd cannot tell whether an unmap is under way; use Linux 5.15 "
+              "or later");
+}
+
 Loss loss_in(const uffd_msg& message) noexcept {
   const auto& moved = message.arg.remap;
   const Range removed{message.arg.remove.start, message.arg.remove.end};
@@ -49,10 +54,12 @@ Result<os::Descriptor> Userfault::open_descriptor() noexcept {
   const os::StandardFdsReserved reserved;
   const long opened = kernel(SYS_userfaultfd, O_CLOEXEC | O_NONBLOCK | UFFD_USER_MODE_ONLY);
   if (opened == -EPERM || opened == -ENOSYS) {
-    return system_failure(static_cast<int>(-opened),
-                          "the userfaultfd system call is denied (in a container, allow it in the "
-                          "seccomp profile)");
+    const auto error = static_cast<int>(-opened);
+    return fail_native(errc_of(error), error,
+                       "the userfaultfd system call is denied; allow it in the container's seccomp "
+                       "profile, or set SystemCallFilter=userfaultfd for a service");
   }
+  if (opened == -EINVAL) return kernel_too_old();
   if (opened < 0) return system_failure(static_cast<int>(-opened), "cannot open a userfaultfd");
   os::Descriptor descriptor{static_cast<int>(opened)};
   uffdio_api api{
@@ -61,8 +68,8 @@ Result<os::Descriptor> Userfault::open_descriptor() noexcept {
   if (kernel(SYS_ioctl, descriptor.get(), UFFDIO_API, &api) != 0 ||
       (api.features & UFFD_FEATURE_PAGEFAULT_FLAG_WP) == 0) {
     return fail(Errc::unsupported,
-                "this kernel's userfaultfd lacks write-protect mode (x86-64 has it from Linux 5.7, "
-                "aarch64 from 6.10)");
+                "this kernel's userfaultfd lacks write-protect mode; on aarch64, use Linux 6.10 or "
+                "later");
   }
   return descriptor;
 }
@@ -78,7 +85,7 @@ Result<void> Userfault::start() {
   madvise(pages->data(), pages->size(), MADV_DONTFORK);  // which also keeps them from merging
   reader_ready_.store(false);
   stopping_.store(false);
-  saw_change_pending_.store(false);
+  pending_changes_seen_.store(0);
   auto reader = os::ServiceThread::start("pinyard-watch",
                                          [this, fd = descriptor->get()] { read_events(fd); });
   PINYARD_TRY(reader);
@@ -94,15 +101,21 @@ Result<void> Userfault::start() {
   return tested;
 }
 
+// Moving a page makes two changes at once, and their events come in turn. Each must be seen as
+// pending. Before Linux 5.15 a flag stood for their count, and the first to end cleared it: a
+// strict hit could then pass an unmap that was still unreported.
 Result<void> Userfault::test_self() noexcept {
   if (const int error = watch(wakeup_page_)) {
     return system_failure(error, "userfaultfd cannot watch anonymous memory");
   }
-  wakeup_page_.end -= os::page_size();
-  kernel(SYS_munmap, wakeup_page_.end, os::page_size());
-  if (!saw_change_pending_.load() || !await_events()) {
-    return fail(Errc::unsupported, "userfaultfd did not report a trial unmap");
-  }
+  const std::size_t page = os::page_size();
+  const long moved = kernel(SYS_mremap, wakeup_page_.begin, page, 2 * page, MREMAP_MAYMOVE);
+  if (moved < 0) return system_failure(static_cast<int>(-moved), "cannot move a trial page");
+  const bool counts_changes = pending_changes_seen_.load() == trial_events;
+  wakeup_page_.begin += page;
+  kernel(SYS_munmap, moved, 2 * page);
+  if (!counts_changes) return kernel_too_old();
+  if (!await_events()) return fail(Errc::unsupported, "userfaultfd did not report a trial unmap");
   return {};
 }
 
@@ -160,7 +173,7 @@ void Userfault::read_events(int descriptor) noexcept {
     // Until an event has come, the wakeup page cannot be relied on.
     timespec patience{.tv_nsec = 10'000'000};
     pollfd source{descriptor, POLLIN};
-    const bool proven = saw_change_pending_.load();
+    const bool proven = pending_changes_seen_.load() != 0;
     kernel(SYS_ppoll, &source, 1, proven ? nullptr : &patience);
     working = source.revents != 0 ? report_messages(descriptor) : proven || !stopping_.load();
   }
@@ -168,12 +181,14 @@ void Userfault::read_events(int descriptor) noexcept {
 }
 
 bool Userfault::report_messages(int descriptor) noexcept {
-  if (!saw_change_pending_.load()) saw_change_pending_ = probe(descriptor) == -EAGAIN;
+  const bool testing = pending_changes_seen_.load() < trial_events;  // then one event at a time
+  if (testing && probe(descriptor) == -EAGAIN) ++pending_changes_seen_;
 
   // read() lets the unmapping threads go on, so the gate must be shut first.
   const Events::InFlight in_flight{events_};
   std::array<uffd_msg, 16> messages{};
-  const long bytes = kernel(SYS_read, descriptor, messages.data(), sizeof messages);
+  const long bytes =
+      kernel(SYS_read, descriptor, messages.data(), testing ? sizeof(uffd_msg) : sizeof messages);
   if (bytes < 0) return bytes == -EAGAIN || bytes == -EINTR || bytes == -ENOMEM;
   bool told_to_stop = false;
   for (const uffd_msg& message : std::span(messages).first(bytes / sizeof(uffd_msg))) {

@@ -53,7 +53,7 @@ class Userfault {
   os::ServiceThread reader_;
   std::atomic<bool> reader_ready_{false};
   std::atomic<bool> stopping_{false};
-  std::atomic<bool> saw_change_pending_{false};
+  std::atomic<int> pending_changes_seen_{0};  // counted only during the self-test
 };
 
 }  // namespace pinyard::watch

@@ -2,17 +2,27 @@
 
 #include "base/lifetime.hpp"
 #include "component/settings/watch.hpp"
+#include "watch/arch/arch.hpp"
 #include "watch/hooks.hpp"
 #include "watch/libc_code.hpp"
 #include "watch/state.hpp"
-#include "watch/trampoline.hpp"
 
 namespace pinyard::watch {
 namespace {
 
 Result<void> require_setting(const settings::Flag& flag) noexcept {
   if (flag.get()) return {};
-  return fail(Errc::unsupported, "the setting ", flag.declaration().key, " is off");
+  return fail(Errc::unsupported, "the setting ", flag.declaration().key, " is off; turn it on");
+}
+
+const char* obstacle_to_patching() {
+  if (!arch::supported) return "libc is patched on x86-64 and aarch64 only";
+  if (survey().sanitizer) return "no code is patched under a sanitizer; use a build without one";
+  if (survey().valgrind) return "no code is patched under valgrind; run without it";
+  if (survey().functions.front().code.empty()) {
+    return "libc is not a shared library here; link without -static";
+  }
+  return nullptr;
 }
 
 class HooksWatcher final : public component::Watcher {
@@ -21,13 +31,8 @@ class HooksWatcher final : public component::Watcher {
 
   Result<void> query() override {
     PINYARD_TRY(require_setting(settings::watch_hooks));
-    if (!has_trampoline) return fail(Errc::unsupported, "libc is patched on x86-64 only");
-    if (survey().sanitizer) return fail(Errc::unsupported, "no code is patched under a sanitizer");
-    if (survey().valgrind) return fail(Errc::unsupported, "no code is patched under valgrind");
-    if (survey().functions.front().code.empty()) {
-      return fail(Errc::unsupported, "libc is not a shared library here");
-    }
-    return {};
+    const char* obstacle = obstacle_to_patching();
+    return obstacle != nullptr ? fail(Errc::unsupported, obstacle) : Result<void>{};
   }
 
  private:
@@ -42,7 +47,8 @@ class UserfaultWatcher final : public component::Watcher {
   Result<void> query() override {
     PINYARD_TRY(require_setting(settings::watch_userfaultfd));
     if (survey().valgrind) {
-      return fail(Errc::unsupported, "valgrind runs one thread at a time, so an unmap would hang");
+      return fail(Errc::unsupported,
+                  "valgrind runs one thread at a time, so an unmap would hang; run without it");
     }
     PINYARD_TRY(Userfault::open_descriptor());
     return {};

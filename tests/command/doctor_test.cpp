@@ -52,6 +52,12 @@ TEST(Doctor, SeesWhatAContainerDeniesAndStillSucceeds) {
   EXPECT_EQ(found("share: relay"), "works");
 }
 
+TEST(Doctor, GivesTheTrueReasonWhyHooksAreOff) {
+  const Diagnosis found{with_variable("PINYARD_WATCH_HOOKS", "false")};
+  EXPECT_THAT(found("watcher", "detail"), HasSubstr("the setting watch.hooks is off"));
+  EXPECT_THAT(found("watcher", "cure"), testing::StartsWith("Hooks: turn it on."));
+}
+
 TEST(Doctor, FailsWhenAVerbDoes) {
   const Diagnosis found{[] { deny_syscalls({SYS_memfd_create}, EPERM); }};
   EXPECT_EQ(found.run.status, 1);

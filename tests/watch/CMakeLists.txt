@@ -5,7 +5,7 @@ endif()
 
 add_library(watch_harness STATIC
   judge.cpp kernel_routes.cpp library_routes.cpp memory.cpp neighbour.cpp race.cpp staleness.cpp)
-target_link_libraries(watch_harness PUBLIC test_support PkgConfig::URING)
+target_link_libraries(watch_harness PUBLIC test_support PkgConfig::URING ${CMAKE_DL_LIBS})
 set_source_files_properties(race.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
 # Tells the tests a file's path, which is empty where it is missing.
@@ -56,9 +56,12 @@ watch_define(MIMALLOC "${WATCH_MIMALLOC}")
 add_executable(watch_allocator_user allocator_user.cpp)
 target_link_libraries(watch_allocator_user PRIVATE watch_harness)
 
+# What must hold on every build of libc; scripts/on-glibc runs it on the others.
+pinyard_add_test(hooks_test SOURCES hooks_test.cpp staleness_test.cpp LIBRARIES watch_harness)
+
 pinyard_add_test(watch_test
   SOURCES behaviour_test.cpp faults_test.cpp host_calls_test.cpp fallback_test.cpp neighbours_test.cpp race_test.cpp
-          range_set_test.cpp listening_test.cpp staleness_test.cpp
+          range_set_test.cpp listening_test.cpp
   LIBRARIES watch_harness)
 add_dependencies(watch_test watch_allocator_user)
 target_compile_definitions(watch_test PRIVATE ALLOCATOR_USER="$<TARGET_FILE:watch_allocator_user>")

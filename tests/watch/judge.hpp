@@ -25,7 +25,12 @@ class Judge {
   virtual bool has_cached(Bytes memory) = 0;
   virtual void forget_all() = 0;
 
+  // At least four pages, on the kernels that the tests run on.
+#if defined(__x86_64__)
   static constexpr std::size_t largest = 16 * KiB;
+#else
+  static constexpr std::size_t largest = 64 * KiB;
+#endif
 
  private:
   // Copies `memory` to `seen`, and then `news` to `memory`.

@@ -6,6 +6,8 @@
 
 #include "base/lifetime.hpp"
 #include "os/descriptor.hpp"
+#include "os/kernel_abi.hpp"
+#include "os/pages.hpp"
 #include "os/raw_syscall.hpp"
 #include "support/child.hpp"
 #include "support/results.hpp"
@@ -15,10 +17,6 @@ namespace pinyard::test {
 namespace {
 
 constexpr long length = trial_size;
-constexpr int dontneed_locked = 24;
-constexpr int collapse = 25;
-constexpr int guard_install = 102;
-constexpr int guard_remove = 103;
 
 void require(long result) {
   if (result == -EINVAL || result == -ENOSYS) throw Unavailable{"this kernel lacks it"};
@@ -95,18 +93,22 @@ void advise(Via via, Bytes memory) {
   require(call(via, SYS_madvise, memory.data(), std::ssize(memory), advice));
 }
 
+void advise_as_posix(Via /*unused*/, Bytes memory) {
+  require(-posix_madvise(memory.data(), memory.size(), MADV_DONTNEED_LOCKED));
+}
+
 void free_and_reclaim(Via via, Bytes memory) {
   advise<MADV_FREE>(via, memory);
   advise<MADV_PAGEOUT>(via, memory);
 }
 
 void guard_and_unguard(Via via, Bytes memory) {
-  advise<guard_install>(via, memory);
-  advise<guard_remove>(via, memory);
+  advise<MADV_GUARD_INSTALL>(via, memory);
+  advise<MADV_GUARD_REMOVE>(via, memory);
 }
 
 void try_to_collapse(Via via, Bytes memory) {
-  call(via, SYS_madvise, memory.data(), std::ssize(memory), collapse);
+  call(via, SYS_madvise, memory.data(), std::ssize(memory), MADV_COLLAPSE);
 }
 
 void advise_own_process(Via via, Bytes memory) {
@@ -168,8 +170,8 @@ void lower_the_break(Trial& trial) {
 
 template <void (*lose)(Via, Bytes)>
 void on_huge_page(Trial& trial) {
-  const Plot plot{2 * MiB, 2 * MiB};
-  if (call(Via::libc, SYS_mmap, plot.bytes().data(), 2 * MiB, read_write,
+  const Plot plot{os::huge_page_size(), os::huge_page_size()};
+  if (call(Via::libc, SYS_mmap, plot.bytes().data(), std::ssize(plot.bytes()), read_write,
            private_anonymous | MAP_FIXED | MAP_HUGETLB, -1) < 0) {
     throw Unavailable{"no huge pages are reserved"};
   }
@@ -248,7 +250,8 @@ std::span<const Route> kernel_routes() {
       {"mremap onto", every_way, on_plot<move_onto>},
       {"MREMAP_DONTUNMAP", every_way, on_plot<move_pages_only>},
       {"MADV_DONTNEED", every_way, on_plot<advise<MADV_DONTNEED>>},
-      {"MADV_DONTNEED_LOCKED", every_way, on_plot<advise<dontneed_locked>>},
+      {"MADV_DONTNEED_LOCKED", every_way, on_plot<advise<MADV_DONTNEED_LOCKED>>},
+      {"posix_madvise", 0, on_plot<advise_as_posix>},
       {"MADV_FREE", every_way | keeps_pages, on_plot<free_and_reclaim>},
       {"MADV_PAGEOUT", keeps_pages, on_plot<advise<MADV_PAGEOUT>>},
       {"MADV_COLLAPSE", keeps_pages, on_plot<try_to_collapse, 4 * MiB>},

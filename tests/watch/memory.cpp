@@ -1,5 +1,6 @@
 #include "watch/memory.hpp"
 
+#include <dlfcn.h>
 #include <sys/prctl.h>
 #include <sys/shm.h>
 #include <sys/wait.h>
@@ -9,6 +10,7 @@
 #include <csignal>
 #include <system_error>
 
+#include "os/kernel_abi.hpp"
 #include "os/raw_syscall.hpp"
 #include "support/results.hpp"
 
@@ -28,9 +30,12 @@ long call_libc(long number, void* address, long b, long c, long d, long e) {
       return os::as_argument(
           shmat(small(os::as_argument(address)), reinterpret_cast<void*>(b), small(c)));
     case SYS_remap_file_pages: return remap_file_pages(address, b, small(c), d, small(e));
-    case SYS_process_madvise:
-      return process_madvise(small(os::as_argument(address)), reinterpret_cast<iovec*>(b), c,
-                             small(d), 0);
+    case SYS_process_madvise: {  // glibc has it from 2.36
+      const auto function = reinterpret_cast<long (*)(void*, long, long, long, long)>(
+          dlsym(RTLD_DEFAULT, "process_madvise"));
+      return function != nullptr ? function(address, b, c, d, 0)
+                                 : syscall(number, address, b, c, d, 0L);
+    }
     default: throw std::logic_error("no libc function is listed for this call");
   }
 }

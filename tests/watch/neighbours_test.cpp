@@ -42,18 +42,25 @@ TEST_F(Neighbours, OpenMpi) { expect_every_coexistence(OPEN_MPI_MODULE); }
 class RudeInterposer {
  public:
   RudeInterposer() {
-    std::memcpy(saved_.data(), entry_, saved_.size());
-    Code jump{0x48, 0xb8, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xe0};  // mov $replacement,%rax; jmp *%rax
-    const auto target = reinterpret_cast<std::uintptr_t>(&replacement);
-    std::memcpy(&jump[2], &target, sizeof target);
-    write_code(jump);
+    std::memcpy(static_cast<void*>(&saved_), entry_, sizeof saved_);
+    write_code({.target = reinterpret_cast<std::uintptr_t>(&replacement)});
   }
   ~RudeInterposer() { write_code(saved_); }
 
   static inline std::atomic<int> calls{0};
 
  private:
-  using Code = std::array<unsigned char, 12>;
+  struct [[gnu::packed]] Code {
+#if defined(__x86_64__)
+    std::uint16_t load_rax = 0xb848;
+    std::uintptr_t target;
+    std::uint16_t jump_to_rax = 0xe0ff;
+#else
+    std::uint32_t load_x16 = 0x58000050;
+    std::uint32_t branch_to_x16 = 0xd61f0200;
+    std::uintptr_t target;
+#endif
+  };
 
   static int replacement(void* address, long size) {
     ++calls;
@@ -61,9 +68,10 @@ class RudeInterposer {
   }
 
   void write_code(const Code& code) const {
-    const Range text = Range::of(entry_, code.size()).rounded_out(pages(1));
+    const Range text = Range::of(entry_, sizeof code).rounded_out(pages(1));
     mprotect(text.pointer(), text.size(), read_write | PROT_EXEC);
-    std::memcpy(entry_, code.data(), code.size());
+    std::memcpy(entry_, &code, sizeof code);
+    __builtin___clear_cache(static_cast<char*>(entry_), static_cast<char*>(entry_) + sizeof code);
     mprotect(text.pointer(), text.size(), PROT_READ | PROT_EXEC);
   }
 

@@ -139,8 +139,7 @@ bool hooks_can_run() { return watch::has_trampoline && !under_sanitizer; }
 
 // The kernel is asked without the library, so that a fault of ours fails tests, not skips them.
 bool userfaultfd_can_run() {
-  long opened = syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
-  if (opened < 0) opened = syscall(SYS_userfaultfd, O_CLOEXEC);
+  const long opened = syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
   uffdio_api api{.api = UFFD_API};
   const bool answered = opened >= 0 && ioctl(static_cast<int>(opened), UFFDIO_API, &api) == 0;
   if (opened >= 0) close(static_cast<int>(opened));

@@ -23,7 +23,7 @@ std::ostream& operator<<(std::ostream& out, Mode mode);
 // Puts this process into the mode for good, and says how to make its caches.
 Watch enter(Mode mode);
 
-// False under a sanitizer, and on other processors than x86-64.
+// False under a sanitizer, and on other processors than x86-64 and aarch64.
 bool hooks_can_run();
 bool userfaultfd_can_run();
 
@@ -36,7 +36,8 @@ inline constexpr Mode all_modes[] = {
 
 }  // namespace pinyard::test
 
-#define SKIP_WITHOUT_USERFAULTFD() \
-  if (!::pinyard::test::userfaultfd_can_run()) GTEST_SKIP() << "userfaultfd is denied here"
+#define SKIP_WITHOUT_USERFAULTFD()             \
+  if (!::pinyard::test::userfaultfd_can_run()) \
+  GTEST_SKIP() << "userfaultfd is denied or too old here"
 #define SKIP_WITHOUT_HOOKS() \
   if (!::pinyard::test::hooks_can_run()) GTEST_SKIP() << "libc is not patched in this build"

@@ -15,6 +15,7 @@
 #include "os/library.hpp"
 #include "os/mapping.hpp"
 #include "output.hpp"
+#include "watch/hooks.hpp"
 #include "watch/status.hpp"
 
 namespace pinyard::tool {
@@ -47,6 +48,17 @@ void expect_a_hit_and_then_a_miss() {
   if (cache.find(whole(pages), Access::all)) throw std::runtime_error{"a remap went unnoticed"};
 }
 
+// A watcher's error reads "reason; cure", where there is a cure.
+void add_reason(Finding& finding, std::string_view subject, const Result<void>& outcome) {
+  if (outcome) return;
+  const std::string_view message = outcome.error().message();
+  const std::size_t end = message.find("; ");
+  finding.detail += concat(". ", subject, ": ", message.substr(0, end));
+  if (end == std::string_view::npos) return;
+  finding.cure +=
+      concat(finding.cure.empty() ? "" : " ", subject, ": ", message.substr(end + 2), ".");
+}
+
 Finding try_watcher() {
   const watch::Status status = watch::start_watcher().value();
   Finding finding{Verdict::off, "nothing watches memory"};
@@ -56,17 +68,10 @@ Finding try_watcher() {
                concat(name_of(status.level), "; a buffer hit, and missed once remapped")};
   }
   finding.cost = cost_of(status.level);
-  if (!status.hooks) {
-    finding.detail += concat(". Hooks: ", status.hooks.error().message());
-    finding.cure =
-        "Hooks need x86-64 glibc, no sanitizer and writable code: for a service, set "
-        "`MemoryDenyWriteExecute=no`. ";
-  }
-  if (!status.userfaultfd) {
-    finding.detail += concat(". userfaultfd: ", status.userfaultfd.error().message());
-    finding.cure +=
-        "Allow the userfaultfd system call: add it to the container's seccomp profile, "
-        "or set `SystemCallFilter=userfaultfd` for a service. It needs Linux 5.11.";
+  add_reason(finding, "Hooks", status.hooks);
+  add_reason(finding, "userfaultfd", status.userfaultfd);
+  if (status.hooks && !status.userfaultfd) {
+    add_reason(finding, "The brk heap is not cached", watch::test_brk_hook());
   }
   return finding;
 }
