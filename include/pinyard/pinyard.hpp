@@ -13,6 +13,7 @@
 
 #include <pinyard/buffer.hpp>
 #include <pinyard/cache.hpp>
+#include <pinyard/message.hpp>
 #include <pinyard/pool.hpp>
 #include <pinyard/process.hpp>
 #include <pinyard/result.hpp>

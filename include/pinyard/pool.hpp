@@ -13,15 +13,11 @@
 #include <utility>
 
 #include <pinyard/buffer.hpp>
+#include <pinyard/channel.hpp>
 #include <pinyard/detail/pool_fast_path.hpp>
 #include <pinyard/result.hpp>
 
 namespace pinyard::inline v1 {
-
-namespace detail {
-class SenderState;
-class ReceiverState;
-}  // namespace detail
 
 enum class Heap {
   automatic,  // slab for host memory of 4 MiB and more, otherwise range
@@ -87,57 +83,6 @@ class Block {
   detail::Allocation allocation_;
 };
 
-// A sending end of a channel. Any number of threads may send at once.
-class PINYARD_EXPORT Sender {
- public:
-  Sender() noexcept = default;
-  Sender(Sender&& other) noexcept : state_(std::exchange(other.state_, nullptr)) {}
-  Sender& operator=(Sender&& other) noexcept;
-  Sender(const Sender&) = delete;
-  Sender& operator=(const Sender&) = delete;
-  ~Sender() { reset(); }
-
-  explicit operator bool() const noexcept { return state_ != nullptr; }
-  void reset() noexcept;
-
-  // Empties the Block on success; the caller keeps it on failure (timed_out: the channel is full).
-  // A block that was sent waits for a receiver, even if this process dies.
-  Result<void> send(Block& block, std::chrono::nanoseconds wait) noexcept;
-
-  // Whether a live member has the receiving end open now. Costs a system call.
-  [[nodiscard]] bool has_receiver() const noexcept;
-
- private:
-  friend class Pool;
-  detail::SenderState* state_ = nullptr;
-};
-
-// The receiving end of a channel. One thread at a time.
-class PINYARD_EXPORT Receiver {
- public:
-  Receiver() noexcept = default;
-  Receiver(Receiver&& other) noexcept : state_(std::exchange(other.state_, nullptr)) {}
-  Receiver& operator=(Receiver&& other) noexcept;
-  Receiver(const Receiver&) = delete;
-  Receiver& operator=(const Receiver&) = delete;
-  ~Receiver() { reset(); }
-
-  explicit operator bool() const noexcept { return state_ != nullptr; }
-  void reset() noexcept;
-
-  // The oldest block. timed_out: none came. gone: drained, and every sender there has been has
-  // closed or died; a new sender may still come. To wait for it instead, keep a Sender of your own.
-  Result<Block> receive(std::chrono::nanoseconds wait) noexcept;
-
-  // A file descriptor for poll() or epoll, readable while receive() has a block or `gone` to
-  // report. The Receiver owns it: do not read or close it. The first call starts a thread.
-  Result<int> descriptor() noexcept;
-
- private:
-  friend class Pool;
-  detail::ReceiverState* state_ = nullptr;
-};
-
 struct ReclaimOptions {
   bool tickets = false;  // also void the tickets that dead members gave and nobody took
 };
@@ -197,9 +142,12 @@ class Pool {
   PINYARD_EXPORT Result<Block> adopt(std::uintptr_t address) noexcept;
 
   // A channel is made by its first use; its name has 1 to 63 bytes. It has any number of senders,
-  // and one live receiver at a time (busy).
+  // and either one live receiver or any number of shared ones (busy).
   PINYARD_EXPORT Result<Sender> sender(std::string_view channel) noexcept;
+  PINYARD_EXPORT Result<Sender> sender(std::string_view channel, SenderOptions options) noexcept;
   PINYARD_EXPORT Result<Receiver> receiver(std::string_view channel) noexcept;
+  PINYARD_EXPORT Result<Receiver> receiver(std::string_view channel,
+                                           ReceiverOptions options) noexcept;
 
   // Frees what dead members held, and returns those bytes.
   PINYARD_EXPORT Result<std::size_t> reclaim(ReclaimOptions options = {}) noexcept;

@@ -7,5 +7,6 @@ pinyard_room(pool
   recovery/sweep.cpp
   alloc/allocate.cpp alloc/core.cpp alloc/heaps.cpp alloc/pins.cpp alloc/slab_list.cpp
   alloc/thread_cache.cpp alloc/trim.cpp
-  channel/channel.cpp channel/notifier.cpp channel/receiver.cpp channel/sender.cpp
+  channel/channel.cpp channel/end_watch.cpp channel/message.cpp channel/notifier.cpp
+  channel/pollers.cpp channel/receiver.cpp channel/sender.cpp
   block.cpp create.cpp inspect.cpp pool.cpp shared_region.cpp)

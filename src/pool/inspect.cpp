@@ -51,7 +51,7 @@ ChannelReport report_channel(const Metadata& metadata, int file, const Ring& rin
   ChannelReport report{.queued = ring.length(),
                        .capacity = channel_depth,
                        .senders = count_live_senders(metadata, file, channel, member_limit),
-                       .has_receiver = is_alive(file, channel.receiver.get())};
+                       .has_receiver = has_live_receiver(file, ring)};
   const std::size_t size = std::min<std::size_t>(channel.name_size.get(), longest_channel_name);
   for (std::size_t index = 0; index < size; ++index) report.name += channel.name[index].get();
   return report;

@@ -161,6 +161,23 @@ void allocating() {
   has<Sender, bool() const>(&Sender::has_receiver);
   has<Receiver, Result<Block>(Wait)>(&Receiver::receive);
   has<Receiver, Result<int>()>(&Receiver::descriptor);
+  static_cast<void>(SenderOptions{.depth = 0, .when_full = WhenFull::drop_oldest});
+  static_cast<void>(ReceiverOptions{.shared = false, .senders = 0, .keep_open = false});
+  static_cast<void>(
+      MessageOptions{.header_size = 0, .payload_size = 0, .alignment = 0, .wait = {}});
+  static_cast<void>(MessageParts{.header = {}, .payload = {}});
+  has<Sender, Result<void>(Wait)>(&Sender::send_empty);
+  has<Sender, size_t() const>(&Sender::backlog);
+  has<Sender, std::uint64_t() const>(&Sender::dropped);
+  has<Sender, void()>(&Sender::interrupt);
+  has<Receiver, Result<int>()>(&Receiver::file_descriptor);
+  has<Receiver, size_t() const>(&Receiver::backlog);
+  has<Receiver, std::uint64_t() const>(&Receiver::dropped);
+  has<Receiver, void()>(&Receiver::interrupt);
+  has<Pool, Result<Sender>(string_view, SenderOptions)>(&Pool::sender);
+  has<Pool, Result<Receiver>(string_view, ReceiverOptions)>(&Pool::receiver);
+  has<Result<Block>(Pool&, const MessageOptions&)>(&allocate_message);
+  has<Result<MessageParts>(const Block&)>(&message_parts);
   has<Result<Pool>(const PoolOptions&)>(&Pool::create);
   has<Result<Pool>(string_view)>(&Pool::from_hints);
   has<Result<Pool>(Buffer, Heap)>(&Pool::over);

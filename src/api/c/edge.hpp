@@ -114,6 +114,12 @@ inline constexpr std::size_t first_size<pinyard_pool_options> = 56;
 template <>
 inline constexpr std::size_t first_size<pinyard_pool_stats> = 40;
 template <>
+inline constexpr std::size_t first_size<pinyard_sender_options> = 24;
+template <>
+inline constexpr std::size_t first_size<pinyard_receiver_options> = 24;
+template <>
+inline constexpr std::size_t first_size<pinyard_message_options> = 40;
+template <>
 inline constexpr std::size_t first_size<pinyard_endpoint_options> = 32;
 template <>
 inline constexpr std::size_t first_size<pinyard_share_options> = 24;

@@ -1,6 +1,4 @@
-#include <pinyard/pool.hpp>
-
-#include "api/c/edge.hpp"
+#include "api/c/pool.hpp"
 
 using namespace pinyard;
 
@@ -9,23 +7,6 @@ static_assert(c::same(PINYARD_HEAP_AUTOMATIC, Heap::automatic) &&
               c::same(PINYARD_HEAP_BUMP, Heap::bump));
 
 namespace pinyard::c {
-
-template <>
-struct Behind<pinyard_pool> {
-  using Owner = Pool;
-};
-template <>
-struct Behind<pinyard_block> {
-  using Owner = Block;
-};
-template <>
-struct Behind<pinyard_sender> {
-  using Owner = Sender;
-};
-template <>
-struct Behind<pinyard_receiver> {
-  using Owner = Receiver;
-};
 
 namespace {
 
@@ -50,17 +31,6 @@ Result<PoolOptions> pool_options_from(const pinyard_pool_options* options) noexc
                      .page_size = given->page_size,
                      .node = on_node ? given->node : -1,
                      .heap = *heap};
-}
-
-// Runs a call that empties the Block on success, and then ends its handle.
-template <class Pass>
-pinyard_status pass_on(pinyard_block** block, Pass pass) noexcept {
-  return run([&]() -> Result<void> {
-    PINYARD_TRY(require(block != nullptr ? *block : nullptr, "the block"));
-    PINYARD_TRY(pass(owner(*block)));
-    destroy(std::exchange(*block, nullptr));
-    return {};
-  });
 }
 
 }  // namespace
@@ -170,38 +140,3 @@ pinyard_buffer pinyard_block_release(pinyard_block** block) {
   c::destroy(std::exchange(*block, nullptr));
   return c::to_c(released);
 }
-
-pinyard_status pinyard_pool_sender(pinyard_pool* pool, const char* channel,
-                                   pinyard_sender** sender) {
-  return c::create(sender, [&] { return c::owner(pool).sender(c::text_from(channel)); });
-}
-
-pinyard_status pinyard_sender_send(pinyard_sender* sender, pinyard_block** block, uint64_t wait) {
-  return c::pass_on(block,
-                    [&](Block& sent) { return c::owner(sender).send(sent, c::wait_from(wait)); });
-}
-
-int pinyard_sender_has_receiver(const pinyard_sender* sender) {
-  return c::owner(sender).has_receiver();
-}
-
-void pinyard_sender_destroy(pinyard_sender* sender) { c::destroy(sender); }
-
-pinyard_status pinyard_pool_receiver(pinyard_pool* pool, const char* channel,
-                                     pinyard_receiver** receiver) {
-  return c::create(receiver, [&] { return c::owner(pool).receiver(c::text_from(channel)); });
-}
-
-pinyard_status pinyard_receiver_receive(pinyard_receiver* receiver, uint64_t wait,
-                                        pinyard_block** block) {
-  return c::create(block, [&] { return c::owner(receiver).receive(c::wait_from(wait)); });
-}
-
-pinyard_status pinyard_receiver_descriptor(pinyard_receiver* receiver, int* descriptor) {
-  return c::run([&]() -> Result<void> {
-    PINYARD_TRY(c::require(descriptor, "the place for the descriptor"));
-    return c::deliver(descriptor, c::owner(receiver).descriptor());
-  });
-}
-
-void pinyard_receiver_destroy(pinyard_receiver* receiver) { c::destroy(receiver); }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cerrno>
 
 #include "base/failure.hpp"
 
@@ -17,15 +18,26 @@ bool is_named(const Channel& channel, std::string_view name) noexcept {
 // The size comes last, so a death in here leaves a channel without a name.
 void rename_channel(Channel& channel, std::string_view name) noexcept {
   channel.name_size.set(0);
-  channel.had_sender.set(0);
+  channel.senders_opened.set(0);
+  channel.shared_receivers.set(0);
+  channel.has_many_takers.set(0);
+  channel.dropped.set(0);
   for (std::size_t index = 0; index < name.size(); ++index) channel.name[index].set(name[index]);
   channel.name_size.set(static_cast<std::uint8_t>(name.size()));
 }
 
 bool is_disused(const Membership& membership, const Ring& ring) noexcept {
-  return !membership.is_alive(ring.channel().receiver.get()) &&
+  return !has_live_receiver(membership.file, ring) &&
          count_live_senders(membership.metadata, membership.file, ring.channel(), 1) == 0 &&
          ring.empty();
+}
+
+// Far above the serials. Every other byte is left out, as the kernel joins locks that touch, and
+// would then need memory to part them.
+struct flock shared_receiver_bytes(short type, const Ring& ring, off_t first,
+                                   off_t count) noexcept {
+  const off_t start = (off_t{1} << 48) + (off_t{ring.index()} << 33) + 2 * first;
+  return {.l_type = type, .l_whence = SEEK_SET, .l_start = start, .l_len = 2 * count - 1};
 }
 
 }  // namespace
@@ -61,7 +73,6 @@ unsigned count_live_senders(const Metadata& metadata, int file, const Channel& c
                             unsigned enough) noexcept {
   unsigned live = 0;
   for (std::size_t word = 0; word < channel.senders.size(); ++word) {
-    // Ordered after EventCount::prepare_wait(), as a closing sender's notify() is after its write.
     for (std::uint64_t bits = channel.senders[word].load(); bits != 0; bits &= bits - 1) {
       const Member& member = metadata.all_members()[word * 64 + std::countr_zero(bits)];
       if (is_alive(file, member.serial.get()) && ++live == enough) return live;
@@ -70,11 +81,37 @@ unsigned count_live_senders(const Metadata& metadata, int file, const Channel& c
   return live;
 }
 
-bool has_ended(const Membership& membership, const Ring& ring) noexcept {
-  // In this order: a sender pushes before it goes.
-  return ring.channel().had_sender.get() != 0 &&
-         count_live_senders(membership.metadata, membership.file, ring.channel(), 1) == 0 &&
-         ring.empty();
+bool has_live_receiver(int file, const Ring& ring) noexcept {
+  return is_alive(file, ring.channel().receiver.get()) || SharedReceiverMark::any(file, ring);
+}
+
+SharedReceiverMark::~SharedReceiverMark() {
+  if (!is_set_) return;
+  (void)change_lock(F_UNLCK);
+  ring_.channel().shared_receivers.fetch_sub(1);
+}
+
+// A death leaves the count too high, which only costs any() its system call.
+Result<void> SharedReceiverMark::set() noexcept {
+  number_ = ring_.channel().shared_receivers_opened.fetch_add(1);
+  if (!change_lock(F_RDLCK)) {
+    return system_failure(errno, "cannot lock the pool's file, which shows a shared receiver");
+  }
+  ring_.channel().shared_receivers.fetch_add(1);
+  is_set_ = true;
+  return {};
+}
+
+bool SharedReceiverMark::any(int file, const Ring& ring) noexcept {
+  if (ring.channel().shared_receivers.get() == 0) return false;
+  struct flock probe = shared_receiver_bytes(F_WRLCK, ring, 0, off_t{1} << 32);
+  return file < 0 || ::fcntl(file, F_OFD_GETLK, &probe) != 0 || probe.l_type != F_UNLCK;
+}
+
+bool SharedReceiverMark::change_lock(short type) const noexcept {
+  struct flock byte = shared_receiver_bytes(type, ring_, number_, 1);
+  return !membership_.liveness_lock ||
+         ::fcntl(membership_.liveness_lock.get(), F_OFD_SETLK, &byte) == 0;
 }
 
 }  // namespace pinyard::pool

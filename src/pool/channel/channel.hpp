@@ -4,12 +4,13 @@
 #include <cstdint>
 #include <string_view>
 
-#include "base/deadline.hpp"
 #include "pool/format/ring.hpp"
-#include "pool/member/event_count.hpp"
 #include "pool/member/pool_lock.hpp"
 
 namespace pinyard::pool {
+
+// Channel::senders_opened stays above this once it is there.
+inline constexpr std::uint32_t most_awaited_senders = 1U << 30;
 
 // Makes the channel if it is new. It stays that name's until the lock is let go, and after that for
 // as long as it has a live end or a block.
@@ -17,25 +18,33 @@ Result<std::uint32_t> find_channel(PoolLock& lock, std::string_view name) noexce
 
 Result<void> check_channel_name(std::string_view name) noexcept;
 
-// Stops counting at `enough`.
+// Counts members, and stops at `enough`.
 unsigned count_live_senders(const Metadata& metadata, int file, const Channel& channel,
                             unsigned enough) noexcept;
 
-// Empty, and every sender there has been has closed or died.
-bool has_ended(const Membership& membership, const Ring& ring) noexcept;
+bool has_live_receiver(int file, const Ring& ring) noexcept;
 
-// Spins for about the time that a sleep and a wake would take.
-template <class Ready>
-bool spin_until(const Deadline& deadline, int pauses, Ready&& ready) noexcept {
-  const Deadline end{
-      std::min<std::chrono::nanoseconds>(deadline.left(), std::chrono::microseconds{50})};
-  while (!end.passed()) {
-    for (int turn = 0; turn < 32; turn += pauses) {
-      for (int pause = 0; pause < pauses; ++pause) os::cpu_relax();
-      if (ready()) return true;
-    }
-  }
-  return false;
-}
+// Shows that a shared receiver is open, as a member shows that it is alive: by a lock on a byte of
+// the pool's file. Each channel has a range of such bytes, so one system call asks about them all.
+class SharedReceiverMark {
+ public:
+  SharedReceiverMark(const Membership& membership, const Ring& ring) noexcept
+      : membership_(membership), ring_(ring) {}
+  SharedReceiverMark(const SharedReceiverMark&) = delete;
+  SharedReceiverMark& operator=(const SharedReceiverMark&) = delete;
+  ~SharedReceiverMark();
+
+  Result<void> set() noexcept;  // under the pool's lock
+
+  static bool any(int file, const Ring& ring) noexcept;
+
+ private:
+  [[nodiscard]] bool change_lock(short type) const noexcept;
+
+  const Membership& membership_;
+  const Ring& ring_;
+  std::uint32_t number_ = 0;
+  bool is_set_ = false;
+};
 
 }  // namespace pinyard::pool

@@ -1,48 +1,54 @@
-// The descriptor that a receiver offers for poll().
+// The file descriptor that a receiver offers for poll(). pollers.hpp has the senders' side.
 //
-// No descriptor is in reach of every sender, whatever its namespaces, and none tells of a sender's
-// death. So a thread of the receiver's sleeps on the channel's event, and raises an eventfd.
+// No descriptor tells of a sender's death, and none is in reach of every sender, whatever its user
+// and namespaces. A thread of the receiver's covers those two cases, and sleeps through the rest.
 #pragma once
-
-#include <condition_variable>
 
 #include "base/mutex.hpp"
 #include "os/descriptor.hpp"
 #include "os/thread.hpp"
-#include "pool/format/ring.hpp"
+#include "pool/channel/end_watch.hpp"
+#include "pool/channel/pollers.hpp"
 #include "pool/member/registry.hpp"
 
 namespace pinyard::pool {
 
 class Notifier final : public Pausable {
  public:
-  Notifier(const Membership& membership, const Ring& ring) : membership_(membership), ring_(ring) {}
+  Notifier(const Membership& membership, const Ring& ring, const ReceiverOptions& options)
+      : membership_(membership), ring_(ring), end_(membership, ring, options) {}
   Notifier(const Notifier&) = delete;
   Notifier& operator=(const Notifier&) = delete;
   ~Notifier();
 
   Result<void> open();
-  [[nodiscard]] int descriptor() const noexcept { return event_.get(); }
+  [[nodiscard]] int descriptor() const noexcept { return read_end_.get(); }
 
   // After each receive(): lowers the descriptor unless there is more to report.
-  void update() noexcept;
+  void update(bool received) noexcept;
 
-  // For checkpoints. The descriptor stays as it is meanwhile.
+  // For checkpoints.
   void stop() noexcept override;
   Result<void> start() override;
 
  private:
-  [[nodiscard]] bool is_ready() const noexcept;
+  void enlist() noexcept;
+  [[nodiscard]] bool is_armed() const noexcept;
+  [[nodiscard]] bool is_readable() const noexcept;
+  [[nodiscard]] bool is_ready(Probe probe) noexcept PINYARD_REQUIRES(mutex_);
+  bool settle(Probe probe) noexcept PINYARD_REQUIRES(mutex_);
   void run() noexcept;
 
   const Membership& membership_;
   const Ring& ring_;
-  os::Descriptor event_;
+  os::Descriptor read_end_;
+  os::Descriptor write_end_;
+  Poller* entry_ = nullptr;
+  std::uint32_t bit_ = unlisted_pollers;
   os::ServiceThread thread_;
 
   Mutex mutex_;
-  std::condition_variable_any changed_;
-  bool raised_ PINYARD_GUARDED_BY(mutex_) = false;
+  EndWatch end_ PINYARD_GUARDED_BY(mutex_);
   bool stopping_ PINYARD_GUARDED_BY(mutex_) = false;
 };
 

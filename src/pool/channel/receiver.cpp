@@ -1,59 +1,55 @@
 #include <memory>
 
-#include "pool/alloc/allocate.hpp"
-#include "pool/channel/channel.hpp"
+#include "pool/channel/channel_end.hpp"
+#include "pool/channel/end_watch.hpp"
 #include "pool/channel/notifier.hpp"
 
 namespace pinyard::inline v1::detail {
 
-class ReceiverState {
+class ReceiverState final : public pool::ChannelEnd {
  public:
-  // Under the pool's lock, when the channel has no live receiver.
-  ReceiverState(pool::Core& core, std::uint32_t index) noexcept
-      : handle_(core), ring_(core.metadata(), index), head_(ring_.channel().head.get()) {
-    // The last receiver may have died after it took a block, before it moved the head.
-    const std::optional<std::size_t> offset = ring_.sent_at(head_);
-    if (ring_.channel().receiver.get() != 0 && offset &&
-        !ring_.queued_block(core.metadata(), head_, *offset)) {
-      advance();
-    }
-    ring_.channel().receiver.set(core.membership().serial);
-  }
-  ReceiverState(const ReceiverState&) = delete;
-  ReceiverState& operator=(const ReceiverState&) = delete;
+  ReceiverState(pool::Core& core, std::uint32_t index, const ReceiverOptions& options) noexcept
+      : ChannelEnd(core, index),
+        options_(options),
+        mark_(core.membership(), ring()),
+        end_(core.membership(), ring(), options) {}
 
   ~ReceiverState() {
     notifier_.reset();
-    ring_.channel().receiver.set(0);
+    if (is_exclusive_) channel().receiver.set(0);
   }
 
-  [[nodiscard]] pool::Core& core() const noexcept { return handle_.core(); }
+  // Under the pool's lock.
+  Result<void> open(std::string_view name) noexcept {
+    const pool::Membership& self = core().membership();
+    if (self.is_alive(channel().receiver.get())) {
+      return fail(Errc::busy, "the channel ", Quoted{name}, " has a live receiver already",
+                  options_.shared ? ", which is not shared" : "");
+    }
+    if (!options_.shared && pool::SharedReceiverMark::any(self.file, ring())) {
+      return fail(Errc::busy, "the channel ", Quoted{name},
+                  " has live shared receivers, so this one must be shared too");
+    }
+    if (options_.shared) {
+      PINYARD_TRY(mark_.set());
+      channel().has_many_takers.set(1);
+    }
+    pass_taken_entry();
+    is_exclusive_ = !options_.shared;
+    channel().receiver.set(is_exclusive_ ? self.serial : 0);
+    return {};
+  }
 
   Result<Block> receive(std::chrono::nanoseconds wait) noexcept {
-    const AtScopeEnd update{[this] {
-      if (notifier_) notifier_->update();
-    }};
-    std::optional<std::size_t> offset;
-    while (!(offset = ring_.sent_at(head_))) PINYARD_TRY(await_block(wait));
-
-    const std::optional<pool::Location> location =
-        ring_.queued_block(core().metadata(), head_, *offset);
-    if (!location) [[unlikely]] {
-      advance();
-      return Error::literal(Errc::corrupt, "an entry of the channel was overwritten, and is lost");
-    }
-    core().will_hold(*location);
-    // From this store on the block is ours, and if we die it is reclaimed, not delivered again.
-    const pool::State state = pool::load_state(*location->state);
-    pool::store_state(*location->state,
-                      state.passed(pool::State::Status::held, core().membership().id));
-    advance();
-    return core().make_block(*location, *offset, state);
+    std::optional<Result<Block>> answer = try_receive();
+    if (!answer) answer = wait.count() > 0 ? await_block(wait) : refusal();
+    if (notifier_) notifier_->update(answer->has_value());
+    return std::move(*answer);
   }
 
   Result<int> descriptor() {
     if (!notifier_) {
-      auto notifier = std::make_unique<pool::Notifier>(core().membership(), ring_);
+      auto notifier = std::make_unique<pool::Notifier>(core().membership(), ring(), options_);
       PINYARD_TRY(notifier->open());
       notifier_ = std::move(notifier);
     }
@@ -61,82 +57,122 @@ class ReceiverState {
   }
 
  private:
-  void advance() noexcept {
-    ring_.channel().head.set(++head_);  // Pairs with Ring::push(): the cell may be filled again.
-    pool::EventCount{ring_.channel().room_event}.notify();
+  static Error gone() noexcept {
+    return Error::literal(Errc::gone, "the channel is empty, and its senders have closed or died");
+  }
+  static Error interrupted() noexcept {
+    return Error::literal(Errc::interrupted, "the wait for a block was interrupted");
   }
 
-  [[gnu::noinline]] Result<void> await_block(std::chrono::nanoseconds wait) const noexcept {
-    const auto arrived = [this] { return ring_.sent_at(head_).has_value(); };
-    const Deadline deadline{wait};
-    if (pool::spin_until(deadline, 2, arrived)) return {};
-    const pool::EventCount event{ring_.channel().arrival_event};
-    for (pool::Backoff backoff;;) {
-      const bool may_wait = !deadline.passed();
-      const std::uint32_t epoch = may_wait ? event.prepare_wait() : 0;
-      if (pool::has_ended(core().membership(), ring_)) {
-        return Error::literal(Errc::gone,
-                              "the channel is empty, and its senders have closed or died");
+  Result<Block> refusal() noexcept {
+    if (end_.has_ended(pool::Probe::yes)) return gone();
+    return Error::literal(Errc::timed_out, "no block came down the channel in time");
+  }
+
+  // Nothing if the channel is empty.
+  [[nodiscard]] std::optional<Result<Block>> try_receive() const noexcept {
+    while (const std::optional<pool::Ring::Entry> entry = ring().front()) {
+      if (std::optional<Block> block = take(*entry)) return std::move(*block);
+      if (channel().has_many_takers.get() == 0) {
+        return Error::literal(Errc::corrupt,
+                              "an entry of the channel was overwritten, and is lost");
       }
-      if (arrived()) return {};
-      if (!may_wait)
-        return Error::literal(Errc::timed_out, "no block came down the channel in time");
-      event.wait(epoch, std::min(backoff.next(), deadline.left()));
-      if (arrived()) return {};
+    }
+    return std::nullopt;
+  }
+
+  [[gnu::noinline]] Result<Block> await_block(std::chrono::nanoseconds wait) noexcept {
+    if (end_.has_ended(pool::Probe::no)) return gone();
+    pool::Interrupts::Wait waiting{interrupts()};
+    if (waiting.interrupted()) return interrupted();
+    const Deadline deadline{wait};
+    const auto event = pool::ChannelEvent::arrival(channel());
+    if (spinner().spin_until(event, deadline, 2, [this] { return !ring().empty(); })) {
+      if (auto answer = try_receive()) return std::move(*answer);
+    }
+    Result<Block> answer = sleep_for_block(event, deadline, waiting);
+    if (options_.shared) {
+      event.wake_next_if([this] { return !ring().empty() || end_.has_ended(pool::Probe::no); });
+    }
+    return answer;
+  }
+
+  Result<Block> sleep_for_block(const pool::ChannelEvent& event, const Deadline& deadline,
+                                pool::Interrupts::Wait& waiting) noexcept {
+    pool::Backoff backoff;
+    // Most sleeps end with a block, so only the later ones are worth a probe for deaths.
+    for (pool::Probe probe = pool::Probe::no;; probe = pool::Probe::yes) {
+      const std::uint32_t epoch = event.prepare_wait();
+      if (auto answer = try_receive()) return std::move(*answer);
+      if (end_.has_ended(probe)) return gone();
+      if (waiting.interrupted()) return interrupted();
+      const std::chrono::nanoseconds left = deadline.left();
+      if (left.count() == 0) return refusal();
+      event.wait(epoch, std::min(backoff.next(), left));
+      if (auto answer = try_receive()) return std::move(*answer);
     }
   }
 
-  pool::Handle handle_;
-  pool::Ring ring_;
-  std::uint64_t head_;
+  ReceiverOptions options_;
+  bool is_exclusive_ = false;
+  pool::SharedReceiverMark mark_;
   std::unique_ptr<pool::Notifier> notifier_;
+  pool::EndWatch end_;
 };
 
 }  // namespace pinyard::inline v1::detail
 
 namespace pinyard::inline v1 {
 
-Result<Receiver> Pool::receiver(std::string_view channel) noexcept {
+Result<Receiver> Pool::receiver(std::string_view channel) noexcept { return receiver(channel, {}); }
+
+Result<Receiver> Pool::receiver(std::string_view channel, ReceiverOptions options) noexcept {
   PINYARD_TRY(pool::check_usable(core_, "Pool"));
   PINYARD_TRY(pool::check_channel_name(channel));
-  pool::Core& core = pool::core_of(*core_);
-  return guarded([&]() -> Result<Receiver> {
-    pool::PoolLock lock{core.membership()};
-    PINYARD_TRY(lock.acquire());
-    const Result<std::uint32_t> index = pool::find_channel(lock, channel);
-    PINYARD_TRY(index);
-    if (core.membership().is_alive(core.metadata().all_channels()[*index].receiver.get())) {
-      return fail(Errc::busy, "the channel ", Quoted{channel}, " has a live receiver already");
-    }
-    Receiver receiver;
-    receiver.state_ = new detail::ReceiverState{core, *index};
-    return receiver;
-  });
+  if (options.senders > pool::most_awaited_senders) {
+    return fail(Errc::invalid, "a receiver waits for at most ", pool::most_awaited_senders,
+                " senders, not ", options.senders, "; keep_open waits for any number");
+  }
+  return pool::ChannelEnd::open(*core_, channel,
+                                [&](pool::Core& core, std::uint32_t index) -> Result<Receiver> {
+                                  Receiver receiver;
+                                  receiver.state_ = new detail::ReceiverState{core, index, options};
+                                  PINYARD_TRY(receiver.state_->open(channel));
+                                  return receiver;
+                                });
 }
 
 Receiver& Receiver::operator=(Receiver&& other) noexcept {
-  detail::ReceiverState* const state = std::exchange(other.state_, nullptr);
-  reset();
-  state_ = state;
+  pool::close_end(state_, std::exchange(other.state_, nullptr));
   return *this;
 }
 
-void Receiver::reset() noexcept {
-  detail::ReceiverState* const state = std::exchange(state_, nullptr);
-  if (state != nullptr && !state->core().forked()) delete state;
-}
+void Receiver::reset() noexcept { pool::close_end(state_); }
 
 Result<Block> Receiver::receive(std::chrono::nanoseconds wait) noexcept {
-  const pool::Core* const core = state_ != nullptr ? &state_->core() : nullptr;
-  if (!pool::is_usable(core)) [[unlikely]] {
-    return pool::unusable(core, "Receiver");
+  if (!pool::is_usable(state_)) [[unlikely]] {
+    return pool::unusable_end(state_, "Receiver");
   }
   return state_->receive(wait);
 }
 
-Result<int> Receiver::descriptor() noexcept {
-  PINYARD_TRY(pool::check_usable(state_ != nullptr ? &state_->core() : nullptr, "Receiver"));
+Result<int> Receiver::file_descriptor() noexcept {
+  if (!pool::is_usable(state_)) return pool::unusable_end(state_, "Receiver");
   return guarded([this] { return state_->descriptor(); });
+}
+
+Result<int> Receiver::descriptor() noexcept { return file_descriptor(); }
+
+std::size_t Receiver::backlog() const noexcept {
+  return pool::is_usable(state_) ? state_->backlog() : 0;
+}
+
+std::uint64_t Receiver::dropped() const noexcept {
+  return pool::is_usable(state_) ? state_->channel().dropped.get() : 0;
+}
+
+void Receiver::interrupt() noexcept {
+  if (pool::is_usable(state_)) state_->interrupt(pool::ChannelEvent::arrival(state_->channel()));
 }
 
 }  // namespace pinyard::inline v1

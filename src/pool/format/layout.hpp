@@ -135,18 +135,39 @@ inline constexpr std::uint32_t channel_limit = 1024;
 inline constexpr std::size_t channel_depth = 1024;
 inline constexpr std::size_t longest_channel_name = 63;
 
+// A receiver whose file descriptor senders make readable themselves, by a write to its pipe.
+struct Poller {
+  Field<Serial> serial;  // 0: vacant
+  Field<std::int32_t> pid;
+  Field<std::int32_t> fd;
+  Field<std::uint32_t> inode;
+};
+
+inline constexpr unsigned poller_limit = 7;
+
+// What format 2 added lies in the padding of format 1, and starts as zeroes.
 struct Channel {
   Field<std::uint8_t> name_size;
   std::array<Field<char>, longest_channel_name> name;
-  Field<Serial> receiver;
-  Field<std::uint32_t> had_sender;
+  Field<Serial> receiver;  // unless it is shared
+  Field<std::uint32_t> senders_opened;
   Field<std::uint32_t> arrival_event;
   Field<std::uint32_t> room_event;
+  Field<std::uint32_t> arrival_cpu;  // where the last wake-up came from, plus one
+  Field<std::uint32_t> room_cpu;
+  Field<std::uint32_t> poll_event;
+  Field<std::uint32_t> armed_pollers;     // a bit for each, one for all others, then a count
+  Field<std::uint32_t> has_many_takers;   // it has had a shared receiver or a dropping sender
+  Field<std::uint32_t> shared_receivers;  // those that were opened and not closed, live or dead
+  Field<std::uint32_t> shared_receivers_opened;
+  Field<std::uint32_t> deepest_waiter;  // a hint: the largest depth of a sender that sleeps
+  Field<std::uint64_t> dropped;
 
   alignas(
       128) std::array<Field<std::uint64_t>, member_limit / 64> senders;  // a bit for each member
   alignas(128) Field<std::uint64_t> tail;  // hints for senders: neither is ever too high
   Field<std::uint64_t> known_head;
+  std::array<Poller, poller_limit> pollers;
   alignas(128) Field<std::uint64_t> head;
   alignas(128) std::array<Field<std::uint64_t>, channel_depth> cells;
 };

@@ -2,47 +2,47 @@
 
 namespace pinyard::pool {
 
-Ring::Push Ring::push(StateWord& word, std::size_t offset) const noexcept {
-  const State held = load_state(word);
+Ring::Push Ring::push(StateWord& word, std::size_t offset, std::size_t depth) const noexcept {
+  return claim(&word, offset / detail::block_grain, depth);
+}
+
+Ring::Push Ring::push_empty(std::size_t depth) const noexcept {
+  return claim(nullptr, empty_message, depth);
+}
+
+Ring::Push Ring::claim(StateWord* word, std::uint64_t content, std::size_t depth) const noexcept {
+  const State held = word != nullptr ? load_state(*word) : free_state;
   std::uint64_t head = channel_.known_head.get();
-  std::uint64_t position = std::max(channel_.tail.get(), head);
-  for (;; ++position) {
-    if (position - head >= channel_depth) {
-      head = channel_.head.get();  // Pairs with the receiver's store: it is done with older cells.
+  for (std::uint64_t position = std::max(channel_.tail.get(), head);; ++position) {
+    if (position - head >= depth) {
+      head = channel_.head.get();  // Pairs with pass(): takers are done with older cells.
       channel_.known_head.set(head);
       position = std::max(position, head);
-    }
-    if (position - head >= channel_depth) {
-      store_state(word, held);
-      return Push::full;
+      if (position - head >= depth) return Push::full;
     }
     Field<std::uint64_t>& cell = channel_.cells[position % channel_depth];
     std::uint64_t seen = cell.get();
-    if (seen >> lap_shift == lap(position - channel_depth)) {
-      store_state(word, held.passed(State::Status::queued, held.member(), tag(position)));
-      if (cell.compare_exchange_strong(seen,
-                                       lap(position) << lap_shift | offset / detail::block_grain)) {
+    if (lap_in(seen) == lap(position - channel_depth)) {
+      const State queued = held.passed(State::Status::queued, held.member(), tag(position));
+      if (word != nullptr) store_state(*word, queued);
+      if (cell.compare_exchange_strong(seen, lap(position) << lap_shift | content)) {
         channel_.tail.set(position + 1);
         return Push::done;
       }
+      // Tags repeat. A taker that was stopped for 2^19 positions may have taken the block by now.
+      if (word != nullptr && !replace_state(*word, queued, held)) return Push::done;
     }
     // Another sender has this position, or the ring has gone round since.
-    if (seen >> lap_shift != lap(position) && channel_.head.get() <= position) {
-      store_state(word, held);
-      return Push::damaged;
-    }
+    if (lap_in(seen) != lap(position) && channel_.head.get() <= position) return Push::damaged;
   }
 }
 
-bool Ring::has_room() const noexcept { return !sent_at(channel_.head.get() + channel_depth - 1); }
-
 std::size_t Ring::length() const noexcept {
   const std::uint64_t head = channel_.head.get();
-  std::size_t length = 0;
-  while (length < channel_depth && sent_at(head + length)) {
-    ++length;
-  }
-  return length;
+  const std::uint64_t first = std::max(channel_.tail.get(), head);
+  std::uint64_t end = first;
+  while (end - first < channel_depth && sent_at(end)) ++end;
+  return std::min(end - std::min(end, channel_.head.get()), channel_depth);
 }
 
 bool Ring::committed(const Metadata& metadata, State state, std::size_t offset) noexcept {
