@@ -1,2 +1,2 @@
-pinyard_room(base buffer.cpp copy.cpp failure.cpp format.cpp log.cpp range.cpp result.cpp text.cpp
-  wire.cpp)
+pinyard_room(base assignments.cpp buffer.cpp copy.cpp failure.cpp format.cpp log.cpp range.cpp
+  result.cpp text.cpp wire.cpp)

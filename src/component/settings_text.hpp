@@ -1,4 +1,4 @@
-// The `key = value` syntax, as people type and save it.
+// A settings file, as people save it: encodings, lines and sections.
 #pragma once
 
 #include <cstddef>

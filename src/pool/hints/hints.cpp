@@ -6,6 +6,7 @@
 #include <map>
 #include <optional>
 
+#include "base/assignments.hpp"
 #include "base/failure.hpp"
 #include "base/text.hpp"
 #include "pool/hints/topology.hpp"
@@ -21,7 +22,7 @@ constexpr std::array<std::string_view, 10> hint_keys{"size", "shared",        "p
 constexpr std::array<std::string_view, 4> heap_hints{"automatic", "slab", "range", "bump"};
 constexpr std::array<std::string_view, 4> memory_hints{"host", "mmio", "cuda", "cuda_managed"};
 
-struct Wishes {
+struct Hints {
   PoolOptions options;
   Placement placement;
 };
@@ -49,12 +50,11 @@ Result<void> store_hint(Field& field, Result<Value> parsed) {
 }
 
 // A flag alone means yes.
-Result<void> apply_hint(Wishes& wishes, std::string_view key,
-                        std::optional<std::string_view> given) {
-  PoolOptions& options = wishes.options;
+Result<void> apply_hint(Hints& hints, std::string_view key, std::optional<std::string_view> given) {
+  PoolOptions& options = hints.options;
   if (key == "shared") return store_hint(options.shared, parse_flag(given.value_or("yes")));
   if (key == "high_bandwidth") {
-    return store_hint(wishes.placement.high_bandwidth, parse_flag(given.value_or("yes")));
+    return store_hint(hints.placement.high_bandwidth, parse_flag(given.value_or("yes")));
   }
   const std::string_view value = given.value_or("");
   if (value.empty()) return fail(Errc::invalid, "it needs a value, as in ", key, "=VALUE");
@@ -67,62 +67,30 @@ Result<void> apply_hint(Wishes& wishes, std::string_view key,
     const bool shortened = canonical_word(value) == "auto";
     return store_hint(options.heap, position_among(shortened ? "automatic" : value, heap_hints));
   }
-  (key == "path" ? options.path : wishes.placement.near) = value;
+  (key == "path" ? options.path : hints.placement.near) = value;
   return {};
 }
 
-bool starts_with_key(std::string_view text) {
-  const std::string word = canonical_word(text);
-  return std::any_of(hint_keys.begin(), hint_keys.end(), [&word](std::string_view key) {
-    if (!word.starts_with(key)) return false;
-    return word.size() == key.size() || word[key.size()] == '=' || word[key.size()] == '_';
-  });
-}
-
-// Where the next hint begins in "size=2 MiB shared". A path keeps its spaces.
-std::size_t end_of_hint(std::string_view text) {
-  const std::size_t equals = text.find('=');
-  const std::string key = canonical_word(text.substr(0, equals));
-  if (key == "path") return text.size();
-  const std::size_t value = text.find_first_not_of(" \t=", equals);
-  const bool known = std::find(hint_keys.begin(), hint_keys.end(), key) != hint_keys.end();
-  const std::size_t from = known ? value : 0;
-  for (std::size_t at = text.find(' ', from); at < text.size(); at = text.find(' ', at + 1)) {
-    if (starts_with_key(text.substr(at + 1, 16))) return at;
-  }
-  return text.size();
-}
-
-std::vector<std::string_view> split_hints(std::string_view text) {
-  std::vector<std::string_view> hints;
-  for (std::string_view piece : split_list(text, ",;\n")) {
-    while (!piece.empty()) {
-      hints.push_back(piece.substr(0, end_of_hint(piece)));
-      piece = trimmed(piece.substr(hints.back().size()));
-    }
-  }
-  return hints;
-}
-
-Result<Wishes> read_wishes(std::string_view text) {
-  Wishes wishes;
+Result<Hints> read_hints(std::string_view text) {
+  Hints hints;
   std::map<std::string_view, std::optional<std::string_view>> seen;
-  for (const std::string_view hint : split_hints(text)) {
-    const std::size_t equals = hint.find('=');
-    const auto position = position_among(trimmed(hint.substr(0, equals)), hint_keys);
+  for (std::string_view line; !line.empty() || !text.empty();) {
+    if (line.empty()) line = take_line(text);
+    const auto hint = take_assignment(line, hint_keys);
+    if (!hint) return with_context(hint.error(), "the hints");
+    if (hint->key.empty()) continue;
+    const auto position = position_among(hint->key, hint_keys);
     if (!position) return fail(Errc::invalid, "the hint ", position.error().message());
     const std::string_view key = hint_keys[*position];
-    std::optional<std::string_view> value;
-    if (equals != std::string_view::npos) value = unquoted(trimmed(hint.substr(equals + 1)));
-
+    const std::optional<std::string_view> value = hint->value;
     if (seen.emplace(key, value).first->second != value) {
       return fail(Errc::invalid, "the hint ", key, " is given twice, with different values");
     }
-    if (auto applied = apply_hint(wishes, key, value); !applied) {
+    if (auto applied = apply_hint(hints, key, value); !applied) {
       return with_context(applied.error(), "the hint ", key);
     }
   }
-  return wishes;
+  return hints;
 }
 
 Result<PoolOptions> options_from(std::string_view text) {
@@ -130,9 +98,9 @@ Result<PoolOptions> options_from(std::string_view text) {
     return fail(Errc::invalid, "hints of ", text.size(), " bytes exceed the limit of ",
                 longest_hints);
   }
-  auto wishes = read_wishes(text);
-  PINYARD_TRY(wishes);
-  auto [options, placement] = *wishes;
+  auto hints = read_hints(text);
+  PINYARD_TRY(hints);
+  auto [options, placement] = *hints;
   if (placement.near.empty() && !placement.high_bandwidth) return options;
   if (options.node != -1) {
     return Error::literal(Errc::invalid, "near and high_bandwidth choose the node; leave node out");

@@ -1,0 +1,106 @@
+#include "base/assignments.hpp"
+
+#include <algorithm>
+
+#include "base/failure.hpp"
+#include "base/text.hpp"
+
+namespace pinyard {
+namespace {
+
+constexpr auto nowhere = std::string_view::npos;
+using Keys = std::span<const std::string_view>;
+
+bool starts_assignment(std::string_view text) {
+  const std::size_t sign = text.find('=');
+  const std::string key = canonical_word(text.substr(0, sign));
+  return sign != nowhere && !key.empty() &&
+         key.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789._") == nowhere;
+}
+
+// "size=2 MiB shared" has two hints.
+std::size_t end_of_hint(std::string_view text, Keys keys) {
+  for (std::size_t i = text.find_first_not_of(" \t"); i < text.size(); ++i) {
+    if (text[i] == ',' || text[i] == ';') return i;
+    if (text[i] != ' ') continue;
+    std::string word = canonical_word(text.substr(i + 1, 16));
+    word = word.substr(0, word.find_first_of("=,;")) + '_';
+    if (std::ranges::any_of(keys, [&](auto key) { return word.starts_with(concat(key, "_")); }))
+      return i;
+  }
+  return text.size();
+}
+
+// A comma belongs to the value ("cma,relay") unless another assignment, or nothing, follows it.
+// A comment needs a space before it, so "/a#b" is a path.
+std::size_t end_of_setting(std::string_view text) {
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const std::string_view next = text.substr(i + 1, 256);
+    const bool blank = text[i] == ' ' || text[i] == '\t';
+    if (blank && starts_comment(next) && !(next[0] == ';' && starts_assignment(next.substr(1)))) {
+      return i;
+    }
+    if (text[i] != ',' && text[i] != ';') continue;
+    if (starts_assignment(next) || trimmed(next).empty() || trimmed(next)[0] == '#') return i;
+  }
+  return text.size();
+}
+
+// A value without quotes has `bare_size` bytes.
+Result<std::string_view> take_value(std::string_view& rest, std::size_t bare_size) {
+  constexpr std::pair<std::string_view, std::string_view> quotes[] = {
+      {"\"", "\""}, {"'", "'"}, {"\u201c", "\u201d"}, {"\u2018", "\u2019"}};
+  const std::string_view start = trimmed(rest);
+  const auto* quote = std::find_if(std::begin(quotes), std::end(quotes),
+                                   [&](const auto& pair) { return start.starts_with(pair.first); });
+  if (quote == std::end(quotes)) {
+    return trimmed(std::exchange(rest, trimmed(rest.substr(bare_size))).substr(0, bare_size));
+  }
+  const std::size_t end = start.find(quote->second, quote->first.size());
+  if (end == nowhere) return fail(Errc::invalid, "the quote in ", Quoted{start}, " never ends");
+  rest = trimmed(start.substr(end + quote->second.size()));
+  return start.substr(0, end).substr(quote->first.size());
+}
+
+}  // namespace
+
+std::string_view take_line(std::string_view& text) noexcept {
+  const std::size_t end = std::min(text.find_first_of("\r\n"), text.size());
+  const std::string_view line = text.substr(0, end);
+  text.remove_prefix(end);
+  text.remove_prefix(text.starts_with("\r\n") ? 2 : std::min<std::size_t>(text.size(), 1));
+  return trimmed(line);
+}
+
+bool starts_comment(std::string_view text) noexcept {
+  return text.starts_with('#') || text.starts_with(';') || text.starts_with("//");
+}
+
+Result<KeyValue> take_assignment(std::string_view& line, Keys hint_keys) {
+  const bool hint = !hint_keys.empty();
+  const std::size_t sign = line.find_first_of(hint ? "=" : "=:");
+  KeyValue taken{unquoted(trimmed(line.substr(0, sign)))};
+  const std::string word = canonical_word(taken.key);
+  const std::size_t alone =
+      hint && std::ranges::count(hint_keys, word) == 0 ? end_of_hint(line, hint_keys) : line.size();
+  if (hint && alone < sign) {
+    taken.key = trimmed(std::exchange(line, line.substr(alone)).substr(0, alone));
+  } else if (sign == nowhere || taken.key.empty()) {
+    return fail(Errc::invalid, "expected `key = value`, not ", Quoted{line});
+  } else {
+    line.remove_prefix(sign + 1);
+    // A path keeps its spaces.
+    const auto value = take_value(
+        line, hint ? end_of_hint(line, word == "path" ? Keys{} : hint_keys) : end_of_setting(line));
+    PINYARD_TRY(value);
+    taken.value = *value;
+  }
+  if (line.starts_with(',') ||
+      (line.starts_with(';') && (hint || starts_assignment(line.substr(1))))) {
+    line.remove_prefix(1);
+  }
+  line = starts_comment(trimmed(line)) ? "" : trimmed(line);
+  return taken;
+}
+
+}  // namespace pinyard
