@@ -33,6 +33,9 @@
   X(cuMemGetInfo)                      \
   X(cuMemGetAddressRange)              \
   X(cuMemGetHandleForAddressRange)     \
+  X(cuMemHostRegister)                 \
+  X(cuMemHostUnregister)               \
+  X(cuMemHostGetDevicePointer)         \
   X(cuMemcpyAsync)                     \
   X(cuStreamGetCtx)                    \
   X(cuStreamSynchronize)               \
@@ -80,7 +83,7 @@ struct DriverCall<CUresult (*)(Parameters...)> {
 };
 
 struct Driver {
-// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a entry's name
 #define PINYARD_CUDA_MEMBER(function) DriverCall<decltype(&::function)> function;
   PINYARD_CUDA_FUNCTIONS(PINYARD_CUDA_MEMBER)
 #undef PINYARD_CUDA_MEMBER
