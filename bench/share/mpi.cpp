@@ -1,5 +1,5 @@
 // MPI_Send and MPI_Recv between two ranks. Rank 0 runs the benchmarks and tells rank 1 what to
-// play.
+// run_ping_pong.
 #define OMPI_SKIP_MPICXX 1
 #define MPICH_SKIP_MPICXX 1
 #include <mpi.h>

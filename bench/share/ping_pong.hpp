@@ -2,7 +2,7 @@
 //
 // One iteration is one way, and all of it is timed: the sender rewrites every byte of its buffer,
 // the contender moves it into the receiver's heap, and the receiver reads and checks every byte.
-// A Player has outgoing(), send() and receive().
+// A Rank has outgoing(), send() and receive().
 #pragma once
 
 #include <benchmark/benchmark.h>
@@ -38,16 +38,16 @@ class HeapBuffer {
   std::size_t size_;
 };
 
-template <class Player>
-void serve(Player& player, std::uint8_t stamp) {
-  const std::span<std::byte> bytes = player.outgoing();
+template <class Rank>
+void serve(Rank& rank, std::uint8_t stamp) {
+  const std::span<std::byte> bytes = rank.outgoing();
   std::memset(bytes.data(), stamp, bytes.size());
-  player.send();
+  rank.send();
 }
 
-template <class Player>
-void take(Player& player, std::uint8_t stamp) {
-  const std::span<const std::byte> bytes = player.receive();
+template <class Rank>
+void take(Rank& rank, std::uint8_t stamp) {
+  const std::span<const std::byte> bytes = rank.receive();
   // Each byte equals the one a cache line on, and the first line has the stamp.
   std::byte first[64];
   std::memset(first, stamp, sizeof first);
@@ -58,22 +58,22 @@ void take(Player& player, std::uint8_t stamp) {
   }
 }
 
-template <class Player>
-void ping(Player& player, benchmark::State& state) {
+template <class Rank>
+void ping(Rank& rank, benchmark::State& state) {
   std::uint8_t stamp = 0;
   const auto play_round = [&] {
-    serve(player, ++stamp);
-    take(player, stamp);
+    serve(rank, ++stamp);
+    take(rank, stamp);
   };
   for (int round = 0; round < warm_up_rounds; ++round) play_round();
   while (state.KeepRunningBatch(2)) play_round();
 }
 
-template <class Player>
-void pong(Player& player, std::int64_t rounds) {
+template <class Rank>
+void pong(Rank& rank, std::int64_t rounds) {
   for (std::uint8_t stamp = 1; rounds-- > 0; ++stamp) {
-    take(player, stamp);
-    serve(player, stamp);
+    take(rank, stamp);
+    serve(rank, stamp);
   }
 }
 

@@ -3,7 +3,7 @@
 #include <pinyard/pool.hpp>
 #include <pinyard/share.hpp>
 
-#include "share/court.hpp"
+#include "share/mailbox.hpp"
 
 namespace {
 
@@ -19,28 +19,28 @@ Block block_of(std::size_t size) {
 // Each side lends its buffer once, as a program that exchanges halos does.
 class Reader {
  public:
-  Reader(bench::Court& court, std::size_t size, Source source, std::string_view mechanisms)
-      : court_{court},
+  Reader(bench::Mailbox& mailbox, std::size_t size, Source source, std::string_view mechanisms)
+      : mailbox_{mailbox},
         block_{source == Source::pool ? block_of(size) : Block{}},
         heap_{size},
         incoming_{size},
         endpoint_{Endpoint::create({.mechanisms = mechanisms, .allow_any_ptracer = true}).value()},
         loan_{endpoint_.share(outgoing(), Access::remote_read).value()},
-        peer_{endpoint_.connect(court.exchange(endpoint_.address())).value()},
-        handle_{court.exchange(loan_.handle())} {}
+        peer_{endpoint_.connect(mailbox.exchange(endpoint_.address())).value()},
+        handle_{mailbox.exchange(loan_.handle())} {}
 
   std::span<std::byte> outgoing() const {
     return block_ ? block_.buffer().writable_bytes() : heap_.bytes();
   }
-  void send() { court_.signal(); }
+  void send() { mailbox_.signal(); }
   std::span<const std::byte> receive() {
-    court_.await();
+    mailbox_.await();
     peer_.read(handle_, 0, incoming_.bytes()).value();
     return incoming_.bytes();
   }
 
  private:
-  bench::Court& court_;
+  bench::Mailbox& mailbox_;
   Block block_;
   bench::HeapBuffer heap_;
   bench::HeapBuffer incoming_;
@@ -50,9 +50,9 @@ class Reader {
   Wire handle_;
 };
 
-void pool(benchmark::State& state) { bench::play<Reader>(state, Source::pool, ""); }
-void heap(benchmark::State& state) { bench::play<Reader>(state, Source::heap, ""); }
-void relay(benchmark::State& state) { bench::play<Reader>(state, Source::heap, "relay"); }
+void pool(benchmark::State& state) { bench::run_ping_pong<Reader>(state, Source::pool, ""); }
+void heap(benchmark::State& state) { bench::run_ping_pong<Reader>(state, Source::heap, ""); }
+void relay(benchmark::State& state) { bench::run_ping_pong<Reader>(state, Source::heap, "relay"); }
 BENCHMARK(pool)->Apply(bench::ping_pong_sizes);
 BENCHMARK(heap)->Apply(bench::ping_pong_sizes);
 BENCHMARK(relay)->Apply(bench::ping_pong_sizes);

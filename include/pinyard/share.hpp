@@ -27,7 +27,7 @@ class EndpointState;
 class ExportState;
 class PeerState;
 
-// What a View keeps in the owner's books, and of the mechanism that mapped it.
+// What a View keeps in the owner's tables, and of the mechanism that mapped it.
 struct ViewState {
   PeerState* peer = nullptr;
   void* hold = nullptr;

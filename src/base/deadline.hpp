@@ -15,6 +15,7 @@ class Deadline {
     const auto now = Clock::now();
     end_ = now + std::clamp(wait, std::chrono::nanoseconds::zero(), Clock::time_point::max() - now);
   }
+  static Deadline now() noexcept { return Deadline{std::chrono::nanoseconds::zero()}; }
   static Deadline never() noexcept { return Deadline{std::chrono::nanoseconds::max()}; }
 
   bool passed() const noexcept { return Clock::now() >= end_; }

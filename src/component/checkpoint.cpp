@@ -17,7 +17,7 @@ namespace {
 using Ids = std::vector<std::uint64_t>;
 
 // The participants of this process, and how far its checkpoint has come.
-class Roll {
+class ParticipantList {
  public:
   enum class State { running, changing, prepared };
 
@@ -82,7 +82,7 @@ class Roll {
   State state_ PINYARD_GUARDED_BY(mutex_) = State::running;
 };
 
-constinit os::PerProcess<Roll> roll;
+constinit os::PerProcess<ParticipantList> participant_list;
 
 Result<void> require_ready_components() {
   for (Component* component : all_components()) {
@@ -97,13 +97,14 @@ Result<void> require_ready_components() {
 }
 
 void thaw_each(std::span<const std::uint64_t> ids) noexcept {
-  for (const auto id : ids) roll->call(id, [](Participant& participant) { participant.thaw(); });
+  for (const auto id : ids)
+    participant_list->call(id, [](Participant& participant) { participant.thaw(); });
 }
 
 Result<void> freeze_each(std::span<const std::uint64_t> ids) noexcept {
   Result<void> outcome;
   for (std::size_t i = 0; i < ids.size() && outcome; ++i) {
-    roll->call(ids[i], [&](Participant& participant) {
+    participant_list->call(ids[i], [&](Participant& participant) {
       outcome = guarded([&] { return participant.freeze(); });
     });
     if (!outcome) thaw_each(ids.first(i));
@@ -112,41 +113,41 @@ Result<void> freeze_each(std::span<const std::uint64_t> ids) noexcept {
 }
 
 Result<void> prepare_all() {
-  const auto ids = roll->begin(Roll::State::running);
+  const auto ids = participant_list->begin(ParticipantList::State::running);
   PINYARD_TRY(ids);
-  auto state = Roll::State::running;
-  const AtScopeEnd finish{[&] { roll->end(state); }};
+  auto state = ParticipantList::State::running;
+  const AtScopeEnd finish{[&] { participant_list->end(state); }};
 
   PINYARD_TRY(require_ready_components());
   PINYARD_TRY(freeze_each(*ids));
-  for (const auto id : *ids) roll->call(id, [](Participant& each) { each.suspend(); });
-  state = Roll::State::prepared;
+  for (const auto id : *ids) participant_list->call(id, [](Participant& each) { each.suspend(); });
+  state = ParticipantList::State::prepared;
   return {};
 }
 
 // One participant's failure is reported, but keeps no other from going on.
 Result<void> resume_all(bool restarted) {
-  auto ids = roll->begin(Roll::State::prepared);
+  auto ids = participant_list->begin(ParticipantList::State::prepared);
   PINYARD_TRY(ids);
   if (restarted) os::forget_identity();
 
   Result<void> outcome;
   std::reverse(ids->begin(), ids->end());
   for (const auto id : *ids) {
-    roll->call(id, [&](Participant& participant) {
+    participant_list->call(id, [&](Participant& participant) {
       auto resumed = guarded([&] { return participant.resume(restarted); });
       if (outcome) outcome = std::move(resumed);
     });
   }
   thaw_each(*ids);
-  roll->end(Roll::State::running);
+  participant_list->end(ParticipantList::State::running);
   return outcome;
 }
 
 }  // namespace
 
 Result<Enrolment> Enrolment::create(Participant& participant, Stage stage) {
-  const auto id = roll->add(participant, stage);
+  const auto id = participant_list->add(participant, stage);
   PINYARD_TRY(id);
   Enrolment enrolment;
   enrolment.id_ = *id;
@@ -154,7 +155,7 @@ Result<Enrolment> Enrolment::create(Participant& participant, Stage stage) {
 }
 
 void Enrolment::reset() noexcept {
-  if (id_ != 0 && !mark_.inherited()) roll->remove(id_);
+  if (id_ != 0 && !mark_.inherited()) participant_list->remove(id_);
   id_ = 0;
 }
 

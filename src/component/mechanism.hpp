@@ -1,10 +1,10 @@
 // A way to reach another process's memory.
 //
 //   Mechanism  one in a process
-//   Lender     one for each endpoint; makes an Offer for each export that it carries
+//   Exporter   one for each endpoint; makes an Offer for each export that it carries
 //   Link       one for each connection, in the borrowing process
 //
-// The share room checks handles, bounds, access and liveness, and takes leases, before it calls a
+// share/ checks handles, bounds, access and liveness, and takes leases, before it calls a
 // Link. Calls that are not noexcept may throw std::bad_alloc. In a forked child nothing inherited
 // is called or destroyed.
 #pragma once
@@ -24,15 +24,15 @@
 
 namespace pinyard::component {
 
-inline constexpr std::size_t max_advert_size = 64;    // in an address, for each mechanism
-inline constexpr std::size_t max_payload_size = 240;  // in a handle, for each mechanism
+inline constexpr std::size_t max_address_data_size = 64;  // in an address, for each mechanism
+inline constexpr std::size_t max_payload_size = 240;      // in a handle, for each mechanism
 inline constexpr std::size_t max_post_size = 64;
 
 // Names something that borrowers cache, such as a pool or a GPU allocation. 0 names nothing.
-using Token = std::uint64_t;
+using CacheKey = std::uint64_t;
 
 // A descriptor on its way to a borrower, and the size of the memory behind it.
-struct Piece {
+struct SharedFile {
   os::Descriptor file;
   std::uint64_t size = 0;
 };
@@ -44,53 +44,53 @@ class Offer {
  public:
   virtual ~Offer() = default;
 
-  // Copied into the handle once; a Link gets it as Loan::payload.
+  // Copied into the handle once; a Link gets it as RemoteBuffer::payload.
   virtual Wire payload() const noexcept = 0;
-  // Unless 0, revoke() has Link::forget(token) called in each borrower that has used this
+  // Unless 0, revoke() has Link::invalidate(key) called in each borrower that has used this
   // mechanism, after the last lease has ended, and waits for that. A mere reset() does not.
-  virtual Token token() const noexcept { return 0; }
+  virtual CacheKey key() const noexcept { return 0; }
   // Answers Remote::fetch(), on the service thread.
-  virtual Result<Piece> piece(std::uint32_t /*index*/) {
+  virtual Result<SharedFile> file(std::uint32_t /*index*/) {
     return Error::literal(Errc::unsupported, "this export has no descriptor");
   }
 };
 
 // An export as its owner knows it.
-struct Lent {
+struct ExportedBuffer {
   Buffer buffer;
   Access access = Access::none;
 };
 
 // The owner's end of a Link that needs the owner's help. It runs on the service thread, so it must
 // never wait for the borrower, whose messages are unchecked input.
-class Helper {
+class Proxy {
  public:
-  virtual ~Helper() = default;
+  virtual ~Proxy() = default;
 
-  // For the borrower: the result of Remote::hire().
-  virtual Result<Piece> piece() = 0;
+  // For the borrower: the result of Remote::start_proxy().
+  virtual Result<SharedFile> file() = 0;
   // Answers Remote::post(). The export cannot end during the call; null if it has already.
-  virtual void serve(const Lent* lent, Wire message) noexcept = 0;
+  virtual void serve(const ExportedBuffer* exported, Wire message) noexcept = 0;
 };
 
-// Those connected to an endpoint. It outlives the endpoint's Lenders.
-class Borrowers {
+// Those connected to an endpoint. It outlives the endpoint's Exporters.
+class Subscribers {
  public:
-  // Has Link::forget(token) called soon in each that has used this mechanism. Any thread; never
-  // waits, so a borrower that has been stopped for hundreds of notices misses some.
-  virtual void notify(Token token) noexcept = 0;
+  // Has Link::invalidate(key) called soon in each that has used this mechanism. Any thread; never
+  // waits, so a borrower that has been stopped for hundreds of invalidations misses some.
+  virtual void notify(CacheKey key) noexcept = 0;
 
  protected:
-  ~Borrowers() = default;
+  ~Subscribers() = default;
 };
 
-// Any number of threads at once. It outlives its Offers and Helpers.
-class Lender {
+// Any number of threads at once. It outlives its Offers and Proxies.
+class Exporter {
  public:
-  virtual ~Lender() = default;
+  virtual ~Exporter() = default;
 
   // Copied into the address once; connect() gets it.
-  virtual Wire advert() const noexcept { return {}; }
+  virtual Wire address_data() const noexcept { return {}; }
   // Whether this mechanism is for such memory.
   virtual bool carries(Buffer buffer) const noexcept = 0;
   // Null if there is nothing to keep or send. share() returns the Error if nobody else carries it.
@@ -98,9 +98,9 @@ class Lender {
                                                const ShareOptions& /*options*/) {
     return std::unique_ptr<Offer>{};
   }
-  // After a restart from a checkpoint, before advert() is asked again.
+  // After a restart from a checkpoint, before address_data() is asked again.
   virtual Result<void> restart() { return {}; }
-  virtual Result<std::unique_ptr<Helper>> helper() {
+  virtual Result<std::unique_ptr<Proxy>> make_proxy() {
     return Error::literal(Errc::unsupported, "this mechanism needs no help from the owner");
   }
 };
@@ -113,7 +113,7 @@ struct ExportId {
 };
 
 // An export as its handle describes it.
-struct Loan {
+struct RemoteBuffer {
   Buffer buffer;  // all of it, at the owner's address and device
   ExportId id;
   Wire payload;  // Offer::payload(), unaligned
@@ -124,16 +124,16 @@ class Remote {
  public:
   virtual pid_t pid() const noexcept = 0;  // in our pid namespace; 0 if it is not visible there
   virtual bool is_this_process() const noexcept = 0;
-  virtual bool alive() const noexcept = 0;             // makes no system call while it is
-  virtual bool lasts(ExportId id) const noexcept = 0;  // the owner is alive, and so is this loan
-  virtual Deadline deadline() const noexcept = 0;      // for a wait on the owner that begins now
+  virtual bool alive() const noexcept = 0;               // makes no system call while it is
+  virtual bool is_live(ExportId id) const noexcept = 0;  // both the owner and this export
+  virtual Deadline deadline() const noexcept = 0;        // for a wait on the owner that begins now
 
-  // These two wait for the owner's service thread: hold no lock that Link::forget() takes.
-  virtual Result<Piece> fetch(ExportId id, std::uint32_t index) = 0;  // see Offer::piece()
-  virtual Result<Piece> hire() = 0;  // has the owner make a Helper, in place of any earlier one
+  // These two wait for the owner's service thread: hold no lock that Link::invalidate() takes.
+  virtual Result<SharedFile> fetch(ExportId id, std::uint32_t index) = 0;  // see Offer::file()
+  virtual Result<SharedFile> start_proxy() = 0;  // in place of any earlier Proxy
 
-  virtual Result<void> post(ExportId id, Wire message) = 0;  // to the Helper, in order
-  virtual void dismiss() noexcept = 0;                       // ends the Helper
+  virtual Result<void> post(ExportId id, Wire message) = 0;  // to the Proxy, in order
+  virtual void stop_proxy() noexcept = 0;
 
  protected:
   ~Remote() = default;
@@ -153,21 +153,21 @@ class Link {
   virtual ~Link() = default;
 
   // `access` is remote_read, with remote_write if the View is writable.
-  virtual Result<Alias> map(const Loan& /*loan*/, Access /*access*/,
+  virtual Result<Alias> map(const RemoteBuffer& /*exported*/, Access /*access*/,
                             const MapOptions& /*options*/) {
     return Error::literal(Errc::unsupported, "it copies, and cannot map");
   }
   virtual void unmap(void* /*hold*/) noexcept {}
 
   // The range is inside the export and not empty.
-  virtual Result<void> read(const Loan& loan, std::size_t offset, Buffer to) = 0;
-  virtual Result<void> write(const Loan& loan, std::size_t offset, Buffer from) = 0;
+  virtual Result<void> read(const RemoteBuffer& exported, std::size_t offset, Buffer to) = 0;
+  virtual Result<void> write(const RemoteBuffer& exported, std::size_t offset, Buffer from) = 0;
 
   // Fails, with the reason, once the Link has stopped working for good.
   virtual Result<void> health() const noexcept { return {}; }
 
   // These two run on the borrower's service thread, even if the borrower makes no further call.
-  virtual void forget(Token /*token*/) noexcept {}
+  virtual void invalidate(CacheKey /*key*/) noexcept {}
   virtual void owner_gone() noexcept {}
 
   // Lets go of all that is cached and not in use: after connecting, and before a checkpoint.
@@ -175,9 +175,9 @@ class Link {
 };
 
 struct MechanismTraits {
-  bool leases_reads = false;      // revoke() waits for reads too, not only for writes and Views
-  bool any_local_memory = false;  // otherwise `to` and `from` are staged through host memory
-  bool lasting_aliases = false;   // an Alias may be kept, unasked, for later Views of its export
+  bool leases_reads = false;       // revoke() waits for reads too, not only for writes and Views
+  bool any_local_memory = false;   // otherwise `to` and `from` are staged through host memory
+  bool cacheable_aliases = false;  // an Alias may be kept, unasked, for later Views of its export
 };
 
 class Mechanism : public Component {
@@ -187,9 +187,9 @@ class Mechanism : public Component {
   const MechanismTraits& traits() const noexcept { return traits_; }
 
   // An Error from either turns the mechanism off for that endpoint or that connection. A Link whose
-  // Lender carries host memory must then pass a read of a few real bytes.
-  virtual Result<std::unique_ptr<Lender>> lend(Borrowers& borrowers) = 0;
-  virtual Result<std::unique_ptr<Link>> connect(Remote& remote, Wire advert) = 0;
+  // Exporter carries host memory must then pass a read of a few real bytes.
+  virtual Result<std::unique_ptr<Exporter>> make_exporter(Subscribers& subscribers) = 0;
+  virtual Result<std::unique_ptr<Link>> connect(Remote& remote, Wire address_data) = 0;
 
  protected:
   constexpr explicit Mechanism(const Description& description,

@@ -1,10 +1,12 @@
 pinyard_room(os
   descriptor.cpp
+  event_loop.cpp
   fork.cpp
   fork_exclusion.cpp
   futex.cpp
   identity.cpp
   library.cpp
+  listener.cpp
   mapping.cpp
   membarrier.cpp
   pages.cpp

@@ -2,59 +2,28 @@
 
 #include <fcntl.h>
 #include <sys/random.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include <cerrno>
 
-#include "base/mutex.hpp"
 #include "os/descriptor.hpp"
 #include "os/fork.hpp"
 
 namespace pinyard::os {
 namespace {
 
-struct KnownIdentity {
-  Mutex mutex;
-  Identity value PINYARD_GUARDED_BY(mutex);
-};
-constinit PerProcess<KnownIdentity> known_identity;
-
-std::uint64_t read_boot_id() {
-  const auto text = read_file("/proc/sys/kernel/random/boot_id", 64);
-  if (!text) return 0;
-  std::uint64_t id = 0;
-  for (const char c : *text) id = id * 131 + static_cast<unsigned char>(c);
-  return id;
-}
-
-std::uint64_t read_pid_namespace() noexcept {
-  struct stat status {};
-  return ::stat("/proc/self/ns/pid", &status) == 0 ? status.st_ino : 0;
-}
+constinit PerProcess<std::atomic<std::uint64_t>> known_nonce;
 
 }  // namespace
 
 Identity identity() {
-  KnownIdentity& known = *known_identity;
-  const Lock lock{known.mutex};
-  if (known.value.nonce == 0) {
-    known.value = {random_word() | 1, read_boot_id(), read_pid_namespace(), ::getpid()};
-  }
-  return known.value;
+  std::uint64_t unknown = 0;
+  if (*known_nonce == 0) known_nonce->compare_exchange_strong(unknown, random_word() | 1);
+  return {*known_nonce};
 }
 
 void forget_identity() noexcept {
-  if (KnownIdentity* known = known_identity.existing()) {
-    const Lock lock{known->mutex};
-    known->value = {};
-  }
-}
-
-bool shares_pids_with(const Identity& other) {
-  const Identity self = identity();
-  return self.pid_namespace != 0 && self.pid_namespace == other.pid_namespace &&
-         self.boot == other.boot;
+  if (auto* nonce = known_nonce.existing()) nonce->store(0);
 }
 
 std::uint64_t random_word() noexcept {

@@ -1,10 +1,12 @@
 #include "os/mapping.hpp"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <cerrno>
 
 #include "base/failure.hpp"
+#include "os/descriptor.hpp"
 #include "os/raw_syscall.hpp"
 
 namespace pinyard::os {
@@ -62,6 +64,17 @@ Result<Mapping> Mapping::create(const MapRequest& request) noexcept {
 void Mapping::reset() noexcept {
   const Range range = release();
   if (!range.empty()) ::munmap(range.pointer(), range.size());
+}
+
+Result<Mapping> map_sealed(int file, std::size_t size, int protection) noexcept {
+  const int seals = ::fcntl(file, F_GET_SEALS);
+  if (seals < 0 && errno != EINVAL) return system_failure(errno, "cannot examine the peer's file");
+  const auto actual = file_size(file);
+  PINYARD_TRY(actual);
+  if (seals < 0 || (seals & F_SEAL_SHRINK) == 0 || *actual < size) {
+    return Error::literal(Errc::corrupt, "the peer sent a file that is unsealed or too short");
+  }
+  return Mapping::create({.size = size, .fd = file, .protection = protection});
 }
 
 }  // namespace pinyard::os

@@ -65,4 +65,8 @@ class Mapping {
   Range range_;
 };
 
+// Maps a memfd that a peer sent. corrupt unless it has `size` bytes and can never shrink, so that
+// no access raises SIGBUS.
+Result<Mapping> map_sealed(int file, std::size_t size, int protection) noexcept;
+
 }  // namespace pinyard::os

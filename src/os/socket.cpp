@@ -176,4 +176,6 @@ bool wait_until_ready(int fd, short events, Deadline deadline) noexcept {
   return true;
 }
 
+bool hung_up(int socket) noexcept { return wait_until_ready(socket, POLLRDHUP, Deadline::now()); }
+
 }  // namespace pinyard::os

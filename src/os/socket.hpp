@@ -44,5 +44,6 @@ Result<Received> receive_message(int socket, std::span<std::byte> into, Deadline
 
 // Waits for poll() events, or a hang-up, on any descriptor. False after the deadline.
 bool wait_until_ready(int fd, short events, Deadline deadline) noexcept;
+bool hung_up(int socket) noexcept;
 
 }  // namespace pinyard::os

@@ -1,3 +1,7 @@
-pinyard_room(share address.cpp berths.cpp bulk_copy.cpp connection.cpp door.cpp endpoint_state.cpp
-  event_loop.cpp export_state.cpp export_table.cpp handle.cpp lease_table.cpp ledger.cpp packet.cpp
-  peer_state.cpp roster.cpp route.cpp sealed.cpp session.cpp sessions.cpp share.cpp transfer.cpp)
+pinyard_room(share
+  protocol/address.cpp protocol/export_table.cpp protocol/handle.cpp protocol/lease_table.cpp
+  protocol/packet.cpp
+  owner/endpoint_state.cpp owner/export_registry.cpp owner/export_state.cpp
+  owner/mechanism_list.cpp owner/session.cpp owner/sessions.cpp owner/socket_file.cpp
+  peer/connection.cpp peer/mapping_cache.cpp peer/peer_state.cpp peer/route.cpp peer/transfer.cpp
+  share.cpp)

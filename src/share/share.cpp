@@ -1,8 +1,8 @@
 // The public classes, each a pointer to its state.
 #include <pinyard/share.hpp>
 
-#include "share/export_state.hpp"
-#include "share/peer_state.hpp"
+#include "share/owner/export_state.hpp"
+#include "share/peer/peer_state.hpp"
 
 namespace pinyard::inline v1 {
 namespace {
@@ -53,16 +53,21 @@ Result<Export> Endpoint::share(Buffer buffer, Access access, ShareOptions option
     const CancelDeferred deferred;
     auto state = detail::ExportState::create(endpoint, buffer, access, options);
     PINYARD_TRY(state);
-    Export loan;
-    loan.state_ = state->release();
-    return loan;
+    Export exported;
+    exported.state_ = state->release();
+    return exported;
   });
 }
 
 Result<Peer> Endpoint::connect(Wire address) noexcept {
   return with_state(state_, "Endpoint", [&](detail::EndpointState& endpoint) -> Result<Peer> {
     const CancelDeferred deferred;
-    auto state = detail::PeerState::connect(endpoint, address);
+    PINYARD_TRY(endpoint.check_usable());
+    detail::PeerState::LocalEndpoint local{
+        endpoint.reference(), endpoint.loop(), {}, endpoint.mechanisms().absent()};
+    for (const auto& entry : endpoint.mechanisms().entries())
+      local.mechanisms.push_back(&*entry.mechanism);
+    auto state = detail::PeerState::connect(std::move(local), address);
     PINYARD_TRY(state);
     Peer peer;
     peer.state_ = state->release();

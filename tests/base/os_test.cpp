@@ -27,7 +27,6 @@ TEST(Fork, AChildHasItsOwnGenerationIdentityAndSingletons) {
     EXPECT_TRUE(parents.inherited());
     EXPECT_EQ(*number, 0);
     EXPECT_NE(identity().nonce, parent.nonce);
-    EXPECT_TRUE(shares_pids_with(parent));
   }));
   EXPECT_FALSE(parents.inherited());
   EXPECT_EQ(*number, 7);

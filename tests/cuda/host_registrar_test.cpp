@@ -91,7 +91,7 @@ TEST_F(CudaHost, RefusesGpuMemoryAndAMissingGpu) {
 
 // One of everything that calls the driver when it ends.
 struct Everything {
-  explicit Everything(Wire address, const Lent& lent)
+  explicit Everything(Wire address, const ExportedBuffer& lent)
       : peer{must(endpoint.connect(address))},
         view{must(peer.map(lent.handle(), Access::remote_read))},
         own{must(endpoint.share(pool.extent(), Access::remote_read, {.after = Stream{}}))},
@@ -110,7 +110,7 @@ struct Everything {
 TEST_F(Exit, MakesNoCallIntoTheDriver) {
   NEEDS_DOUBLE();
   Owner owner;
-  const Lent lent = owner.lend_pending(MiB, 1);
+  const ExportedBuffer lent = owner.lend_pending(MiB, 1);
   owner.finish_pending();
   EXPECT_TRUE(in_child([&] {
     // Exit runs these backwards: the driver goes, and then the objects end.
@@ -123,7 +123,7 @@ TEST_F(Exit, MakesNoCallIntoTheDriver) {
 
 TEST_F(Exit, IsQuietWhenStaticObjectsEndAfterTheirContext) {
   Owner owner;
-  const Lent lent = owner.lend_new(MiB, 1);
+  const ExportedBuffer lent = owner.lend_new(MiB, 1);
   EXPECT_TRUE(in_child([&] {
     static const Everything ends_at_exit{owner.address(), lent};
     CU(cuDevicePrimaryCtxReset(0));

@@ -15,10 +15,12 @@ class Imports : public BorrowingTest {
   // Large enough to show in the GPU's free memory among whatever else the driver allocates.
   static constexpr std::size_t large = 64 * MiB;
 
-  Lent lend_large() {
+  ExportedBuffer lend_large() {
     return owner.run([](OwnerSide& side) { return side.lend(allocate(large)); });
   }
-  Result<View> map(const Lent& lent) { return peer.map(lent.handle(), Access::remote_read); }
+  Result<View> map(const ExportedBuffer& lent) {
+    return peer.map(lent.handle(), Access::remote_read);
+  }
 
   // How many large allocations the GPU has that it did not have at the start.
   std::size_t large_ones_alive() const {
@@ -30,7 +32,7 @@ class Imports : public BorrowingTest {
 };
 
 TEST_F(Imports, RevokeClosesThemInABorrowerThatMakesNoCall) {
-  const Lent lent = lend_large();
+  const ExportedBuffer lent = lend_large();
   ASSERT_OK(map(lent));
   EXPECT_EQ(large_ones_alive(), 1U);
   owner.revoke_and_free(lent);
@@ -39,7 +41,7 @@ TEST_F(Imports, RevokeClosesThemInABorrowerThatMakesNoCall) {
 }
 
 TEST_F(Imports, RevokeClosesVirtualMemoryToo) {
-  const Lent lent = owner.run([](OwnerSide& side) {
+  const ExportedBuffer lent = owner.run([](OwnerSide& side) {
     return side.lend(must(allocate_virtual(large / segment_size()).slice(0, large)));
   });
   ASSERT_OK(map(lent));
@@ -49,7 +51,7 @@ TEST_F(Imports, RevokeClosesVirtualMemoryToo) {
 }
 
 TEST_F(Imports, RevokeWaitsForAViewAndNeverClosesIt) {
-  const Lent lent = owner.lend_new(MiB, 1);
+  const ExportedBuffer lent = owner.lend_new(MiB, 1);
   View view = must(map(lent));
   EXPECT_EQ(owner.revoke(lent, 50ms), Errc::timed_out);
   EXPECT_TRUE(view.stale());
@@ -60,8 +62,8 @@ TEST_F(Imports, RevokeWaitsForAViewAndNeverClosesIt) {
 }
 
 TEST_F(Imports, RevokingOneSliceSparesTheViewOfAnother) {
-  const Lent whole = owner.lend_new(MiB, 1);
-  const Lent slice = owner.lend(must(whole.buffer.slice(100, 100)));
+  const ExportedBuffer whole = owner.lend_new(MiB, 1);
+  const ExportedBuffer slice = owner.lend(must(whole.buffer.slice(100, 100)));
   View view = must(map(whole));
   EXPECT_TRUE(reads(slice, 1, 100));
   EXPECT_EQ(owner.revoke(slice, 30s), Errc{});
@@ -73,7 +75,7 @@ TEST_F(Imports, RevokingOneSliceSparesTheViewOfAnother) {
 }
 
 TEST_F(Imports, FreedMemoryComesBackWithoutARevoke) {
-  Lent previous = lend_large();
+  ExportedBuffer previous = lend_large();
   for (int round = 0; round < 12; ++round) {
     ASSERT_OK(map(previous));
     // The new allocation is made first, so that it has another address.
@@ -85,8 +87,8 @@ TEST_F(Imports, FreedMemoryComesBackWithoutARevoke) {
 }
 
 TEST_F(Imports, ADeadOwnersArePurged) {
-  const Lent idle = lend_large();
-  const Lent held = lend_large();
+  const ExportedBuffer idle = lend_large();
+  const ExportedBuffer held = lend_large();
   ASSERT_OK(map(idle));
   View view = must(map(held));
   owner.kill();
@@ -98,7 +100,7 @@ TEST_F(Imports, ADeadOwnersArePurged) {
 }
 
 TEST_F(Imports, EndWithTheirPeer) {
-  const Lent lent = lend_large();
+  const ExportedBuffer lent = lend_large();
   ASSERT_OK(map(lent));
   peer.reset();
   owner.reset_and_free(lent);
@@ -106,10 +108,10 @@ TEST_F(Imports, EndWithTheirPeer) {
 }
 
 TEST_F(Imports, AReusedAddressClosesTheOldImportFirst) {
-  const Lent old = owner.lend_new(2 * MiB, 1);
+  const ExportedBuffer old = owner.lend_new(2 * MiB, 1);
   EXPECT_TRUE(reads(old, 1));
   owner.reset_and_free(old);
-  const Lent larger = owner.lend_new(4 * MiB, 2);
+  const ExportedBuffer larger = owner.lend_new(4 * MiB, 2);
   EXPECT_ON_DOUBLE(larger.buffer.address() == old.buffer.address());
   EXPECT_TRUE(reads(larger, 2));
   EXPECT_FAILS(map(old), Errc::stale);
@@ -118,7 +120,7 @@ TEST_F(Imports, AReusedAddressClosesTheOldImportFirst) {
 
 TEST_F(Imports, ThreadsThatMeetAReusedAddressTogetherAllGetTheNewBytes) {
   for (std::uint64_t seed = 0; seed < 30; ++seed) {
-    const Lent lent = owner.lend_new(4096, seed);
+    const ExportedBuffer lent = owner.lend_new(4096, seed);
     std::array<std::jthread, 3> threads;
     for (auto& thread : threads) thread = std::jthread{[&] { EXPECT_TRUE(reads(lent, seed)); }};
     threads = {};
@@ -131,7 +133,7 @@ TEST_F(Imports, AReusedAddressIsNoticedByTheBorrowerAlone) {
   NEEDS_DOUBLE();
   for (int i = 0; i < 40; ++i) owner.lend_new(512, 0);
   const Buffer before = owner.run([](OwnerSide&) { return allocate(2 * MiB); });
-  const Lent old = owner.lend_new(2 * MiB, 1);
+  const ExportedBuffer old = owner.lend_new(2 * MiB, 1);
   Endpoint second_endpoint = must(Endpoint::create());
   Peer second_connection = must(second_endpoint.connect(owner.address()));
   EXPECT_TRUE(reads(old, 1));
@@ -139,7 +141,7 @@ TEST_F(Imports, AReusedAddressIsNoticedByTheBorrowerAlone) {
 
   owner.run([=](OwnerSide&) { release(before); });
   owner.reset_and_free(old);
-  const Lent across = owner.lend_new(4 * MiB, 2);
+  const ExportedBuffer across = owner.lend_new(4 * MiB, 2);
   ASSERT_TRUE(Range::of(across.buffer).contains(Range::of(old.buffer)));
   EXPECT_TRUE(reads(across, 2));
   EXPECT_EQ(cuda_double::open_imports(), 1U);
@@ -147,10 +149,10 @@ TEST_F(Imports, AReusedAddressIsNoticedByTheBorrowerAlone) {
 
 TEST_F(Imports, AReusedAddressIsBusyWhileTheOldImportIsHeld) {
   NEEDS_DOUBLE();
-  const Lent old = owner.lend_new(2 * MiB, 1);
+  const ExportedBuffer old = owner.lend_new(2 * MiB, 1);
   View view = must(map(old));
   owner.reset_and_free(old);
-  const Lent fresh = owner.lend_new(2 * MiB, 2);
+  const ExportedBuffer fresh = owner.lend_new(2 * MiB, 2);
   EXPECT_FAILS(map(fresh), Errc::busy, "end the View");
   EXPECT_TRUE(holds(view.buffer(), 1));
   view.reset();
@@ -161,7 +163,7 @@ TEST_F(Imports, HeldOnesSurviveTheLimit) {
   ASSERT_OK(configure("cuda.max_imports=16"));
   std::vector<View> views;
   for (std::uint64_t seed = 0; seed < 17; ++seed) {
-    const Lent whole = owner.lend_new(4096, seed);
+    const ExportedBuffer whole = owner.lend_new(4096, seed);
     for (const std::size_t offset : {0, 1000, 2000}) {
       views.push_back(must(map(owner.lend(must(whole.buffer.slice(offset, 1000))))));
     }
@@ -177,14 +179,14 @@ TEST_F(Imports, HeldOnesSurviveTheLimit) {
 TEST_F(Imports, StayWithinTheirBytes) {
   ASSERT_OK(configure("cuda.max_import_bytes=130M"));
   const std::array loans{lend_large(), lend_large(), lend_large(), lend_large()};
-  for (const Lent& lent : loans) ASSERT_OK(map(lent));
-  for (const Lent& lent : loans) owner.reset_and_free(lent);
+  for (const ExportedBuffer& lent : loans) ASSERT_OK(map(lent));
+  for (const ExportedBuffer& lent : loans) owner.reset_and_free(lent);
   EXPECT_EQ(large_ones_alive(), 2U);
 }
 
 TEST_F(Imports, OneThatExceedsTheBytesAloneIsStillCached) {
   ASSERT_OK(configure("cuda.max_import_bytes=1M"));
-  const Lent lent = lend_large();
+  const ExportedBuffer lent = lend_large();
   ASSERT_OK(map(lent));
   ASSERT_OK(map(lent));
   EXPECT_ON_DOUBLE(opens() == 1);
@@ -192,7 +194,7 @@ TEST_F(Imports, OneThatExceedsTheBytesAloneIsStillCached) {
 
 TEST_F(Imports, TheApplicationsOwnMappingSurvivesOurs) {
   const auto [buffer, handle] = owner.export_raw(2 * MiB);
-  const Lent lent = owner.lend(buffer);
+  const ExportedBuffer lent = owner.lend(buffer);
   owner.run([=](OwnerSide&) { fill(lent.buffer, 1); });
   CUdeviceptr own = 0;
   CU(cuIpcOpenMemHandle(&own, handle, CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS));
@@ -209,7 +211,7 @@ TEST_F(Imports, TheApplicationsOwnMappingSurvivesOurs) {
 }
 
 TEST_F(Imports, AreOpenedAgainAfterTheApplicationResetsTheGpu) {
-  const Lent lent = owner.lend_pending(2 * MiB, 1);
+  const ExportedBuffer lent = owner.lend_pending(2 * MiB, 1);
   owner.finish_pending();
   EXPECT_TRUE(reads(lent, 1));
   CU(cuDevicePrimaryCtxReset(0));
@@ -231,7 +233,7 @@ TEST_F(Imports, IdleOnesMakeRoomWhenTheDriverRunsOut) {
 }
 
 TEST_F(Imports, ACheckpointDropsIdleOnesAndRefusesHeldOnes) {
-  const Lent lent = owner.lend_new(MiB, 1);
+  const ExportedBuffer lent = owner.lend_new(MiB, 1);
   View view = must(map(lent));
   EXPECT_FAILS(checkpoint(Checkpoint::prepare), Errc::busy);
   view.reset();

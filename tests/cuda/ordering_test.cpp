@@ -20,14 +20,14 @@ auto expect_to_wait(Call call) {
 }
 
 TEST_F(Ordering, ReadWaitsForTheOwnersStream) {
-  const Lent lent = owner.lend_pending(MiB, 1);
+  const ExportedBuffer lent = owner.lend_pending(MiB, 1);
   auto read = expect_to_wait([&] { return reads(lent, 1); });
   owner.finish_pending();
   EXPECT_TRUE(read.get());
 }
 
 TEST_F(Ordering, WriteIsNotOverwrittenByTheOwnersStream) {
-  const Lent lent = owner.lend_pending(MiB, 1);
+  const ExportedBuffer lent = owner.lend_pending(MiB, 1);
   const Buffer local = allocate_filled(MiB, 2);
   auto written = expect_to_wait([&] { return peer.write(lent.handle(), 0, local); });
   owner.finish_pending();
@@ -36,14 +36,14 @@ TEST_F(Ordering, WriteIsNotOverwrittenByTheOwnersStream) {
 }
 
 TEST_F(Ordering, MapWaitsOnTheCaller) {
-  const Lent lent = owner.lend_pending(MiB, 1);
+  const ExportedBuffer lent = owner.lend_pending(MiB, 1);
   auto view = expect_to_wait([&] { return peer.map(lent.handle(), Access::remote_read); });
   owner.finish_pending();
   EXPECT_TRUE(holds(must(view.get()).buffer(), 1));
 }
 
 TEST_F(Ordering, MapWithAStreamReturnsAtOnceAndTheStreamWaits) {
-  const Lent lent = owner.lend_pending(MiB, 1);
+  const ExportedBuffer lent = owner.lend_pending(MiB, 1);
   const Buffer local = allocate(MiB);
   CUstream stream = create_stream();
   const View view = must(peer.map(lent.handle(), Access::remote_read, {.before = Stream{stream}}));
@@ -67,7 +67,7 @@ TEST_F(Ordering, OnesOwnExportIsWaitedForToo) {
 }
 
 TEST_F(Ordering, AWaitEndsWhenTheOwnerDies) {
-  const Lent lent = owner.lend_pending(MiB, 1);
+  const ExportedBuffer lent = owner.lend_pending(MiB, 1);
   const Buffer local = allocate(MiB);
   auto read = expect_to_wait([&] { return peer.read(lent.handle(), 0, local); });
   owner.kill();
@@ -75,7 +75,7 @@ TEST_F(Ordering, AWaitEndsWhenTheOwnerDies) {
 }
 
 TEST_F(Ordering, AWaitEndsWithTheExport) {
-  const Lent lent = owner.lend_pending(MiB, 1);
+  const ExportedBuffer lent = owner.lend_pending(MiB, 1);
   auto view = expect_to_wait([&] { return peer.map(lent.handle(), Access::remote_read); });
   owner.run([](OwnerSide& side) { side.exports.clear(); });
   EXPECT_EQ(view.wait_for(20s), std::future_status::ready);
@@ -90,7 +90,7 @@ TEST_F(Ordering, EventsAreMadeLazilyAndRecycled) {
   EXPECT_TRUE(reads(owner.lend_new(4096, 1), 1));
   EXPECT_EQ(events_made(), 0U);
   for (std::uint64_t seed = 2; seed < 8; ++seed) {
-    const Lent lent = owner.lend_pending(4096, seed);
+    const ExportedBuffer lent = owner.lend_pending(4096, seed);
     owner.finish_pending();
     EXPECT_TRUE(reads(lent, seed));
     owner.revoke_and_free(lent);
@@ -102,12 +102,12 @@ TEST_F(Ordering, EventsAreMadeLazilyAndRecycled) {
 }
 
 TEST_F(Ordering, ARecycledEventIsPendingAgain) {
-  const Lent first = owner.lend_pending(4096, 1);
+  const ExportedBuffer first = owner.lend_pending(4096, 1);
   owner.finish_pending();
   EXPECT_TRUE(reads(first, 1));
   owner.revoke_and_free(first);
 
-  const Lent second = owner.lend_pending(4096, 2);
+  const ExportedBuffer second = owner.lend_pending(4096, 2);
   auto read = expect_to_wait([&] { return reads(second, 2); });
   owner.finish_pending();
   EXPECT_TRUE(read.get());

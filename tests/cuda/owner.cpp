@@ -8,10 +8,10 @@ namespace pinyard::test {
 
 using namespace std::chrono_literals;
 
-Lent OwnerSide::lend(Buffer buffer, ShareOptions options) {
+ExportedBuffer OwnerSide::lend(Buffer buffer, ShareOptions options) {
   const Access both = Access::remote_read | Access::remote_write;
   const Wire handle = exports.emplace_back(must(endpoint.share(buffer, both, options))).handle();
-  Lent lent{buffer, exports.size() - 1, handle.size()};
+  ExportedBuffer lent{buffer, exports.size() - 1, handle.size()};
   std::copy(handle.begin(), handle.end(), lent.bytes.begin());
   return lent;
 }
@@ -25,15 +25,15 @@ Owner::Owner()
       }},
       address_{child_.link().receive()} {}
 
-Lent Owner::lend(Buffer buffer) {
+ExportedBuffer Owner::lend(Buffer buffer) {
   return run([=](OwnerSide& side) { return side.lend(buffer); });
 }
 
-Lent Owner::lend_new(std::size_t size, std::uint64_t seed) {
+ExportedBuffer Owner::lend_new(std::size_t size, std::uint64_t seed) {
   return run([=](OwnerSide& side) { return side.lend(allocate_filled(size, seed)); });
 }
 
-Lent Owner::lend_pending(std::size_t size, std::uint64_t seed) {
+ExportedBuffer Owner::lend_pending(std::size_t size, std::uint64_t seed) {
   return run([=](OwnerSide& side) {
     const Buffer buffer = allocate_filled(size, ~seed);
     return side.lend(buffer, {.after = side.pending.emplace(buffer, seed).stream()});
@@ -56,19 +56,19 @@ bool Owner::holds(Buffer buffer, std::uint64_t seed, std::size_t offset) {
   return run([=](OwnerSide&) { return test::holds(buffer, seed, offset); });
 }
 
-Errc Owner::revoke(const Lent& lent, std::chrono::milliseconds wait) {
+Errc Owner::revoke(const ExportedBuffer& lent, std::chrono::milliseconds wait) {
   return run([=](OwnerSide& side) {
     const auto revoked = side.exports[lent.index].revoke(wait);
     return revoked ? Errc{} : revoked.error().code();
   });
 }
 
-void Owner::revoke_and_free(const Lent& lent) {
+void Owner::revoke_and_free(const ExportedBuffer& lent) {
   EXPECT_EQ(revoke(lent, 30s), Errc{});
   reset_and_free(lent);
 }
 
-void Owner::reset_and_free(const Lent& lent) {
+void Owner::reset_and_free(const ExportedBuffer& lent) {
   run([=](OwnerSide& side) {
     side.exports[lent.index].reset();
     release(lent.buffer);
@@ -80,7 +80,7 @@ BorrowingTest::BorrowingTest()
   use_gpu();
 }
 
-bool BorrowingTest::reads(const Lent& lent, std::uint64_t seed, std::size_t offset) {
+bool BorrowingTest::reads(const ExportedBuffer& lent, std::uint64_t seed, std::size_t offset) {
   std::vector<std::byte> bytes(lent.buffer.size());
   peer.read(lent.handle(), 0, bytes).value();
   return has_pattern(bytes, seed, offset);

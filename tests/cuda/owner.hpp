@@ -11,7 +11,7 @@
 namespace pinyard::test {
 
 // An export, as it travels to the test.
-struct Lent {
+struct ExportedBuffer {
   Buffer buffer;  // in the owner
   std::size_t index = 0;
   std::size_t size = 0;
@@ -34,7 +34,7 @@ struct OwnerSide {
   std::vector<Export> exports;
   std::optional<PendingFill> pending;
 
-  Lent lend(Buffer buffer, ShareOptions options = {});
+  ExportedBuffer lend(Buffer buffer, ShareOptions options = {});
 };
 
 // Make it before CUDA starts in this process.
@@ -62,15 +62,16 @@ class Owner {
   }
 
   Wire address() const { return address_; }
-  Lent lend(Buffer buffer);
-  Lent lend_new(std::size_t size, std::uint64_t seed);
-  Lent lend_pending(std::size_t size, std::uint64_t seed);  // filled only by finish_pending()
+  ExportedBuffer lend(Buffer buffer);
+  ExportedBuffer lend_new(std::size_t size, std::uint64_t seed);
+  ExportedBuffer lend_pending(std::size_t size,
+                              std::uint64_t seed);  // filled only by finish_pending()
   void finish_pending();
   RawExport export_raw(std::size_t size);
   bool holds(Buffer buffer, std::uint64_t seed, std::size_t offset = 0);
-  Errc revoke(const Lent& lent, std::chrono::milliseconds wait);  // Errc{} for success
-  void revoke_and_free(const Lent& lent);
-  void reset_and_free(const Lent& lent);
+  Errc revoke(const ExportedBuffer& lent, std::chrono::milliseconds wait);  // Errc{} for success
+  void revoke_and_free(const ExportedBuffer& lent);
+  void reset_and_free(const ExportedBuffer& lent);
   void kill() { child_.kill(); }
 
  private:
@@ -88,7 +89,7 @@ class BorrowingTest : public GpuTest {
   BorrowingTest();
 
   // Whether read() gives the owner's pattern.
-  bool reads(const Lent& lent, std::uint64_t seed, std::size_t offset = 0);
+  bool reads(const ExportedBuffer& lent, std::uint64_t seed, std::size_t offset = 0);
 
   Owner owner;
   Endpoint endpoint;

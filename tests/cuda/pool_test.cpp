@@ -92,7 +92,7 @@ TEST_F(SharedGpuPool, OneImportServesEveryBlockAndEndsWithThePool) {
     side.pool = must(Pool::create({.size = 64 * MiB, .memory = Memory::cuda}));
   });
   for (std::uint64_t seed = 1; seed <= 10; ++seed) {
-    const Lent lent = owner.run([=](OwnerSide& side) {
+    const ExportedBuffer lent = owner.run([=](OwnerSide& side) {
       const Buffer block = side.blocks.emplace_back(must(side.pool.allocate(seed * 999))).buffer();
       fill(block, seed);
       side.exports.clear();

@@ -15,7 +15,7 @@ using VirtualMemory = BorrowingTest;
 constexpr Access read_write = Access::remote_read | Access::remote_write;
 
 TEST_F(Sharing, AViewAliasesASliceOfTheAllocation) {
-  const Lent lent = owner.run(
+  const ExportedBuffer lent = owner.run(
       [](OwnerSide& side) { return side.lend(must(allocate_filled(MiB, 1).slice(4099, 70001))); });
   EXPECT_EQ(must(peer.mechanism(lent.handle())), "cuda");
   const View view = must(peer.map(lent.handle(), read_write));
@@ -31,7 +31,7 @@ TEST_F(Sharing, ReadsAndWritesWithEachKindOfLocalMemory) {
   std::vector<std::byte> host(size);
   for (const Buffer local : {Buffer{host}, Buffer{Memory::mmio, Buffer{host}.address(), size},
                              allocate(size), allocate_managed(size)}) {
-    const Lent lent = owner.lend_new(MiB, 1);
+    const ExportedBuffer lent = owner.lend_new(MiB, 1);
     ASSERT_OK(peer.read(lent.handle(), 777, local));
     EXPECT_TRUE(holds(local, 1, 777)) << to_string(local.memory());
     fill(local, 2);
@@ -56,7 +56,7 @@ TEST_F(Sharing, AHostExportIsReadIntoAndWrittenFromGpuMemory) {
 }
 
 TEST_F(Sharing, RefusesWhatIsOutOfBoundsOrNotAllowed) {
-  const Lent lent = owner.lend_new(4096, 1);
+  const ExportedBuffer lent = owner.lend_new(4096, 1);
   EXPECT_FAILS(peer.read(lent.handle(), 4000, allocate(97)), Errc::invalid);
   EXPECT_FAILS(peer.read(lent.handle(), 0, gpu_buffer(4096, 1)), Errc::invalid, "no GPU memory");
 
@@ -71,7 +71,7 @@ TEST_F(Sharing, RefusesWhatIsOutOfBoundsOrNotAllowed) {
 TEST_F(Sharing, AnAllocationIsExportedOnceAndOpenedOnce) {
   const Buffer all = owner.run([](OwnerSide&) { return allocate_filled(MiB, 1); });
   for (std::size_t offset = 0; offset < 5000; offset += 1000) {
-    const Lent lent = owner.lend(must(all.slice(offset, 1000)));
+    const ExportedBuffer lent = owner.lend(must(all.slice(offset, 1000)));
     EXPECT_TRUE(reads(lent, 1, offset));
     owner.run([=](OwnerSide& side) { side.exports[lent.index].reset(); });
   }
@@ -93,7 +93,7 @@ TEST_F(Sharing, OnesOwnHandleGivesOnesOwnPointer) {
 }
 
 TEST_F(Sharing, LeavesTheCallersContextAlone) {
-  const Lent lent = owner.lend_pending(4096, 1);
+  const ExportedBuffer lent = owner.lend_pending(4096, 1);
   owner.finish_pending();
   leave_context();
   EXPECT_TRUE(reads(lent, 1));
@@ -125,7 +125,7 @@ TEST_F(Sharing, WhatCannotBeSharedSaysHowToAllocateIt) {
 
 TEST_F(Sharing, AnotherGpuReadsTheOwnersMemory) {
   NEEDS_TWO_GPUS();
-  const Lent lent = owner.lend_new(MiB, 1);
+  const ExportedBuffer lent = owner.lend_new(MiB, 1);
   use_gpu(1);
   const Buffer local = allocate(MiB);
   ASSERT_OK(peer.read(lent.handle(), 0, local));
@@ -135,14 +135,14 @@ TEST_F(Sharing, AnotherGpuReadsTheOwnersMemory) {
 TEST_F(Sharing, WithoutPeerAccessReadWorksAndMapSaysWhyNot) {
   NEEDS_DOUBLE();
   cuda_double::forbid_peer_access();
-  const Lent plain = owner.lend_new(MiB, 1);
-  const Lent mapped = owner.run([](OwnerSide& side) {
+  const ExportedBuffer plain = owner.lend_new(MiB, 1);
+  const ExportedBuffer mapped = owner.run([](OwnerSide& side) {
     const Buffer buffer = allocate_virtual(1);
     fill(buffer, 1);
     return side.lend(buffer);
   });
   use_gpu(1);
-  for (const Lent& lent : {plain, mapped}) {
+  for (const ExportedBuffer& lent : {plain, mapped}) {
     EXPECT_FAILS(peer.map(lent.handle(), read_write), Errc::unsupported, "use read() and write()");
     EXPECT_TRUE(reads(lent, 1));
   }
@@ -151,7 +151,7 @@ TEST_F(Sharing, WithoutPeerAccessReadWorksAndMapSaysWhyNot) {
 
 TEST_F(Sharing, ManyThreadsShareAndEvictImports) {
   ASSERT_OK(configure("cuda.max_imports=2"));
-  std::vector<Lent> loans;
+  std::vector<ExportedBuffer> loans;
   for (std::uint64_t seed = 0; seed < 5; ++seed) loans.push_back(owner.lend_new(4096, seed));
   std::vector<std::jthread> threads;
   for (std::size_t step = 1; step <= 4; ++step) {
@@ -166,7 +166,7 @@ TEST_F(Sharing, ManyThreadsShareAndEvictImports) {
 
 TEST_F(VirtualMemory, IsSharedByDescriptorAcrossSegments) {
   const std::size_t offset = segment_size() - 100;
-  const Lent lent = owner.run([=](OwnerSide& side) {
+  const ExportedBuffer lent = owner.run([=](OwnerSide& side) {
     const Buffer all = allocate_virtual(4);
     fill(all, 1);
     return side.lend(must(all.slice(offset, segment_size() + 200)));
@@ -181,7 +181,7 @@ TEST_F(VirtualMemory, IsSharedByDescriptorAcrossSegments) {
 TEST_F(VirtualMemory, ANewSegmentAtAnOldAddressIsImportedAgain) {
   const Buffer all = owner.run([](OwnerSide&) { return allocate_virtual(2); });
   for (std::uint64_t seed = 1; seed <= 3; ++seed) {
-    const Lent lent = owner.run([=](OwnerSide& side) {
+    const ExportedBuffer lent = owner.run([=](OwnerSide& side) {
       side.exports.clear();
       unmap_segment(all.address() + segment_size());
       map_segment(all.address() + segment_size());
@@ -199,7 +199,7 @@ TEST_F(VirtualMemory, OverlappingRunsOfSegmentsStayCached) {
   const std::array loans{owner.lend(must(all.slice(0, 100))), owner.lend(all),
                          owner.lend(must(all.slice(segment_size(), 100)))};
   const auto map_each = [&] {
-    for (const Lent& lent : loans) EXPECT_OK(peer.map(lent.handle(), read_write));
+    for (const ExportedBuffer& lent : loans) EXPECT_OK(peer.map(lent.handle(), read_write));
     return cuda_double::calls("cuMemMap");
   };
   map_each();
@@ -211,7 +211,7 @@ TEST_F(VirtualMemory, AnImportOfSeveralSegmentsGoesWithAnyOfThem) {
   NEEDS_DOUBLE();
   const Buffer all = owner.run([](OwnerSide&) { return allocate_virtual(2); });
   const Buffer tail = must(all.slice(segment_size(), segment_size()));
-  const Lent whole = owner.lend(all);
+  const ExportedBuffer whole = owner.lend(all);
   ASSERT_OK(peer.map(whole.handle(), read_write));
   ASSERT_EQ(owner.revoke(owner.lend(tail), std::chrono::seconds{30}), Errc{});
   EXPECT_EQ(cuda_double::open_imports(), 0U);
@@ -233,7 +233,8 @@ TEST_F(VirtualMemory, AHoleIsRefused) {
 
 TEST_F(VirtualMemory, AFailedImportLeavesNothingBehind) {
   NEEDS_DOUBLE();
-  const Lent lent = owner.run([](OwnerSide& side) { return side.lend(allocate_virtual(2)); });
+  const ExportedBuffer lent =
+      owner.run([](OwnerSide& side) { return side.lend(allocate_virtual(2)); });
   const std::size_t descriptors = descriptor_count();
   for (const char* step :
        {"cuMemAddressReserve", "cuMemImportFromShareableHandle", "cuMemMap", "cuMemSetAccess"}) {

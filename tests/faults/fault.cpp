@@ -13,8 +13,8 @@ constinit std::atomic<Fault*> current_fault{nullptr};
 bool Fault::strikes(Failing asked) noexcept {
   if (!armed || (asked == Failing::system_call) != (kind == Failing::system_call)) return false;
   const std::size_t call = ++calls;
-  const bool lasts = kind == Failing::allocations_from_then_on;
-  if (ordinal == 0 || call < ordinal || (call > ordinal && !lasts)) return false;
+  const bool is_live = kind == Failing::allocations_from_then_on;
+  if (ordinal == 0 || call < ordinal || (call > ordinal && !is_live)) return false;
   if (!struck.exchange(true) && kind != Failing::system_call) {
     ::backtrace(allocating_calls.data(), static_cast<int>(allocating_calls.size()));
   }

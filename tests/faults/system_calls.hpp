@@ -4,7 +4,7 @@
 namespace pinyard::test {
 
 // From now on the calls of this thread, and of those that it starts, are subject to the current
-// fault. Starts a thread that lasts as long as the process. False where seccomp cannot do that.
+// fault. Starts a thread that is_live as long as the process. False where seccomp cannot do that.
 bool supervise_system_calls();
 
 }  // namespace pinyard::test

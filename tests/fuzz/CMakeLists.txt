@@ -1,7 +1,7 @@
 # Without PINYARD_FUZZ it is only declared, so that clang-tidy finds its sources.
 add_executable(fuzzer EXCLUDE_FROM_ALL
-  address.cpp descriptor.cpp driver.cpp handle.cpp hints.cpp input.cpp lending.cpp message.cpp
-  meddler.cpp pool_file.cpp sample_pool.cpp settings.cpp ticket.cpp)
+  address.cpp descriptor.cpp driver.cpp handle.cpp hints.cpp input.cpp owner.cpp message.cpp
+  interceptor.cpp pool_file.cpp sample_pool.cpp settings.cpp ticket.cpp)
 target_link_libraries(fuzzer PRIVATE test_support)
 if(NOT PINYARD_FUZZ)
   return()

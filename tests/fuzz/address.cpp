@@ -1,5 +1,5 @@
 // Endpoint addresses: only one with both secrets connects, and its peer reads the right bytes.
-#include "fuzz/lending.hpp"
+#include "fuzz/owner.hpp"
 
 namespace pinyard::fuzz {
 namespace {
@@ -24,12 +24,12 @@ class AddressTarget final : public Target {
   Bytes reshaped(Input& input) const {
     share::Address address = real_;
     for (std::size_t changes = input.below(20); changes > 0; --changes) {
-      address.adverts.resize(std::min(address.adverts.size(), share::max_mechanisms - 1));
-      const auto at = static_cast<std::ptrdiff_t>(input.below(address.adverts.size() + 1));
-      share::Address::Advert advert = input.one_of(real_.adverts);
-      advert.bytes.resize(input.below(32));
-      address.adverts.insert(address.adverts.begin() + at, advert);
-      if (input.flag()) address.adverts.pop_back();
+      address.mechanisms.resize(std::min(address.mechanisms.size(), share::max_mechanisms - 1));
+      const auto at = static_cast<std::ptrdiff_t>(input.below(address.mechanisms.size() + 1));
+      share::Address::MechanismData address_data = input.one_of(real_.mechanisms);
+      address_data.bytes.resize(input.below(32));
+      address.mechanisms.insert(address.mechanisms.begin() + at, address_data);
+      if (input.flag()) address.mechanisms.pop_back();
     }
     return address.write().value();
   }
@@ -37,10 +37,10 @@ class AddressTarget final : public Target {
   void connect(const share::Address& address, Wire bytes) {
     auto peer = borrower_.connect(bytes);
     const bool genuine = address.endpoint == real_.endpoint &&
-                         address.password.words == real_.password.words &&
-                         address.countersign.words == real_.countersign.words;
+                         address.peer_secret.words == real_.peer_secret.words &&
+                         address.owner_secret.words == real_.owner_secret.words;
     REQUIRE(peer || failed_as(peer, Errc::unsupported) ? genuine : !genuine);
-    const Lending::Loan& loan = owner_.loans().front();
+    const TestOwner::RemoteBuffer& loan = owner_.loans().front();
     Bytes seen(loan.bytes.size());
     if (peer && peer->read(loan.handle, 0, seen)) {
       REQUIRE(std::ranges::equal(seen, loan.bytes));
@@ -49,7 +49,7 @@ class AddressTarget final : public Target {
     }
   }
 
-  Lending owner_{"mapped,cma,relay"};
+  TestOwner owner_{"mapped,cma,relay"};
   const share::Address& real_ = owner_.parsed_address();
   Endpoint borrower_ = Endpoint::create({.mechanisms = "mapped,cma,relay"}).value();
 };

@@ -1,6 +1,6 @@
 // Export handles, forged ones included: `relay` stays within a lasting loan and its access, and
 // `mapped` within the pool. The other mechanisms promise no bounds to a forger.
-#include "fuzz/lending.hpp"
+#include "fuzz/owner.hpp"
 #include "pool/shared_region.hpp"
 
 namespace pinyard::fuzz {
@@ -9,7 +9,7 @@ namespace {
 class HandleTarget final : public Target {
  public:
   void run(Input& input) override {
-    const Lending::Loan& model = input.one_of(owner_.loans());
+    const TestOwner::RemoteBuffer& model = input.one_of(owner_.loans());
     const Bytes wire = forged(model.handle, input);
     const auto handle = share::Handle::read(wire);
     if (wire.size() > max_handle_size) REQUIRE(failed_as(handle, Errc::invalid));
@@ -49,7 +49,7 @@ class HandleTarget final : public Target {
   const std::byte* lent_bytes(Wire wire, std::size_t offset, std::size_t size, Access needed) {
     const component::ExportId id = share::Handle::unchecked_id(wire);
     if (id.slot == 0 && needed == Access::remote_read && fits(offset, size, 16)) return nullptr;
-    const Lending::Loan* loan = owner_.lasting(id);
+    const TestOwner::RemoteBuffer* loan = owner_.lasting(id);
     REQUIRE(loan != nullptr && allows(loan->access, needed));
     REQUIRE(fits(offset, size, loan->bytes.size()));
     return &loan->bytes[offset];
@@ -72,7 +72,8 @@ class HandleTarget final : public Target {
 
   // `seen` came from this offset in the buffer that the handle describes.
   void require_pool_bytes(Wire wire, std::size_t offset, Wire seen) const {
-    const component::Loan loan = share::Handle::read(wire).value().loan(owner_.index_of("mapped"));
+    const component::RemoteBuffer loan =
+        share::Handle::read(wire).value().exported(owner_.index_of("mapped"));
     const std::uint64_t stated_base = Input{loan.payload.subspan(8)}.number(8);
     const std::uint64_t start = loan.buffer.address() - stated_base + offset;
     REQUIRE(fits(start, seen.size(), region_->size));
@@ -99,7 +100,7 @@ class HandleTarget final : public Target {
     return Endpoint::create({.mechanisms = mechanism}).value().connect(owner_.address()).value();
   }
 
-  Lending owner_{"mapped,relay"};
+  TestOwner owner_{"mapped,relay"};
   const std::shared_ptr<const pool::SharedRegion> region_ =
       pool::find_shared_region(Buffer{owner_.loans().front().bytes}.address(), 1);
   Peer relay_ = connect_by("relay");

@@ -102,14 +102,14 @@ class PoolFileTarget final : public Target {
     const std::string path = concat("/proc/self/fd/", file.get());
 
     const auto report = pool::inspect(path);
-    const auto verdict = pool::check_file(path);
+    const auto status = pool::check_file(path);
     auto pool = Pool::open(path);
     if (!pool) {
       REQUIRE(failed_as(pool, Errc::corrupt) || failed_as(pool, Errc::unsupported));
-      REQUIRE(failed_as(verdict, pool.error().code()));
+      REQUIRE(failed_as(status, pool.error().code()));
       return require_unchanged(file, size);
     }
-    REQUIRE(verdict && report && report->stats.used <= report->stats.capacity);
+    REQUIRE(status && report && report->stats.used <= report->stats.capacity);
     const pool::Metadata& opened = pool::core_of(detail::PoolAccess::core(*pool)).metadata();
     if (under_a_member) {
       sample.edit({opened.base(), sample.metadata.size()}, input);

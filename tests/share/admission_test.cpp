@@ -6,9 +6,9 @@
 #include <filesystem>
 
 #include "backends/relay/ring.hpp"
+#include "os/mapping.hpp"
 #include "owner.hpp"
-#include "share/connection.hpp"
-#include "share/sealed.hpp"
+#include "share/peer/connection.hpp"
 #include "support/files.hpp"
 #include "support/restrictions.hpp"
 #include "support/usage.hpp"
@@ -16,7 +16,7 @@
 namespace pinyard::test {
 namespace {
 
-using share::Verb;
+using share::PacketType;
 
 os::Descriptor dial(Wire address) {
   return must(os::connect_to(must(share::Address::read(address)).socket, Deadline{long_enough}));
@@ -25,7 +25,7 @@ os::Descriptor dial(Wire address) {
 TEST(Admission, NeedsTheSecretFromTheAddress) {
   Borrower side{"relay", lends(100)};
   share::Address guessed = must(share::Address::read(side.address));
-  guessed.password.words[1] ^= 1;
+  guessed.peer_secret.words[1] ^= 1;
   EXPECT_FAILS(side.endpoint.connect(must(guessed.write())), Errc::denied, "wrong secret");
   side.finish();
 }
@@ -33,7 +33,7 @@ TEST(Admission, NeedsTheSecretFromTheAddress) {
 TEST(Admission, TheOwnerMustProveItselfToo) {
   Borrower side{"relay", lends(100)};
   share::Address other = must(share::Address::read(side.address));
-  other.countersign.words[0] ^= 1;
+  other.owner_secret.words[0] ^= 1;
   EXPECT_FAILS(side.endpoint.connect(must(other.write())), Errc::gone, "something else");
   side.finish();
 }
@@ -46,7 +46,7 @@ TEST(Admission, RefusesBytesThatAreNoAddress) {
   EXPECT_FAILS(endpoint.connect(patterned(100, 1)), Errc::invalid, "address");
   EXPECT_FAILS(endpoint.connect(Bytes(max_address_size + 1)), Errc::invalid, "limit is 1024");
   share::Address crowded;
-  crowded.adverts.resize(share::max_mechanisms + 1);
+  crowded.mechanisms.resize(share::max_mechanisms + 1);
   EXPECT_FAILS(endpoint.connect(must(crowded.write())), Errc::corrupt, "17 mechanisms");
   EXPECT_FAILS(endpoint.connect(Wire{address}.first(address.size() - 1)), Errc::corrupt);
   address[20] ^= std::byte{1};
@@ -58,9 +58,9 @@ TEST(Admission, RefusesAMessageBeyondTheLimit) {
   const os::Descriptor caller = dial(endpoint.address());
   const Deadline deadline{long_enough};
   ASSERT_OK(os::send_message(caller.get(), Bytes(share::max_packet_size + 1), {}, deadline));
-  share::Delivery answer;
+  share::ReceivedPacket answer;
   ASSERT_OK(answer.receive(caller.get(), deadline));
-  EXPECT_FAILS(answer.expect(Verb::welcome, 2), Errc::corrupt, "limit of 2 KiB");
+  EXPECT_FAILS(answer.expect(PacketType::accept, 2), Errc::corrupt, "limit of 2 KiB");
 }
 
 TEST(Admission, AnotherUserGetsInOnlyIfTheOwnerAllowsIt) {
@@ -151,8 +151,8 @@ TEST(Admission, GarbageBeforeOrAfterTheHelloHarmsNobody) {
   const Bytes handle = side.next_handle();
   const auto id = must(share::Handle::read(handle)).id();
   const share::Connection client{
-      must(share::Admission::request(must(share::Address::read(side.address))))};
-  ASSERT_OK(client.call({.verb = Verb::hire}));
+      must(share::Handshake::request(must(share::Address::read(side.address))))};
+  ASSERT_OK(client.call({.type = PacketType::start_proxy}));
   const Deadline deadline{long_enough};
 
   for (std::uint32_t round = 1; round <= 300; ++round) {
@@ -161,14 +161,14 @@ TEST(Admission, GarbageBeforeOrAfterTheHelloHarmsNobody) {
     (void)os::send_message(stranger.get(), garbage, {}, deadline);
     ASSERT_OK(os::send_message(client.socket(), garbage, {}, deadline));
     // Well formed, but nonsense, and nobody reads the answers.
-    const share::Packet nonsense{.verb = static_cast<Verb>(round % 11),
+    const share::Packet nonsense{.type = static_cast<PacketType>(round % 11),
                                  .mechanism = static_cast<std::uint8_t>(round % 3 == 0 ? round : 0),
                                  .id = round % 2 == 0 ? id : component::ExportId{round, ~round},
                                  .value = ~std::uint64_t{round},
                                  .data = Wire{garbage}.first(std::min(garbage.size(), 16UL))};
     ASSERT_OK(client.send(nonsense, {stranger.get()}));
   }
-  EXPECT_OK(client.call({.verb = Verb::hire}));
+  EXPECT_OK(client.call({.type = PacketType::start_proxy}));
   EXPECT_TRUE(side.sees(handle, 100, 1));
   side.finish();
 }
@@ -180,23 +180,24 @@ TEST(Admission, TheRelayServesOnlyExportedRangesWithTheirAccess) {
   const Bytes handle = side.next_handle();
   const auto id = must(share::Handle::read(handle)).id();
   const share::Connection client{
-      must(share::Admission::request(must(share::Address::read(side.address))))};
-  const auto piece = must(client.call({.verb = Verb::hire}));
-  const auto mapping = must(share::map_sealed(piece.file.get(), sizeof(Ring), PROT_READ));
+      must(share::Handshake::request(must(share::Address::read(side.address))))};
+  const auto piece = must(client.call({.type = PacketType::start_proxy}));
+  const auto mapping = must(os::map_sealed(piece.file.get(), sizeof(Ring), PROT_READ));
   const auto& ring = *reinterpret_cast<const Ring*>(mapping.data());
-  const auto verdict_on = [&](component::ExportId of, const Order& order) {
+  const auto status_of = [&](component::ExportId of, const Request& order) {
     const std::uint32_t before = ring.served;
-    must(client.send({.verb = Verb::post, .id = of, .data = std::as_bytes(std::span{&order, 1})}));
+    must(client.send(
+        {.type = PacketType::post, .id = of, .data = std::as_bytes(std::span{&order, 1})}));
     EXPECT_TRUE(eventually([&] { return ring.served != before; }));
-    return ring.outcomes[0].verdict.load();
+    return ring.outcomes[0].status.load();
   };
 
-  EXPECT_EQ(verdict_on(id, {.offset = 1, .size = 100}), Verdict::refused);
-  EXPECT_EQ(verdict_on(id, {.offset = UINT64_MAX, .size = 2}), Verdict::refused);
-  EXPECT_EQ(verdict_on(id, {.size = 100, .writes = 1}), Verdict::refused);
-  EXPECT_EQ(verdict_on({id.serial + 1, id.slot}, {.size = 100}), Verdict::ended);
+  EXPECT_EQ(status_of(id, {.offset = 1, .size = 100}), Status::refused);
+  EXPECT_EQ(status_of(id, {.offset = UINT64_MAX, .size = 2}), Status::refused);
+  EXPECT_EQ(status_of(id, {.size = 100, .writes = 1}), Status::refused);
+  EXPECT_EQ(status_of({id.serial + 1, id.slot}, {.size = 100}), Status::ended);
   EXPECT_EQ(ring.cells[0][0] | ring.cells[0][1] | ring.cells[0][99], std::byte{});
-  EXPECT_EQ(verdict_on(id, {.size = 100}), Verdict::done);
+  EXPECT_EQ(status_of(id, {.size = 100}), Status::done);
   EXPECT_TRUE(has_pattern(std::span{ring.cells[0]}.first(100), 1));
   EXPECT_NE(::ftruncate(piece.file.get(), 0), 0);
   EXPECT_TRUE(side.sees(handle, 100, 1));

@@ -10,11 +10,11 @@ namespace {
 
 Finding try_settings() {
   const settings::Reading& reading = settings::reading();
-  std::vector<std::string> doubts = component::plugins().refusals;
-  doubts.insert(doubts.end(), reading.warnings.begin(), reading.warnings.end());
+  std::vector<std::string> warnings = component::plugins().refusals;
+  warnings.insert(warnings.end(), reading.warnings.begin(), reading.warnings.end());
   settings::check().value();
-  if (!doubts.empty())
-    return {Verdict::limited, doubts.front(), "what is named there has no effect"};
+  if (!warnings.empty())
+    return {Verdict::limited, warnings.front(), "what is named there has no effect"};
   return {Verdict::works, reading.file.empty() ? "no settings file" : "read " + reading.file};
 }
 

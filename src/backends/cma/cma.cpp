@@ -6,14 +6,14 @@
 #include <atomic>
 
 #include "base/lifetime.hpp"
+#include "component/chunked_copy.hpp"
 #include "os/futex.hpp"
-#include "share/bulk_copy.hpp"
 
 namespace pinyard::backends {
 namespace {
 
 using namespace std::chrono_literals;
-using component::Loan;
+using component::RemoteBuffer;
 
 // The kernel takes a bare pid, so the owner's life is checked before each call of this size.
 constexpr std::size_t cma_call_size = 64 * MiB;
@@ -32,11 +32,11 @@ class CmaLink final : public component::Link {
  public:
   explicit CmaLink(const component::Remote& owner) noexcept : owner_{owner}, pid_{owner.pid()} {}
 
-  Result<void> read(const Loan& loan, std::size_t offset, Buffer to) override {
-    return copy(::process_vm_readv, loan.buffer.address() + offset, to);
+  Result<void> read(const RemoteBuffer& exported, std::size_t offset, Buffer to) override {
+    return copy(::process_vm_readv, exported.buffer.address() + offset, to);
   }
-  Result<void> write(const Loan& loan, std::size_t offset, Buffer from) override {
-    return copy(::process_vm_writev, loan.buffer.address() + offset, from);
+  Result<void> write(const RemoteBuffer& exported, std::size_t offset, Buffer from) override {
+    return copy(::process_vm_writev, exported.buffer.address() + offset, from);
   }
   Result<void> health() const noexcept override {
     const int number = refusal_.load(std::memory_order_relaxed);
@@ -60,14 +60,14 @@ class CmaLink final : public component::Link {
       if (copied <= 0) return explain(copied == 0 ? EFAULT : errno, done, local.size());
       done += static_cast<std::size_t>(copied);
       if (done == local.size()) return {};
-      if (!owner_.alive()) return share::owner_died();
+      if (!owner_.alive()) return component::owner_died();
     }
   }
 
   [[gnu::cold]] Error explain(int number, std::size_t done, std::size_t size) {
-    if (number == EFAULT) return share::hole_after(done, size);
+    if (number == EFAULT) return component::hole_after(done, size);
     if (number == ENOMEM) return system_failure(number, "the kernel could not copy");
-    if (number == ESRCH && owner_is_dying()) return share::owner_died();
+    if (number == ESRCH && owner_is_dying()) return component::owner_died();
     // Rights can be lost after connect(), by a new seccomp filter or the owner's setuid().
     refusal_.store(number, std::memory_order_relaxed);
     return cma_refusal(number);
@@ -75,8 +75,8 @@ class CmaLink final : public component::Link {
 
   // The pid stops working as the main thread ends, which may be long before the process does.
   bool owner_is_dying() const noexcept {
-    for (const Deadline patience{1s}; owner_.alive(); os::sleep_for(1ms)) {
-      if (patience.passed()) return false;
+    for (const Deadline timeout{1s}; owner_.alive(); os::sleep_for(1ms)) {
+      if (timeout.passed()) return false;
     }
     return true;
   }
@@ -86,7 +86,7 @@ class CmaLink final : public component::Link {
   std::atomic<int> refusal_{0};
 };
 
-class CmaLender final : public component::Lender {
+class CmaExporter final : public component::Exporter {
   bool carries(Buffer buffer) const noexcept override { return buffer.memory() == Memory::host; }
 };
 
@@ -95,8 +95,8 @@ class CmaMechanism final : public component::Mechanism {
   CmaMechanism() noexcept : Mechanism{{.name = "cma", .priority = 50, .checkpoint_ready = true}} {}
 
   // Always lends: only the borrower makes the calls.
-  Result<std::unique_ptr<component::Lender>> lend(component::Borrowers&) override {
-    return std::make_unique<CmaLender>();
+  Result<std::unique_ptr<component::Exporter>> make_exporter(component::Subscribers&) override {
+    return std::make_unique<CmaExporter>();
   }
 
   Result<std::unique_ptr<component::Link>> connect(component::Remote& owner, Wire) override {

@@ -28,5 +28,5 @@ endif()
 
 pinyard_room(cuda
   allocation.cpp context.cpp device.cpp driver.cpp events.cpp exported.cpp
-  import.cpp import_cache.cpp lender.cpp link.cpp mechanism.cpp)
+  import.cpp import_cache.cpp exporter.cpp link.cpp mechanism.cpp)
 target_include_directories(pinyard_room_cuda SYSTEM PRIVATE "${PINYARD_CUDA_INCLUDE_DIR}")

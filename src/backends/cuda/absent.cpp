@@ -31,7 +31,7 @@ class AbsentMechanism final : public Mechanism {
   AbsentMechanism() noexcept : Mechanism{description} {}
 
   Result<void> query() override { return absent(); }
-  Result<std::unique_ptr<Lender>> lend(Borrowers&) override { return absent(); }
+  Result<std::unique_ptr<Exporter>> make_exporter(Subscribers&) override { return absent(); }
   Result<std::unique_ptr<Link>> connect(Remote&, Wire) override { return absent(); }
 };
 

@@ -127,9 +127,9 @@ Result<void> await_event(CUevent event, const component::Remote& owner,
     const CUresult code = cu().cuEventQuery(event);
     if (code == CUDA_SUCCESS) return {};
     if (code != CUDA_ERROR_NOT_READY) return driver_failure(code, "cuEventQuery");
-    if (!owner.lasts(id)) {
+    if (!owner.is_live(id)) {
       return Error::literal(owner.alive() ? Errc::stale : Errc::gone,
-                            "the loan ended before the owner's stream had filled the buffer");
+                            "the export ended before the owner's stream had filled the buffer");
     }
     // Sleeping for a share of the time so far adds little to a wait of any length.
     const std::chrono::nanoseconds waited = Deadline::Clock::now() - start;

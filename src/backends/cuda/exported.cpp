@@ -32,14 +32,14 @@ void Exported::announce_freed(std::uintptr_t base) noexcept {
   if (const auto entry = self->known_.find(base); entry != self->known_.end()) self->drop(entry);
 }
 
-void Exported::subscribe(component::Borrowers& borrowers) {
+void Exported::subscribe(component::Subscribers& subscribers) {
   const Lock lock{mutex_};
-  subscribers_.push_back(&borrowers);
+  subscribers_.push_back(&subscribers);
 }
 
-void Exported::unsubscribe(component::Borrowers& borrowers) noexcept {
+void Exported::unsubscribe(component::Subscribers& subscribers) noexcept {
   const Lock lock{mutex_};
-  std::erase(subscribers_, &borrowers);
+  std::erase(subscribers_, &subscribers);
 }
 
 Result<CUipcMemHandle> Exported::add(const Allocation& allocation) {
@@ -55,8 +55,8 @@ Result<CUipcMemHandle> Exported::add(const Allocation& allocation) {
 }
 
 Exported::Entry Exported::drop(Entry entry) noexcept {
-  const component::Token token = token_of(entry->first, entry->second.first_id);
-  for (component::Borrowers* borrowers : subscribers_) borrowers->notify(token);
+  const component::CacheKey key = cache_key_of(entry->first, entry->second.first_id);
+  for (component::Subscribers* subscribers : subscribers_) subscribers->notify(key);
   return known_.erase(entry);
 }
 

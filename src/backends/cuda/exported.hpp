@@ -1,6 +1,6 @@
-// The allocations that this process has shared. Borrowers keep their memory alive while they cache
-// them, and the driver does not say when one is freed. So each new export looks at a few old ones,
-// and borrowers are told of those that have gone.
+// The allocations that this process has shared. Subscribers keep their memory alive while they
+// cache them, and the driver does not say when one is freed. So each new export looks at a few old
+// ones, and borrowers are told of those that have gone.
 #pragma once
 
 #include <map>
@@ -17,8 +17,8 @@ class Exported {
   static Exported& instance();
   static void announce_freed(std::uintptr_t base) noexcept;
 
-  void subscribe(component::Borrowers& borrowers);
-  void unsubscribe(component::Borrowers& borrowers) noexcept;
+  void subscribe(component::Subscribers& subscribers);
+  void unsubscribe(component::Subscribers& subscribers) noexcept;
 
   // Watches the first segment. Returns the memory handle of a plain allocation, which is made once;
   // zeroes for others.
@@ -37,7 +37,7 @@ class Exported {
   Mutex mutex_;  // taken before any lock of an endpoint
   std::map<std::uintptr_t, Known> known_ PINYARD_GUARDED_BY(mutex_);
   std::uintptr_t next_to_check_ PINYARD_GUARDED_BY(mutex_) = 0;
-  std::vector<component::Borrowers*> subscribers_ PINYARD_GUARDED_BY(mutex_);
+  std::vector<component::Subscribers*> subscribers_ PINYARD_GUARDED_BY(mutex_);
 };
 
 }  // namespace pinyard::cuda

@@ -12,15 +12,15 @@ Result<Import> Import::open(const Payload& payload, int gpu, component::Remote& 
   auto scope = ContextScope::enter(context->handle);
   PINYARD_TRY(scope);
   Import opened{*context, payload};
-  PINYARD_TRY(payload.route == Route::memory_handle ? opened.open_handle(payload.memory)
-                                                    : opened.map_segments(gpu, owner, id));
+  PINYARD_TRY(payload.method == ImportMethod::memory_handle ? opened.open_handle(payload.memory)
+                                                            : opened.map_segments(gpu, owner, id));
   return opened;
 }
 
 Import::~Import() {
   if (base_ == 0 || cache::is_exiting()) return;
   const OutsideCapture outside;
-  if (route_ == Route::descriptors) {
+  if (method_ == ImportMethod::descriptors) {
     // Virtual memory belongs to no context, and outlives a reset.
     for (const Range segment : segments_) cu().cuMemUnmap(segment.begin, segment.size());
     cu().cuMemAddressFree(base_, size_);
@@ -42,12 +42,12 @@ Result<void> Import::map_segments(int gpu, component::Remote& owner, component::
   PINYARD_CUDA_TRY(cuMemAddressReserve, &base, size_, 0, 0, 0);
   base_ = base;
   for (std::size_t done = 0; done < size_; done += segments_.back().size()) {
-    auto piece = owner.fetch(id, static_cast<std::uint32_t>(segments_.size()));
-    PINYARD_TRY(piece);
-    if (piece->size == 0 || piece->size > size_ - done) {
+    auto shared = owner.fetch(id, static_cast<std::uint32_t>(segments_.size()));
+    PINYARD_TRY(shared);
+    if (shared->size == 0 || shared->size > size_ - done) {
       return Error::literal(Errc::corrupt, "the owner's GPU segments do not fit its handle");
     }
-    PINYARD_TRY(map_segment(base_ + done, *piece));
+    PINYARD_TRY(map_segment(base_ + done, *shared));
   }
   CUmemAccessDesc rights = {};
   rights.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
@@ -57,16 +57,16 @@ Result<void> Import::map_segments(int gpu, component::Remote& owner, component::
   return {};
 }
 
-Result<void> Import::map_segment(std::uintptr_t address, const component::Piece& piece) {
+Result<void> Import::map_segment(std::uintptr_t address, const component::SharedFile& shared) {
   CUmemGenericAllocationHandle handle = 0;
   PINYARD_CUDA_TRY(cuMemImportFromShareableHandle, &handle,
-                   reinterpret_cast<void*>(static_cast<std::intptr_t>(piece.file.get())),
+                   reinterpret_cast<void*>(static_cast<std::intptr_t>(shared.file.get())),
                    CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
   // The mapping alone then keeps the memory.
   const AtScopeEnd release{[&] { cu().cuMemRelease(handle); }};
-  segments_.push_back(Range::of(address, piece.size));
+  segments_.push_back(Range::of(address, shared.size));
   AtScopeEnd undo{[&] { segments_.pop_back(); }};
-  PINYARD_CUDA_TRY(cuMemMap, address, piece.size, 0, handle, 0);
+  PINYARD_CUDA_TRY(cuMemMap, address, shared.size, 0, handle, 0);
   undo.dismiss();
   return {};
 }

@@ -22,29 +22,29 @@ class Import {
 
   Import(Import&& other) noexcept
       : context_{other.context_},
-        route_{other.route_},
+        method_{other.method_},
         base_{std::exchange(other.base_, 0)},
         size_{other.size_},
         segments_{std::move(other.segments_)} {}
   ~Import();
 
   std::uintptr_t base() const noexcept { return base_; }
-  Route route() const noexcept { return route_; }
+  ImportMethod method() const noexcept { return method_; }
   const Context& context() const noexcept { return context_; }
 
  private:
   Import(const Context& context, const Payload& payload) noexcept
-      : context_{context}, route_{payload.route}, size_{payload.allocation.size()} {}
+      : context_{context}, method_{payload.method}, size_{payload.allocation.size()} {}
 
   Result<void> open_handle(const CUipcMemHandle& handle) noexcept;
   Result<void> map_segments(int gpu, component::Remote& owner, component::ExportId id);
-  Result<void> map_segment(std::uintptr_t address, const component::Piece& piece);
+  Result<void> map_segment(std::uintptr_t address, const component::SharedFile& shared);
 
   Context context_;
-  Route route_;
+  ImportMethod method_;
   CUdeviceptr base_ = 0;
   std::size_t size_;
-  std::vector<Range> segments_;  // those mapped so far, for Route::descriptors
+  std::vector<Range> segments_;  // those mapped so far, for ImportMethod::descriptors
 };
 
 }  // namespace pinyard::cuda

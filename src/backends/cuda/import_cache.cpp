@@ -81,7 +81,7 @@ Result<HeldImport> ImportCache::open(const Payload& payload, int gpu, component:
 
   // The driver refuses a handle while it maps what the owner had at those addresses before.
   AllImports& all = *all_imports;
-  if (payload.route == Route::memory_handle &&
+  if (payload.method == ImportMethod::memory_handle &&
       !all.table.evict_all(space(gpu), payload.allocation)) {
     all.table.retire(space(gpu), payload.allocation);
   }
@@ -90,11 +90,10 @@ Result<HeldImport> ImportCache::open(const Payload& payload, int gpu, component:
   PINYARD_TRY(opened);
 
   gpus_used_.fetch_or(std::uint64_t{1} << gpu);
-  HeldImport held =
-      all.table.insert(space(gpu), payload.allocation,
-                       {number_, payload.buffer_id, payload.token, *std::move(opened)});
+  HeldImport held = all.table.insert(space(gpu), payload.allocation,
+                                     {number_, payload.buffer_id, payload.key, *std::move(opened)});
   // The purge of a dead owner's imports may have run before the insert.
-  if (!owner_.alive()) forget_all();
+  if (!owner_.alive()) invalidate_all();
   all.enforce_limit();
   return held;
 }
@@ -110,8 +109,8 @@ Result<Import> ImportCache::open_with_retry(const Payload& payload, int gpu,
   if (auto first = Import::open(payload, gpu, owner_, id); first || !is_blocked(first.error())) {
     return first;
   }
-  for (const Deadline patience{std::chrono::seconds{1}};;) {
-    const bool last_try = patience.passed();
+  for (const Deadline timeout{std::chrono::seconds{1}};;) {
+    const bool last_try = timeout.passed();
     all_imports->table.trim({});
     auto again = Import::open(payload, gpu, owner_, id);
     if (again || again.error().code() != Errc::busy) return again;
@@ -130,24 +129,24 @@ void ImportCache::release(ranges::Hold hold) noexcept {
   if (all != nullptr && all->over_limit()) all->enforce_limit();
 }
 
-bool ImportCache::may_have(component::Token token, int gpu) const noexcept try {
-  const auto found = all_imports.existing()->table.overlapping(space(gpu), start_of(token));
-  // A run of segments bears only its first one's token, but must go with any of them.
+bool ImportCache::may_have(component::CacheKey key, int gpu) const noexcept try {
+  const auto found = all_imports.existing()->table.overlapping(space(gpu), start_of(key));
+  // A run of segments bears only its first one's key, but must go with any of them.
   return std::any_of(found.begin(), found.end(), [&](const HeldImport& held) {
-    return held->token == token || held->import.route() == Route::descriptors;
+    return held->key == key || held->import.method() == ImportMethod::descriptors;
   });
 } catch (const std::bad_alloc&) {
   return true;
 }
 
-void ImportCache::forget(component::Token token) noexcept {
+void ImportCache::invalidate(component::CacheKey key) noexcept {
   for (std::uint64_t used = gpus_used_.load(); used != 0; used &= used - 1) {
     const int gpu = std::countr_zero(used);
-    if (may_have(token, gpu)) all_imports.existing()->table.retire(space(gpu), start_of(token));
+    if (may_have(key, gpu)) all_imports.existing()->table.retire(space(gpu), start_of(key));
   }
 }
 
-void ImportCache::forget_all() noexcept {
+void ImportCache::invalidate_all() noexcept {
   for (std::uint64_t used = gpus_used_.load(); used != 0; used &= used - 1) {
     all_imports.existing()->table.retire(space(std::countr_zero(used)));
   }

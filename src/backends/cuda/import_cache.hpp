@@ -14,7 +14,7 @@ namespace pinyard::cuda {
 struct CachedImport {
   std::uint64_t owner = 0;
   std::uint64_t buffer_id = 0;
-  component::Token token = 0;
+  component::CacheKey key = 0;
   Import import;
 };
 
@@ -27,7 +27,7 @@ class ImportCache {
   explicit ImportCache(component::Remote& owner) noexcept;
   ImportCache(const ImportCache&) = delete;
   ImportCache& operator=(const ImportCache&) = delete;
-  ~ImportCache() { forget_all(); }
+  ~ImportCache() { invalidate_all(); }
 
   // Takes no lock. Empty on a miss.
   HeldImport find(const Payload& payload, int gpu) const;
@@ -35,20 +35,20 @@ class ImportCache {
   static void release(ranges::Hold hold) noexcept;
 
   // These close idle imports now, and held ones at their release.
-  void forget(component::Token token) noexcept;
-  void forget_all() noexcept;
+  void invalidate(component::CacheKey key) noexcept;
+  void invalidate_all() noexcept;
 
  private:
   ranges::Space space(int gpu) const noexcept;
   bool serves(const HeldImport& held, const Payload& payload) const noexcept;
-  bool may_have(component::Token token, int gpu) const noexcept;
+  bool may_have(component::CacheKey key, int gpu) const noexcept;
   HeldImport search(const Payload& payload, int gpu) const;
   Result<Import> open_with_retry(const Payload& payload, int gpu, component::ExportId id);
 
   component::Remote& owner_;
   const std::uint64_t number_;
   std::atomic<std::uint64_t> gpus_used_{0};  // a bit for each
-  Mutex opening_;  // so that racing threads share one import; forget() never takes it
+  Mutex opening_;  // so that racing threads share one import; invalidate() never takes it
 };
 
 }  // namespace pinyard::cuda

@@ -10,29 +10,30 @@
 namespace pinyard::cuda {
 namespace {
 
-using component::Loan;
+using component::RemoteBuffer;
 
-// A loan, ready to be opened.
-struct Wanted {
+// An export, ready to be opened.
+struct ImportRequest {
   Payload payload;
   component::ExportId id;
   std::uintptr_t offset = 0;  // in the allocation
   std::optional<int> home;    // the owner's GPU, if this process sees it
 
-  static Result<Wanted> of(const Loan& loan) {
+  static Result<ImportRequest> of(const RemoteBuffer& exported) {
     PINYARD_TRY(component::driver_for(Memory::cuda));
-    auto payload = Payload::of(loan);
+    auto payload = Payload::of(exported);
     PINYARD_TRY(payload);
-    return Wanted{*payload, loan.id, loan.buffer.address() - payload->allocation.begin,
-                  ordinal_of(payload->gpu)};
+    return ImportRequest{*payload, exported.id,
+                         exported.buffer.address() - payload->allocation.begin,
+                         ordinal_of(payload->gpu)};
   }
 
   // The GPU that the caller works with: a context on any other would cost it hundreds of MiB.
   int nearest_gpu() const noexcept { return current_gpu().value_or(home.value_or(0)); }
 };
 
-// The loan's bytes in this process. Nothing is held of the process's own memory.
-struct Reached {
+// The export's bytes in this process. Nothing is held of the process's own memory.
+struct Resolved {
   HeldImport held;
   std::uintptr_t address = 0;
   int gpu = 0;
@@ -50,103 +51,104 @@ class CudaLink final : public component::Link {
  public:
   explicit CudaLink(component::Remote& owner) noexcept : owner_{owner}, imports_{owner} {}
 
-  Result<component::Alias> map(const Loan& loan, Access /*access*/,
+  Result<component::Alias> map(const RemoteBuffer& exported, Access /*access*/,
                                const MapOptions& options) override {
-    auto wanted = Wanted::of(loan);
-    PINYARD_TRY(wanted);
-    Result<int> gpu = wanted->nearest_gpu();
+    auto request = ImportRequest::of(exported);
+    PINYARD_TRY(request);
+    Result<int> gpu = request->nearest_gpu();
     if (options.before) gpu = gpu_of(static_cast<CUstream>(options.before->native), *gpu);
     PINYARD_TRY(gpu);
-    auto reached = reach(*wanted, *gpu);
-    if (!reached) return explain_map_failure(std::move(reached).error(), *wanted, *gpu);
-    PINYARD_TRY(wait_for_owner(*wanted, *reached, options.before));
-    return component::Alias{reached->address, wanted->home.value_or(*gpu),
-                            std::move(reached->held).untyped().into_handle()};
+    auto resolved = resolve(*request, *gpu);
+    if (!resolved) return explain_map_failure(std::move(resolved).error(), *request, *gpu);
+    PINYARD_TRY(wait_for_owner(*request, *resolved, options.before));
+    return component::Alias{resolved->address, request->home.value_or(*gpu),
+                            std::move(resolved->held).untyped().into_handle()};
   }
 
   void unmap(void* hold) noexcept override {
     ImportCache::release(ranges::Hold::from_handle(hold));
   }
 
-  Result<void> read(const Loan& loan, std::size_t offset, Buffer to) override {
-    return transfer(loan, offset, to, [&](Buffer remote) { return copy(to, remote); });
+  Result<void> read(const RemoteBuffer& exported, std::size_t offset, Buffer to) override {
+    return transfer(exported, offset, to, [&](Buffer remote) { return copy(to, remote); });
   }
 
-  Result<void> write(const Loan& loan, std::size_t offset, Buffer from) override {
-    return transfer(loan, offset, from, [&](Buffer remote) { return copy(remote, from); });
+  Result<void> write(const RemoteBuffer& exported, std::size_t offset, Buffer from) override {
+    return transfer(exported, offset, from, [&](Buffer remote) { return copy(remote, from); });
   }
 
-  void forget(component::Token token) noexcept override { imports_.forget(token); }
+  void invalidate(component::CacheKey key) noexcept override { imports_.invalidate(key); }
 
   void owner_gone() noexcept override { drop_idle(); }
 
   void drop_idle() noexcept override {
-    imports_.forget_all();
+    imports_.invalidate_all();
     events_.clear();
   }
 
  private:
-  static Error explain_map_failure(Error cause, const Wanted& wanted, int gpu) noexcept {
-    if (cause.code() != Errc::unsupported || wanted.home == gpu) return cause;
+  static Error explain_map_failure(Error cause, const ImportRequest& request, int gpu) noexcept {
+    if (cause.code() != Errc::unsupported || request.home == gpu) return cause;
     return with_context(cause, "GPU ", gpu, " cannot map the memory of the owner's GPU; ",
-                        wanted.home ? "use read() and write(), or make that GPU current"
-                                    : "add that GPU to CUDA_VISIBLE_DEVICES");
+                        request.home ? "use read() and write(), or make that GPU current"
+                                     : "add that GPU to CUDA_VISIBLE_DEVICES");
   }
 
-  Result<Reached> reach(const Wanted& wanted, int gpu) {
+  Result<Resolved> resolve(const ImportRequest& request, int gpu) {
     if (owner_.is_this_process()) {
-      return Reached{{}, wanted.payload.allocation.begin + wanted.offset, gpu};
+      return Resolved{{}, request.payload.allocation.begin + request.offset, gpu};
     }
-    Result<HeldImport> held = imports_.find(wanted.payload, gpu);
-    if (!*held) held = imports_.open(wanted.payload, gpu, wanted.id);
+    Result<HeldImport> held = imports_.find(request.payload, gpu);
+    if (!*held) held = imports_.open(request.payload, gpu, request.id);
     PINYARD_TRY(held);
-    const std::uintptr_t address = (*held)->import.base() + wanted.offset;
-    return Reached{*std::move(held), address, gpu};
+    const std::uintptr_t address = (*held)->import.base() + request.offset;
+    return Resolved{*std::move(held), address, gpu};
   }
 
   // The driver copies between any two GPUs, so an import on the owner's does as well as any.
-  Result<Reached> reach_for_copy(const Wanted& wanted, Buffer local) {
+  Result<Resolved> resolve_for_copy(const ImportRequest& request, Buffer local) {
     const bool on_gpu = local.memory() == Memory::cuda && !current_gpu();
-    const int near = on_gpu ? local.device() : wanted.nearest_gpu();
+    const int near = on_gpu ? local.device() : request.nearest_gpu();
     if (near < 0 || near >= std::ssize(gpus())) {
       return fail(Errc::invalid, "there is no GPU ", near, ": this process sees ", gpus().size());
     }
-    const int home = wanted.home.value_or(near);
-    if (home == near || imports_.find(wanted.payload, home)) return reach(wanted, home);
-    auto reached = reach(wanted, near);
-    if (reached || reached.error().code() != Errc::unsupported) return reached;
-    return reach(wanted, home);
+    const int home = request.home.value_or(near);
+    if (home == near || imports_.find(request.payload, home)) return resolve(request, home);
+    auto resolved = resolve(request, near);
+    if (resolved || resolved.error().code() != Errc::unsupported) return resolved;
+    return resolve(request, home);
   }
 
-  Result<void> wait_for_owner(const Wanted& wanted, const Reached& reached,
+  Result<void> wait_for_owner(const ImportRequest& request, const Resolved& resolved,
                               const std::optional<Stream>& before) {
-    if (wanted.payload.event_number == 0) return {};
+    if (request.payload.event_number == 0) return {};
     const auto wait = [&](CUevent event) {
-      return before ? enqueue_wait(event, static_cast<CUstream>(before->native), reached.gpu)
-                    : await_event(event, owner_, wanted.id);
+      return before ? enqueue_wait(event, static_cast<CUstream>(before->native), resolved.gpu)
+                    : await_event(event, owner_, request.id);
     };
-    if (!reached.held) {
-      auto event = own_event(wanted.payload.event_number);
+    if (!resolved.held) {
+      auto event = own_event(request.payload.event_number);
       PINYARD_TRY(event);
       return wait(*event);
     }
-    auto event = events_.open(wanted.payload, reached.held->import.context());
+    auto event = events_.open(request.payload, resolved.held->import.context());
     PINYARD_TRY(event);
     return wait(event->get());
   }
 
   template <class Copy>
-  Result<void> transfer(const Loan& loan, std::size_t offset, Buffer local, Copy copy_with) {
-    auto wanted = Wanted::of(loan);
-    PINYARD_TRY(wanted);
-    auto reached = reach_for_copy(*wanted, local);
-    PINYARD_TRY(reached);
-    const AtScopeEnd release{[&] { ImportCache::release(std::move(reached->held).untyped()); }};
-    PINYARD_TRY(wait_for_owner(*wanted, *reached, std::nullopt));
-    CUcontext context = reached->held ? reached->held->import.context().handle : nullptr;
-    auto scope = ContextScope::enter_any(context, reached->gpu);
+  Result<void> transfer(const RemoteBuffer& exported, std::size_t offset, Buffer local,
+                        Copy copy_with) {
+    auto request = ImportRequest::of(exported);
+    PINYARD_TRY(request);
+    auto resolved = resolve_for_copy(*request, local);
+    PINYARD_TRY(resolved);
+    const AtScopeEnd release{[&] { ImportCache::release(std::move(resolved->held).untyped()); }};
+    PINYARD_TRY(wait_for_owner(*request, *resolved, std::nullopt));
+    CUcontext context = resolved->held ? resolved->held->import.context().handle : nullptr;
+    auto scope = ContextScope::enter_any(context, resolved->gpu);
     PINYARD_TRY(scope);
-    return copy_with(Buffer{Memory::cuda, reached->address + offset, local.size(), reached->gpu});
+    return copy_with(Buffer{Memory::cuda, resolved->address + offset, local.size(), resolved->gpu});
   }
 
   component::Remote& owner_;

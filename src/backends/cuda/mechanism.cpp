@@ -1,7 +1,7 @@
 // The `cuda` mechanism: GPU memory, by CUDA's interprocess handles or by descriptor.
 #include "backends/cuda/components.hpp"
 #include "backends/cuda/driver.hpp"
-#include "backends/cuda/lender.hpp"
+#include "backends/cuda/exporter.hpp"
 #include "backends/cuda/link.hpp"
 #include "base/lifetime.hpp"
 
@@ -16,12 +16,13 @@ class CudaMechanism final : public component::Mechanism {
 
   Result<void> query() override { return load_driver(); }
 
-  Result<std::unique_ptr<component::Lender>> lend(component::Borrowers& borrowers) override {
-    return make_lender(borrowers);
+  Result<std::unique_ptr<component::Exporter>> make_exporter(
+      component::Subscribers& subscribers) override {
+    return cuda::make_exporter(subscribers);
   }
 
   Result<std::unique_ptr<component::Link>> connect(component::Remote& owner,
-                                                   Wire /*advert*/) override {
+                                                   Wire /*address_data*/) override {
     return make_link(owner);
   }
 };

@@ -12,20 +12,20 @@
 
 namespace pinyard::cuda {
 
-enum class Route : std::uint32_t {
+enum class ImportMethod : std::uint32_t {
   memory_handle = 1,
   descriptors = 2,  // one for each segment, fetched from the owner
 };
 
-// An allocation's Token is its address, with the end of its (first) buffer id in the bits that
-// alignment leaves free. So a late notice spares the next allocation at that address.
+// An allocation's CacheKey is its address, with the end of its (first) buffer id in the bits that
+// alignment leaves free. So a late invalidation spares the next allocation at that address.
 inline constexpr std::uintptr_t allocation_alignment = 256;
 
-constexpr component::Token token_of(std::uintptr_t base, std::uint64_t first_id) noexcept {
+constexpr component::CacheKey cache_key_of(std::uintptr_t base, std::uint64_t first_id) noexcept {
   return align_down(base, allocation_alignment) | first_id % allocation_alignment;
 }
-constexpr Range start_of(component::Token token) noexcept {
-  return Range::of(align_down(token, allocation_alignment), allocation_alignment);
+constexpr Range start_of(component::CacheKey key) noexcept {
+  return Range::of(align_down(key, allocation_alignment), allocation_alignment);
 }
 
 // Sent as it lies in memory: both ends are on one machine. A new layout needs a new `format`.
@@ -33,10 +33,10 @@ struct Payload {
   static constexpr std::uint32_t current_format = 1;
 
   std::uint32_t format = current_format;
-  Route route = Route::memory_handle;
+  ImportMethod method = ImportMethod::memory_handle;
   Range allocation;
   std::uint64_t buffer_id = 0;
-  component::Token token = 0;
+  component::CacheKey key = 0;
   Uuid gpu = {};
   CUipcMemHandle memory = {};
   std::uint64_t event_number = 0;  // 0: there is nothing to wait for
@@ -44,17 +44,18 @@ struct Payload {
 
   Wire wire() const noexcept { return std::as_bytes(std::span{this, 1}); }
 
-  static Result<Payload> of(const component::Loan& loan) noexcept {
+  static Result<Payload> of(const component::RemoteBuffer& exported) noexcept {
     Payload payload;
-    const bool whole = loan.payload.size() == sizeof payload;
-    if (whole) std::memcpy(&payload, loan.payload.data(), sizeof payload);
+    const bool whole = exported.payload.size() == sizeof payload;
+    if (whole) std::memcpy(&payload, exported.payload.data(), sizeof payload);
     if (!whole || payload.format != current_format) {
       return Error::literal(Errc::unsupported,
                             "this GPU handle is from another release of pinyard");
     }
-    const bool known = payload.route == Route::memory_handle || payload.route == Route::descriptors;
+    const bool known = payload.method == ImportMethod::memory_handle ||
+                       payload.method == ImportMethod::descriptors;
     if (!known || payload.allocation.empty() || payload.allocation.end > INT64_MAX ||
-        !payload.allocation.contains(Range::of(loan.buffer))) {
+        !payload.allocation.contains(Range::of(exported.buffer))) {
       return Error::literal(Errc::corrupt, "this GPU handle does not describe an allocation");
     }
     return payload;

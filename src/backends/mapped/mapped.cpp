@@ -9,75 +9,75 @@
 
 #include "base/lifetime.hpp"
 #include "base/mutex.hpp"
+#include "component/chunked_copy.hpp"
 #include "os/mapping.hpp"
 #include "pool/shared_region.hpp"
 #include "ranges/table.hpp"
-#include "share/bulk_copy.hpp"
 
 namespace pinyard::backends {
 namespace {
 
-using component::Loan;
-using component::Token;
+using component::CacheKey;
+using component::RemoteBuffer;
 
 constexpr std::size_t huge_page_size = 2 * MiB;
 
 struct PoolPayload {
-  Token pool = 0;
+  CacheKey pool = 0;
   std::uint64_t base = 0;  // the owner's address of the file's first byte
   std::uint64_t page_size = 0;
 };
 
 // ---- The owner's side
 
-// Names the pools that this process has lent from, and tells borrowers when one ends: their
+// Names the pools that this process has exported from, and tells borrowers when one ends: their
 // mappings would keep its memory.
-class LentPools {
+class ExportedPools {
  public:
-  Token token_of(const pool::SharedRegion& region) {
+  CacheKey cache_key_of(const pool::SharedRegion& region) {
     const Lock lock{mutex_};
-    if (const auto found = tokens_.find(&region); found != tokens_.end()) return found->second;
+    if (const auto found = keys_.find(&region); found != keys_.end()) return found->second;
     pool::when_region_ends(region, [this, ended = &region] { announce_end(ended); });
-    return tokens_[&region] = ++last_token_;
+    return keys_[&region] = ++last_key_;
   }
 
-  void add(component::Borrowers& borrowers) {
+  void add(component::Subscribers& subscribers) {
     const Lock lock{mutex_};
-    audiences_.insert(&borrowers);
+    subscribers_.insert(&subscribers);
   }
-  void remove(component::Borrowers& borrowers) noexcept {
+  void remove(component::Subscribers& subscribers) noexcept {
     const Lock lock{mutex_};
-    audiences_.erase(&borrowers);
+    subscribers_.erase(&subscribers);
   }
 
  private:
   void announce_end(const pool::SharedRegion* region) noexcept {
     const Lock lock{mutex_};
-    const auto ended = tokens_.extract(region);
+    const auto ended = keys_.extract(region);
     if (!ended) return;
-    for (component::Borrowers* borrowers : audiences_) borrowers->notify(ended.mapped());
+    for (component::Subscribers* subscribers : subscribers_) subscribers->notify(ended.mapped());
   }
 
   Mutex mutex_;  // taken before an endpoint's list of sessions
-  std::map<const pool::SharedRegion*, Token> tokens_ PINYARD_GUARDED_BY(mutex_);
-  std::set<component::Borrowers*> audiences_ PINYARD_GUARDED_BY(mutex_);
-  Token last_token_ PINYARD_GUARDED_BY(mutex_) = 0;
+  std::map<const pool::SharedRegion*, CacheKey> keys_ PINYARD_GUARDED_BY(mutex_);
+  std::set<component::Subscribers*> subscribers_ PINYARD_GUARDED_BY(mutex_);
+  CacheKey last_key_ PINYARD_GUARDED_BY(mutex_) = 0;
 };
 
-constinit os::PerProcess<LentPools> lent_pools;
+constinit os::PerProcess<ExportedPools> exported_pools;
 
 class PoolOffer final : public component::Offer {
  public:
   explicit PoolOffer(std::shared_ptr<const pool::SharedRegion> region)
       : region_{std::move(region)},
-        payload_{lent_pools->token_of(*region_), region_->base, region_->page_size} {}
+        payload_{exported_pools->cache_key_of(*region_), region_->base, region_->page_size} {}
 
   Wire payload() const noexcept override { return std::as_bytes(std::span{&payload_, 1}); }
 
-  Result<component::Piece> piece(std::uint32_t) override {
+  Result<component::SharedFile> file(std::uint32_t) override {
     auto file = os::duplicate(region_->file);
     PINYARD_TRY(file);
-    return component::Piece{std::move(*file), region_->size};
+    return component::SharedFile{std::move(*file), region_->size};
   }
 
  private:
@@ -85,12 +85,12 @@ class PoolOffer final : public component::Offer {
   const PoolPayload payload_;
 };
 
-class PoolLender final : public component::Lender {
+class PoolExporter final : public component::Exporter {
  public:
-  explicit PoolLender(component::Borrowers& borrowers) : borrowers_{borrowers} {
-    lent_pools->add(borrowers_);
+  explicit PoolExporter(component::Subscribers& subscribers) : subscribers_{subscribers} {
+    exported_pools->add(subscribers_);
   }
-  ~PoolLender() override { lent_pools->remove(borrowers_); }
+  ~PoolExporter() override { exported_pools->remove(subscribers_); }
 
   bool carries(Buffer buffer) const noexcept override {
     return buffer.memory() == Memory::host &&
@@ -109,106 +109,106 @@ class PoolLender final : public component::Lender {
   }
 
  private:
-  component::Borrowers& borrowers_;
+  component::Subscribers& subscribers_;
 };
 
 // ---- The borrower's side
 
-// The pools of all peers. A token stands in for an address, since a pool's own may be used again.
-struct BorrowedPools {
-  static Range key_of(Token token) noexcept {
-    return Range::of(token % (1ULL << 48U) * 4096, 4096);
+// The pools of all peers. A key stands in for an address, since a pool's own may be used again.
+struct MappedPools {
+  static Range range_of(CacheKey key) noexcept {
+    return Range::of(key % (1ULL << 48U) * 4096, 4096);
   }
 
   ranges::Table<os::Mapping> table;
   std::atomic<ranges::Space> last_space{0};
 };
 
-constinit os::PerProcess<BorrowedPools> borrowed_pools;
+constinit os::PerProcess<MappedPools> mapped_pools;
 
 class PoolLink final : public component::Link {
  public:
   explicit PoolLink(component::Remote& owner)
-      : owner_{owner}, table_{borrowed_pools->table}, space_{++borrowed_pools->last_space} {}
+      : owner_{owner}, table_{mapped_pools->table}, space_{++mapped_pools->last_space} {}
   ~PoolLink() override { table_.retire(space_); }
 
-  Result<component::Alias> map(const Loan& loan, Access, const MapOptions&) override {
-    Reached reached;
-    PINYARD_TRY(reach(loan, reached));
-    return component::Alias{.address = reinterpret_cast<std::uintptr_t>(reached.bytes),
-                            .hold = std::move(reached.pool).untyped().into_handle()};
+  Result<component::Alias> map(const RemoteBuffer& exported, Access, const MapOptions&) override {
+    Resolved resolved;
+    PINYARD_TRY(resolve(exported, resolved));
+    return component::Alias{.address = reinterpret_cast<std::uintptr_t>(resolved.bytes),
+                            .hold = std::move(resolved.pool).untyped().into_handle()};
   }
   void unmap(void* hold) noexcept override { ranges::Hold::from_handle(hold); }
 
-  Result<void> read(const Loan& loan, std::size_t offset, Buffer to) override {
-    Reached reached;
-    PINYARD_TRY(reach(loan, reached));
-    return transfer(to, {reached.bytes + offset, to.size()});
+  Result<void> read(const RemoteBuffer& exported, std::size_t offset, Buffer to) override {
+    Resolved resolved;
+    PINYARD_TRY(resolve(exported, resolved));
+    return transfer(to, {resolved.bytes + offset, to.size()});
   }
-  Result<void> write(const Loan& loan, std::size_t offset, Buffer from) override {
-    Reached reached;
-    PINYARD_TRY(reach(loan, reached));
-    return transfer({reached.bytes + offset, from.size()}, from);
+  Result<void> write(const RemoteBuffer& exported, std::size_t offset, Buffer from) override {
+    Resolved resolved;
+    PINYARD_TRY(resolve(exported, resolved));
+    return transfer({resolved.bytes + offset, from.size()}, from);
   }
 
-  void forget(Token token) noexcept override {
-    ++notices_;
-    table_.retire(space_, BorrowedPools::key_of(token));
+  void invalidate(CacheKey key) noexcept override {
+    ++invalidations_;
+    table_.retire(space_, MappedPools::range_of(key));
   }
   void owner_gone() noexcept override {
-    ++notices_;
+    ++invalidations_;
     table_.retire(space_);
   }
   void drop_idle() noexcept override { (void)table_.evict_all(space_); }
 
  private:
-  struct Reached {
+  struct Resolved {
     ranges::Held<os::Mapping> pool;
     std::byte* bytes = nullptr;  // of the export
   };
 
-  [[gnu::always_inline]] Result<void> reach(const Loan& loan, Reached& reached) {
+  [[gnu::always_inline]] Result<void> resolve(const RemoteBuffer& exported, Resolved& resolved) {
     PoolPayload payload;
-    if (loan.payload.size() != sizeof payload) [[unlikely]] {
+    if (exported.payload.size() != sizeof payload) [[unlikely]] {
       return Error::literal(Errc::corrupt, "the handle names no pool");
     }
-    std::memcpy(&payload, loan.payload.data(), sizeof payload);
-    reached.pool = table_.find(space_, BorrowedPools::key_of(payload.pool));
-    if (!reached.pool) [[unlikely]] {
-      PINYARD_TRY(map_pool(loan.id, payload, reached.pool));
+    std::memcpy(&payload, exported.payload.data(), sizeof payload);
+    resolved.pool = table_.find(space_, MappedPools::range_of(payload.pool));
+    if (!resolved.pool) [[unlikely]] {
+      PINYARD_TRY(map_pool(exported.id, payload, resolved.pool));
     }
-    const std::uint64_t offset = loan.buffer.address() - payload.base;
-    if (!fits(offset, loan.buffer.size(), reached.pool->size())) [[unlikely]] {
+    const std::uint64_t offset = exported.buffer.address() - payload.base;
+    if (!fits(offset, exported.buffer.size(), resolved.pool->size())) [[unlikely]] {
       return Error::literal(Errc::corrupt, "the handle names bytes outside its pool");
     }
-    reached.bytes = reached.pool->data() + offset;
+    resolved.bytes = resolved.pool->data() + offset;
     return {};
   }
 
   [[gnu::cold]] Result<void> map_pool(component::ExportId id, const PoolPayload& payload,
                                       ranges::Held<os::Mapping>& pool) {
-    const std::uint64_t notices_before = notices_.load();
-    const auto piece = owner_.fetch(id, 0);
-    PINYARD_TRY(piece);
-    const auto file_size = os::file_size(piece->file.get());
+    const std::uint64_t invalidations_before = invalidations_.load();
+    const auto shared = owner_.fetch(id, 0);
+    PINYARD_TRY(shared);
+    const auto file_size = os::file_size(shared->file.get());
     PINYARD_TRY(file_size);
-    if (*file_size < piece->size || !std::has_single_bit(payload.page_size)) {
+    if (*file_size < shared->size || !std::has_single_bit(payload.page_size)) {
       return Error::literal(Errc::corrupt, "the pool's file is not as its owner describes it");
     }
     // Aligned as the owner's is, or the file's huge pages would be mapped as small ones.
-    auto mapping = os::Mapping::create({.size = piece->size,
-                                        .fd = piece->file.get(),
+    auto mapping = os::Mapping::create({.size = shared->size,
+                                        .fd = shared->file.get(),
                                         .alignment = std::max(huge_page_size, payload.page_size)});
     if (!mapping) {  // another mechanism may need less
       return fail_native(Errc::unsupported, mapping.error().native(), mapping.error().message());
     }
 
-    const Range key = BorrowedPools::key_of(payload.pool);
-    pool = table_.insert(space_, key, std::move(*mapping));
-    // The notice of this pool's end may have come while it was not yet in the table.
-    if (notices_.load() != notices_before) table_.retire(space_, key);
+    const Range place = MappedPools::range_of(payload.pool);
+    pool = table_.insert(space_, place, std::move(*mapping));
+    // The invalidation of this pool's end may have come while it was not yet in the table.
+    if (invalidations_.load() != invalidations_before) table_.retire(space_, place);
     table_.trim({settings::mapped_max_pools.get(), SIZE_MAX});
-    (void)table_.find(space_, key);  // a first hit makes system calls; let this use pay for them
+    (void)table_.find(space_, place);  // a first hit makes system calls; let this use pay for them
     return {};
   }
 
@@ -219,26 +219,27 @@ class PoolLink final : public component::Link {
     auto* target = reinterpret_cast<std::byte*>(to.address());
     const auto* source = reinterpret_cast<const std::byte*>(from.address());
     const auto step = [&](std::size_t done, std::size_t size) -> Result<void> {
-      share::copy_piece(target + done, source + done, size, from.size());
+      component::copy_chunk(target + done, source + done, size, from.size());
       return {};
     };
-    return share::in_pieces(owner_, from.size(), settings::copy_chunk_size.get(), step);
+    return component::in_chunks(owner_, from.size(), settings::copy_chunk_size.get(), step);
   }
 
   component::Remote& owner_;
   ranges::Table<os::Mapping>& table_;
   const ranges::Space space_;
-  std::atomic<std::uint64_t> notices_{0};
+  std::atomic<std::uint64_t> invalidations_{0};
 };
 
 class MappedMechanism final : public component::Mechanism {
  public:
   MappedMechanism() noexcept
       : Mechanism{{.name = "mapped", .priority = 90, .checkpoint_ready = true},
-                  {.any_local_memory = true, .lasting_aliases = true}} {}
+                  {.any_local_memory = true, .cacheable_aliases = true}} {}
 
-  Result<std::unique_ptr<component::Lender>> lend(component::Borrowers& borrowers) override {
-    return std::make_unique<PoolLender>(borrowers);
+  Result<std::unique_ptr<component::Exporter>> make_exporter(
+      component::Subscribers& subscribers) override {
+    return std::make_unique<PoolExporter>(subscribers);
   }
   // The connection's own tables were passed and mapped just as a pool will be: that was the trial.
   Result<std::unique_ptr<component::Link>> connect(component::Remote& owner, Wire) override {

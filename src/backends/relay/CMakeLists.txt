@@ -1,1 +1,1 @@
-pinyard_room(relay relay.cpp relay_helper.cpp relay_link.cpp)
+pinyard_room(relay relay.cpp relay_proxy.cpp relay_link.cpp)

@@ -7,11 +7,11 @@
 namespace pinyard::backends {
 namespace {
 
-class RelayLender final : public component::Lender {
+class RelayExporter final : public component::Exporter {
   bool carries(Buffer buffer) const noexcept override {
     return buffer.memory() == Memory::host || buffer.memory() == Memory::mmio;
   }
-  Result<std::unique_ptr<component::Helper>> helper() override { return relay::make_helper(); }
+  Result<std::unique_ptr<component::Proxy>> make_proxy() override { return relay::make_proxy(); }
 };
 
 class RelayMechanism final : public component::Mechanism {
@@ -19,8 +19,8 @@ class RelayMechanism final : public component::Mechanism {
   RelayMechanism() noexcept
       : Mechanism{{.name = "relay", .priority = 10, .checkpoint_ready = true}} {}
 
-  Result<std::unique_ptr<component::Lender>> lend(component::Borrowers&) override {
-    return std::make_unique<RelayLender>();
+  Result<std::unique_ptr<component::Exporter>> make_exporter(component::Subscribers&) override {
+    return std::make_unique<RelayExporter>();
   }
   Result<std::unique_ptr<component::Link>> connect(component::Remote& owner, Wire) override {
     return relay::make_link(owner);

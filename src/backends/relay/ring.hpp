@@ -1,7 +1,7 @@
 // The memory through which an owner relays bytes for one borrower.
 //
-// The borrower posts orders over the socket, each for one cell. The owner carries out an order at
-// once and in full, so it never waits for the borrower; the borrower copies one cell while the
+// The borrower posts requests over the socket, each for one cell. The owner carries out a request
+// at once and in full, so it never waits for the borrower; the borrower copies one cell while the
 // owner copies the next. If either dies, the ring is never used again.
 #pragma once
 
@@ -18,28 +18,28 @@ namespace pinyard::backends::relay {
 inline constexpr std::uint32_t cell_count = 4;
 inline constexpr std::uint32_t cell_size = 256 * KiB;
 
-struct Order {
+struct Request {
   std::uint64_t offset = 0;  // in the export
   std::uint32_t size = 0;
   std::uint16_t cell = 0;
   std::uint16_t writes = 0;  // to the export
 };
 
-enum class Verdict : std::uint32_t { done, ended, refused, hole, out_of_memory, failed };
+enum class Status : std::uint32_t { done, ended, refused, hole, out_of_memory, failed };
 
 struct Ring {
   struct Outcome {
-    std::atomic<Verdict> verdict;
+    std::atomic<Status> status;
     std::atomic<std::uint32_t> copied;
   };
 
-  std::atomic<std::uint32_t> served;  // orders so far; a futex
+  std::atomic<std::uint32_t> served;  // requests so far; a futex
   std::array<Outcome, cell_count> outcomes;
   alignas(64) std::atomic<std::uint32_t> borrower_sleeps;
   alignas(4096) std::array<std::array<std::byte, cell_size>, cell_count> cells;
 };
 
-Result<std::unique_ptr<component::Helper>> make_helper();
+Result<std::unique_ptr<component::Proxy>> make_proxy();
 std::unique_ptr<component::Link> make_link(component::Remote& owner);
 
 }  // namespace pinyard::backends::relay

@@ -9,15 +9,15 @@
 #include "backends/xpmem/attachments.hpp"
 #include "backends/xpmem/bus_guard.hpp"
 #include "base/lifetime.hpp"
+#include "component/chunked_copy.hpp"
 #include "os/mapping.hpp"
-#include "share/bulk_copy.hpp"
 
 namespace pinyard::backends::xpmem {
 namespace {
 
-using component::Loan;
+using component::RemoteBuffer;
 
-struct Advert {
+struct MechanismData {
   Id segment = -1;
   std::uint64_t highest_address = 0;
 };
@@ -33,32 +33,34 @@ std::uintptr_t top_of_stack() noexcept {
   return align_up(::getauxval(AT_EXECFN) + 1, os::page_size());
 }
 
-class XpmemLender final : public component::Lender {
+class XpmemExporter final : public component::Exporter {
  public:
-  explicit XpmemLender(const Library& library) noexcept : library_{library} {}
-  ~XpmemLender() override { remove_segment(); }
+  explicit XpmemExporter(const Library& library) noexcept : library_{library} {}
+  ~XpmemExporter() override { remove_segment(); }
 
-  Wire advert() const noexcept override { return std::as_bytes(std::span{&advert_, 1}); }
+  Wire address_data() const noexcept override {
+    return std::as_bytes(std::span{&address_data_, 1});
+  }
   bool carries(Buffer buffer) const noexcept override { return buffer.memory() == Memory::host; }
 
   Result<void> restart() override {
     constexpr std::uintptr_t same_user_only = 0600;
     const os::StandardFdsReserved reserved;
     remove_segment();
-    advert_.highest_address = top_of_stack();
-    advert_.segment = library_.make(nullptr, whole_address_space, by_file_mode,
-                                    reinterpret_cast<void*>(same_user_only));
-    if (advert_.segment == -1) return device_failure(errno, "xpmem_make");
+    address_data_.highest_address = top_of_stack();
+    address_data_.segment = library_.make(nullptr, whole_address_space, by_file_mode,
+                                          reinterpret_cast<void*>(same_user_only));
+    if (address_data_.segment == -1) return device_failure(errno, "xpmem_make");
     return {};
   }
 
  private:
   void remove_segment() noexcept {
-    if (advert_.segment != -1) library_.remove(std::exchange(advert_.segment, -1));
+    if (address_data_.segment != -1) library_.remove(std::exchange(address_data_.segment, -1));
   }
 
   const Library& library_;
-  Advert advert_;
+  MechanismData address_data_;
 };
 
 class XpmemLink final : public component::Link {
@@ -67,21 +69,21 @@ class XpmemLink final : public component::Link {
             std::uintptr_t highest_address)
       : owner_{owner}, attachments_{std::move(permit), highest_address} {}
 
-  Result<component::Alias> map(const Loan& loan, Access, const MapOptions&) override {
-    const std::uintptr_t address = loan.buffer.address();
+  Result<component::Alias> map(const RemoteBuffer& exported, Access, const MapOptions&) override {
+    const std::uintptr_t address = exported.buffer.address();
     auto held =
-        attachments_.cover(Range::of(address, std::max<std::size_t>(loan.buffer.size(), 1)));
+        attachments_.cover(Range::of(address, std::max<std::size_t>(exported.buffer.size(), 1)));
     PINYARD_TRY(held);
     return component::Alias{.address = reinterpret_cast<std::uintptr_t>((*held)->locate(address)),
                             .hold = std::move(*held).untyped().into_handle()};
   }
   void unmap(void* hold) noexcept override { ranges::Hold::from_handle(hold); }
 
-  Result<void> read(const Loan& loan, std::size_t offset, Buffer to) override {
-    return transfer(loan.buffer.address() + offset, to, false);
+  Result<void> read(const RemoteBuffer& exported, std::size_t offset, Buffer to) override {
+    return transfer(exported.buffer.address() + offset, to, false);
   }
-  Result<void> write(const Loan& loan, std::size_t offset, Buffer from) override {
-    return transfer(loan.buffer.address() + offset, from, true);
+  Result<void> write(const RemoteBuffer& exported, std::size_t offset, Buffer from) override {
+    return transfer(exported.buffer.address() + offset, from, true);
   }
 
   void owner_gone() noexcept override { attachments_.retire(); }
@@ -107,12 +109,12 @@ class XpmemLink final : public component::Link {
       for (const std::size_t end = done + size; done < end;) {
         const std::size_t next =
             std::min(end, align_up(address + done + 1, os::page_size()) - address);
-        if (!try_copy(done, next - done)) return share::hole_after(done, total);
+        if (!try_copy(done, next - done)) return component::hole_after(done, total);
         done = next;
       }
       return {};
     };
-    return share::in_pieces(owner_, total, settings::copy_chunk_size.get(), step);
+    return component::in_chunks(owner_, total, settings::copy_chunk_size.get(), step);
   }
 
   const component::Remote& owner_;
@@ -131,26 +133,26 @@ class XpmemMechanism final : public component::Mechanism {
     return {};
   }
 
-  Result<std::unique_ptr<component::Lender>> lend(component::Borrowers&) override {
+  Result<std::unique_ptr<component::Exporter>> make_exporter(component::Subscribers&) override {
     const auto library = Library::load();
     PINYARD_TRY(library);
-    auto lender = std::make_unique<XpmemLender>(**library);
-    PINYARD_TRY(lender->restart());
-    return lender;
+    auto exporter = std::make_unique<XpmemExporter>(**library);
+    PINYARD_TRY(exporter->restart());
+    return exporter;
   }
 
   Result<std::unique_ptr<component::Link>> connect(component::Remote& owner, Wire bytes) override {
-    Advert advert;
-    if (bytes.size() != sizeof advert) {
+    MechanismData address_data;
+    if (bytes.size() != sizeof address_data) {
       return Error::literal(Errc::corrupt, "the address names no XPMEM segment");
     }
-    std::memcpy(&advert, bytes.data(), sizeof advert);
+    std::memcpy(&address_data, bytes.data(), sizeof address_data);
     const auto library = Library::load();
     PINYARD_TRY(library);
-    auto permit = Permit::get(**library, advert.segment);
+    auto permit = Permit::get(**library, address_data.segment);
     PINYARD_TRY(permit);
     PINYARD_TRY(install_bus_guard());
-    return std::make_unique<XpmemLink>(owner, std::move(*permit), advert.highest_address);
+    return std::make_unique<XpmemLink>(owner, std::move(*permit), address_data.highest_address);
   }
 };
 

@@ -102,7 +102,7 @@ class PluggedBacking final : public Adapter<Backing> {
   }
 };
 
-class PluggedLender final : public Lender {
+class PluggedExporter final : public Exporter {
  public:
   bool carries(Buffer buffer) const noexcept override { return buffer.memory() == Memory::host; }
 };
@@ -119,12 +119,12 @@ class PluggedLink final : public Link {
     connected_ = true;
     return {};
   }
-  Result<void> read(const Loan& loan, std::size_t offset, Buffer to) override {
-    return call(given_, given_.mechanism->read, link_, loan.buffer.address() + offset,
+  Result<void> read(const RemoteBuffer& exported, std::size_t offset, Buffer to) override {
+    return call(given_, given_.mechanism->read, link_, exported.buffer.address() + offset,
                 to.writable_bytes().data(), to.size());
   }
-  Result<void> write(const Loan& loan, std::size_t offset, Buffer from) override {
-    return call(given_, given_.mechanism->write, link_, loan.buffer.address() + offset,
+  Result<void> write(const RemoteBuffer& exported, std::size_t offset, Buffer from) override {
+    return call(given_, given_.mechanism->write, link_, exported.buffer.address() + offset,
                 from.bytes().data(), from.size());
   }
 
@@ -142,10 +142,10 @@ class PluggedMechanism final : public Adapter<Mechanism> {
     return calls.connect && calls.disconnect && calls.read && calls.write;
   }
 
-  Result<std::unique_ptr<Lender>> lend(Borrowers& /*borrowers*/) override {
-    return std::make_unique<PluggedLender>();
+  Result<std::unique_ptr<Exporter>> make_exporter(Subscribers& /*subscribers*/) override {
+    return std::make_unique<PluggedExporter>();
   }
-  Result<std::unique_ptr<Link>> connect(Remote& remote, Wire /*advert*/) override {
+  Result<std::unique_ptr<Link>> connect(Remote& remote, Wire /*address_data*/) override {
     if (remote.pid() == 0) return fail(Errc::unsupported, "the owner is in another pid namespace");
     auto link = std::make_unique<PluggedLink>(given_);
     PINYARD_TRY(link->connect(remote.pid()));

@@ -7,13 +7,7 @@
 // number.
 #pragma once
 
-#include <poll.h>
-
-#include <vector>
-
-#include "base/deadline.hpp"
-#include "base/mutex.hpp"
-#include "os/thread.hpp"
+#include "os/listener.hpp"
 #include "pool/member/membership.hpp"
 
 namespace pinyard::pool {
@@ -23,42 +17,7 @@ std::string socket_name(const PoolId& pool, MemberId member);
 // Tries every socket. gone: nobody answers.
 Result<os::Descriptor> request_file(const PoolId& pool, const Secret& secret);
 
-// The sockets of this process, and the one thread that answers them. One caller at a time.
-class Listener {
- public:
-  Result<void> open(const Membership& membership);
-  void close(int file) noexcept;
-  [[nodiscard]] bool empty() const noexcept;
-
-  Result<void> start();
-  void stop() noexcept;
-
- private:
-  struct Socket {
-    os::UnsharedDescriptor listener;
-    int file;
-    Secret secret;
-    MemberId member;
-  };
-  struct Client {
-    os::Descriptor connection;
-    int file;
-    std::uint64_t answer;
-    Deadline timeout;
-  };
-
-  void run(int woken) noexcept;
-  // Does what needs no waiting, and lists what to wait for. True if no client is in.
-  Result<bool> serve(std::vector<pollfd>& awaited);
-  void wake() const noexcept;
-
-  os::Descriptor wake_;
-  os::ServiceThread thread_;
-  std::atomic<bool> stopping_ = false;
-
-  mutable Mutex mutex_;
-  std::vector<Socket> sockets_ PINYARD_GUARDED_BY(mutex_);
-  std::vector<Client> clients_ PINYARD_GUARDED_BY(mutex_);
-};
+// What a member answers on its socket.
+os::Listener::Options file_service(const Membership& membership);
 
 }  // namespace pinyard::pool

@@ -1,5 +1,6 @@
 #include "pool/member/registry.hpp"
 
+#include "base/lifetime.hpp"
 #include "component/settings/pool.hpp"
 #include "pool/member/thread_slots.hpp"
 
@@ -25,22 +26,44 @@ Result<void> Registry::enrol() {
 Result<void> Registry::start_listening(const Membership& membership) {
   if (!settings::pool_socket.get()) return {};
   const Lock lock{threads};
-  if (!paused) PINYARD_TRY(listener_.start());
-  Result<void> opened = guarded([&, listener = &listener_] { return listener->open(membership); });
-  if (listener_.empty()) listener_.stop();
-  return opened;
+  if (listeners_.contains(membership.file)) return {};
+  auto socket = os::Socket::open([&] {
+    return os::listen_on(socket_name(membership.metadata.header().identity.id, membership.id));
+  });
+  PINYARD_TRY(socket);
+  return add_listener(membership.file, std::move(*socket), file_service(membership));
+}
+
+Result<void> Registry::add_listener(int file, os::Socket socket, os::Listener::Options options) {
+  auto added = listeners_.end();
+  AtScopeEnd undo{[&]() PINYARD_UNCHECKED_LOCKING {
+    if (added != listeners_.end()) listeners_.erase(added);
+    if (listeners_.empty()) loop_.reset();
+  }};
+  if (!loop_) PINYARD_TRY(loop_.emplace().open());
+  added = listeners_.emplace(std::piecewise_construct, std::tuple{file},
+                             std::forward_as_tuple(*loop_, std::move(socket), std::move(options)));
+  PINYARD_TRY(added->second.start());
+  PINYARD_TRY(start_loop());
+  undo.dismiss();
+  return {};
+}
+
+Result<void> Registry::start_loop() {
+  if (!loop_ || paused) return {};
+  return loop_->start("pinyard-pool", [loop = &*loop_] { loop->run(); });
 }
 
 void Registry::stop_listening(int file) noexcept {
   const Lock lock{threads};
-  listener_.close(file);
-  if (listener_.empty()) listener_.stop();
+  listeners_.erase(file);
+  if (listeners_.empty()) loop_.reset();
 }
 
 void Registry::suspend() noexcept {
   const Lock lock{threads};
   paused = true;
-  listener_.stop();
+  if (loop_) loop_->stop();
   for (Pausable* thread : pausables) thread->stop();
 }
 
@@ -50,7 +73,7 @@ Result<void> Registry::resume(bool restarted) {
   const Lock lock{threads};
   paused = false;
   for (Pausable* thread : pausables) PINYARD_TRY(thread->start());
-  return listener_.empty() ? Result<void>{} : listener_.start();
+  return start_loop();
 }
 
 }  // namespace pinyard::pool

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "base/mutex.hpp"
@@ -53,7 +54,12 @@ class Registry final : public component::Participant {
   void suspend() noexcept override;
   Result<void> resume(bool restarted) override;
 
-  Listener listener_ PINYARD_GUARDED_BY(threads);
+  Result<void> add_listener(int file, os::Socket socket, os::Listener::Options options)
+      PINYARD_REQUIRES(threads);
+  Result<void> start_loop() PINYARD_REQUIRES(threads);
+
+  std::optional<os::EventLoop> loop_ PINYARD_GUARDED_BY(threads);  // while there are listeners
+  std::multimap<int, os::Listener> listeners_ PINYARD_GUARDED_BY(threads);  // by the pool's file
   Mutex enrolling_;
   std::optional<component::Enrolment> enrolment_ PINYARD_GUARDED_BY(enrolling_);
 };

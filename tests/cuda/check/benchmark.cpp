@@ -50,7 +50,7 @@ bool reaches(double target, const std::string& title, const Contender& ours,
 }
 
 bool measure_map(Owner& owner, Peer& peer) {
-  const Lent lent = owner.lend_new(4 * MiB, 1);
+  const ExportedBuffer lent = owner.lend_new(4 * MiB, 1);
   // Another allocation: opening one that is open already would only count.
   const RawExport raw = owner.export_raw(4 * MiB);
   const auto open_and_close = [&] {
@@ -64,7 +64,7 @@ bool measure_map(Owner& owner, Peer& peer) {
 }
 
 bool measure_read(Owner& owner, Peer& peer, std::size_t size) {
-  const Lent lent = owner.lend_new(size, 1);
+  const ExportedBuffer lent = owner.lend_new(size, 1);
   const Buffer source = allocate_filled(size, 1);
   const Buffer checked = allocate(size);
   const Buffer target = allocate(size);

@@ -15,7 +15,7 @@
 namespace pinyard::tool {
 namespace {
 
-constexpr int patience_seconds = 60;
+constexpr int timeout_seconds = 60;
 
 }  // namespace
 
@@ -27,8 +27,8 @@ void Line::send_tagged(char tag, std::string_view message) const {
 
 std::string Line::receive() const {
   pollfd readable{socket_.get(), POLLIN};
-  if (TEMP_FAILURE_RETRY(::poll(&readable, 1, patience_seconds * 1000)) == 0) {
-    throw std::runtime_error{concat("the trial hung for ", patience_seconds, " seconds")};
+  if (TEMP_FAILURE_RETRY(::poll(&readable, 1, timeout_seconds * 1000)) == 0) {
+    throw std::runtime_error{concat("the trial hung for ", timeout_seconds, " seconds")};
   }
   std::string packet(65536, '\0');
   const ssize_t size = ::recv(socket_.get(), packet.data(), packet.size(), 0);

@@ -1,0 +1,32 @@
+// What an Export keeps.
+#pragma once
+
+#include <optional>
+
+#include "share/owner/endpoint_state.hpp"
+
+namespace pinyard::inline v1::detail {
+
+class ExportState {
+ public:
+  static Result<std::unique_ptr<ExportState>> create(EndpointState& endpoint, Buffer buffer,
+                                                     Access access, const ShareOptions& options);
+  explicit ExportState(EndpointState& endpoint) noexcept : endpoint_{endpoint.reference()} {}
+  ExportState(const ExportState&) = delete;
+  ExportState& operator=(const ExportState&) = delete;
+  ~ExportState();
+
+  bool inherited() const noexcept { return endpoint_->inherited(); }
+  Wire handle() const noexcept { return record_.handle; }
+  Result<void> revoke(Deadline deadline);
+
+ private:
+  Result<void> await_leases(Deadline deadline);
+  Result<void> await_invalidations(Deadline deadline);
+
+  const EndpointState::Reference endpoint_;
+  share::ExportRecord record_;
+  std::optional<std::vector<share::Invalidation>> invalidations_;  // once the last lease has ended
+};
+
+}  // namespace pinyard::inline v1::detail

@@ -1,0 +1,78 @@
+#include "share/owner/sessions.hpp"
+
+#include <algorithm>
+
+namespace pinyard::share {
+
+Result<void> Sessions::admit(os::EventLoop& loop, os::Socket& socket, ExportRegistry& registry,
+                             const MechanismList& mechanisms, const Packet& accept,
+                             int export_table) {
+  const auto file = LeaseTable::make_file();
+  PINYARD_TRY(file);
+  auto leases = LeaseTable::attach(file->get(), PROT_READ);
+  PINYARD_TRY(leases);
+
+  const std::uint64_t number = ++admitted_;
+  auto made = std::make_unique<Session>(registry, mechanisms, std::move(*leases),
+                                        [this, number] { close(number); });
+  Session& session = *made;
+  PINYARD_TRY(session.start(loop, socket));
+  {
+    // Before the accept, so that revoke() sees the borrower's first lease.
+    const Lock lock{mutex_};
+    open_[number] = std::move(made);
+  }
+  auto sent = send_packet(session.socket(), accept, Deadline::now(), {export_table, file->get()});
+  if (!sent) close(number);
+  return sent;
+}
+
+void Sessions::close(std::uint64_t number) noexcept {
+  decltype(open_)::node_type closed;
+  const Lock lock{mutex_};
+  closed = open_.extract(number);
+}
+
+void Sessions::close_all() noexcept {
+  decltype(open_) closed;
+  const Lock lock{mutex_};
+  closed.swap(open_);
+}
+
+std::size_t Sessions::count_lease_holders(component::ExportId id) noexcept {
+  const Lock lock{mutex_};
+  return std::ranges::count_if(
+      open_, [id](const auto& entry) { return entry.second->leases().holds(id); });
+}
+
+void Sessions::notify(MechanismIndex mechanism, component::CacheKey key) noexcept {
+  const Lock lock{mutex_};
+  for (const auto& [number, session] : open_) {
+    if (session->leases().subscribed(mechanism)) session->send_invalidation(mechanism, key);
+  }
+}
+
+void Sessions::add_invalidations(MechanismIndex mechanism, component::CacheKey key,
+                                 std::vector<Invalidation>& invalidations) {
+  const Lock lock{mutex_};
+  for (const auto& [number, session] : open_) {
+    if (session->leases().subscribed(mechanism)) invalidations.push_back({number, mechanism, key});
+  }
+}
+
+void Sessions::advance(std::vector<Invalidation>& invalidations) noexcept {
+  const Lock lock{mutex_};
+  std::size_t kept = 0;
+  for (Invalidation recall : invalidations) {
+    const auto found = open_.find(recall.session);
+    if (found == open_.end()) continue;
+    Session& session = *found->second;
+    if (recall.invalidation == 0)
+      recall.invalidation = session.send_invalidation(recall.mechanism, recall.key);
+    if (recall.invalidation == 0 || !session.leases().acknowledged(recall.invalidation))
+      invalidations[kept++] = recall;
+  }
+  invalidations.resize(kept);
+}
+
+}  // namespace pinyard::share

@@ -1,0 +1,89 @@
+// What a Peer and its Views keep alive together.
+#pragma once
+
+#include <atomic>
+#include <memory>
+#include <vector>
+
+#include "component/checkpoint.hpp"
+#include "component/reasons.hpp"
+#include "share/peer/mapping_cache.hpp"
+#include "share/peer/route.hpp"
+
+namespace pinyard::inline v1::detail {
+
+class PeerState final : os::Reader, component::Participant {
+ public:
+  // What a peer needs of the endpoint that it connects from.
+  struct LocalEndpoint {
+    std::shared_ptr<void> keep_open;
+    os::EventLoop& loop;
+    std::vector<component::Mechanism*> mechanisms;  // best first
+    component::Reasons absent;
+  };
+
+  static Result<std::unique_ptr<PeerState>> connect(LocalEndpoint endpoint, Wire address);
+  PeerState(LocalEndpoint endpoint, std::uint64_t owner, share::Handshake handshake) noexcept;
+  PeerState(const PeerState&) = delete;
+  PeerState& operator=(const PeerState&) = delete;
+  ~PeerState() = default;
+
+  // Either may destroy this object.
+  void release_peer() noexcept;
+  void release_view(const ViewState& view) noexcept;
+
+  bool stale(const ViewState& view) const noexcept;
+  Result<View> map(Wire handle, Access access, const MapOptions& options);
+  template <share::Direction direction>
+  Result<void> transfer(Wire handle, std::size_t offset, Buffer local);
+  Result<std::string_view> mechanism(Wire handle) const;
+  Result<void> supports(std::string_view mechanism) const;
+
+ private:
+  class Lease;
+
+  // The parts of users_.
+  static constexpr std::uint64_t peer_bit = std::uint64_t{1} << 63U;
+  static constexpr std::uint64_t one_view = 1;
+
+  static constexpr std::uint32_t from_cache =
+      UINT32_MAX;  // as a View's route; its hold is the CachedMapping
+
+  Result<void> open_routes(const share::Address& address);
+  void release(std::uint64_t user) noexcept {
+    if (users_.fetch_sub(user) != user) return;
+    const CancelDeferred deferred;
+    delete this;
+  }
+  void leave(share::CachedMapping& cached) noexcept {
+    if (cached.leave()) release(one_view);
+  }
+  Result<View> map_uncached(Wire wire, Access access, const MapOptions& options);
+  void cache_mapping(Wire wire, Access access, const share::Route& route) noexcept;
+  bool check_handle(Wire wire, Access needed, share::Handle& handle) const noexcept;
+  [[gnu::cold]] Error why_refused(Wire wire, Access needed) const noexcept;
+  [[gnu::cold]] Error no_route(const char* verb, Memory memory,
+                               const component::Reasons& declined) const;
+
+  void readable() override;
+  void owner_gone(share::Connection::End reason) noexcept;
+
+  Result<void> freeze() override;
+  void thaw() noexcept override { frozen_.store(false); }
+  void suspend() noexcept override;
+  Result<void> resume(bool restarted) override;
+
+  const LocalEndpoint endpoint_;
+  const os::ForkMark mark_;
+  const std::uint64_t owner_;  // the id of the endpoint at the other end
+  share::Connection connection_;
+  std::vector<std::unique_ptr<share::Route>> routes_;  // best first; fixed after connect()
+  component::Reasons absent_;
+  share::MappingCache mappings_{connection_.leases()};
+  std::atomic<bool> frozen_{false};
+  alignas(64) std::atomic<std::uint64_t> users_{peer_bit};  // apart, as each map() writes it
+  os::EventLoop::Subscription subscription_;
+  component::Enrolment enrolment_;
+};
+
+}  // namespace pinyard::inline v1::detail

@@ -1,0 +1,71 @@
+#include "share/peer/route.hpp"
+
+#include <algorithm>
+
+#include "component/chunked_copy.hpp"
+
+namespace pinyard::share {
+namespace {
+
+constexpr std::size_t staging_size = 1 * MiB;
+
+}  // namespace
+
+Result<void> Route::open(Wire address_data, const Handle& probe) {
+  auto link = [&] {
+    const os::StandardFdsReserved reserved;  // a driver opens its devices
+    return mechanism_.connect(*this, address_data);
+  }();
+  PINYARD_TRY(link);
+  link_ = std::move(*link);
+  if (!probe.carried_by(index_)) return {};
+
+  const Wire expected = connection_.exports().probe();
+  if (probe.buffer().size() != expected.size()) {
+    return Error::literal(Errc::corrupt, "the owner's probe has the wrong size");
+  }
+  std::vector<std::byte> seen(expected.size());
+  PINYARD_TRY(copy(Direction::read, probe, 0, seen));
+  link_->drop_idle();
+  if (std::ranges::equal(seen, expected)) return {};
+  return Error::literal(Errc::corrupt, "a trial read gave the wrong bytes");
+}
+
+Result<void> Route::copy_staged(Direction direction, const component::RemoteBuffer& exported,
+                                std::size_t offset, Buffer local) {
+  std::vector<std::byte> staging(std::min(local.size(), staging_size));
+  const auto copy_chunk = [&](std::size_t done, std::size_t size) -> Result<void> {
+    const Buffer staged{staging.data(), size};
+    const Buffer part = *local.slice(done, size);
+    if (direction == Direction::read) {
+      PINYARD_TRY(link_->read(exported, offset + done, staged));
+      return pinyard::copy(part, staged);
+    }
+    PINYARD_TRY(pinyard::copy(staged, part));
+    return link_->write(exported, offset + done, staged);
+  };
+  return component::in_chunks(*this, local.size(), staging.size(), copy_chunk);
+}
+
+Result<component::SharedFile> Route::fetch(component::ExportId id, std::uint32_t index) {
+  return connection_.call(
+      {.type = PacketType::fetch, .mechanism = index_, .id = id, .value = index});
+}
+
+Result<component::SharedFile> Route::start_proxy() {
+  return connection_.call({.type = PacketType::start_proxy, .mechanism = index_});
+}
+
+Result<void> Route::post(component::ExportId id, Wire message) {
+  PINYARD_ASSERT(message.size() <= component::max_post_size);
+  return connection_.send(
+      {.type = PacketType::post, .mechanism = index_, .id = id, .data = message});
+}
+
+void Route::stop_proxy() noexcept {
+  // If the socket is full, the Proxy ends with the connection.
+  (void)send_packet(connection_.socket(), {.type = PacketType::stop_proxy, .mechanism = index_},
+                    Deadline::now());
+}
+
+}  // namespace pinyard::share

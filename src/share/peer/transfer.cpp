@@ -1,0 +1,243 @@
+// A peer's work: the checks around every read, write and map.
+//
+// Peer::read() comes to transfer(), which checks the handle against the owner's export table and
+// picks the first Route that carries it. Route::copy() calls that mechanism's Link in backends/.
+// A read takes no lease: it checks the export again afterwards, as the reader of a seqlock does.
+#include "base/lifetime.hpp"
+#include "base/range.hpp"
+#include "share/peer/peer_state.hpp"
+
+namespace pinyard::inline v1::detail {
+namespace {
+
+using share::Direction;
+
+// A mechanism that answers so leaves the call to the next one.
+template <class T>
+bool declines(const Result<T>& result) noexcept {
+  return !result && result.error().code() == Errc::unsupported;
+}
+
+[[gnu::cold]] Error missing_access(Access granted, Access needed) noexcept {
+  const auto lacks = [&](Access right) { return allows(needed, right) && !allows(granted, right); };
+  const char* right = lacks(Access::remote_read)    ? "remote_read"
+                      : lacks(Access::remote_write) ? "remote_write"
+                                                    : "remote_atomic";
+  return fail(Errc::denied, "the buffer was shared without Access::", right);
+}
+
+// Writing to a View, whatever the caller names it, is a remote write.
+Access needed_to_map(Access asked) noexcept {
+  Access needed = asked & (Access::remote_read | Access::remote_write | Access::remote_atomic);
+  if (allows(asked, Access::local_write)) needed = needed | Access::remote_write;
+  return needed == Access::none ? Access::remote_read : needed;
+}
+
+Access rights_of_view(Access needed) noexcept {
+  return needed == Access::remote_read ? needed : Access::remote_read | Access::remote_write;
+}
+
+Buffer buffer_of(const component::Alias& alias, Buffer exported, Access rights) noexcept {
+  if (exported.memory() == Memory::host && rights == Access::remote_read) {
+    return {reinterpret_cast<const void*>(alias.address), exported.size()};
+  }
+  return {exported.memory(), alias.address, exported.size(), alias.device};
+}
+
+Result<void> check_local(Direction direction, Buffer local) noexcept {
+  if (direction == Direction::read && local.read_only()) [[unlikely]] {
+    return Error::literal(Errc::denied, "cannot read into a read-only buffer");
+  }
+  if (local.address() == 0 || !checked_add(local.address(), local.size())) [[unlikely]] {
+    return checked_range(local).error();
+  }
+  return {};
+}
+
+}  // namespace
+
+// Makes the owner's revoke() wait.
+class PeerState::Lease {
+ public:
+  Lease(share::Connection& connection, component::ExportId id) noexcept
+      : connection_{connection}, id_{id} {}
+  Lease(const Lease&) = delete;
+  Lease& operator=(const Lease&) = delete;
+  ~Lease() {
+    if (taken_) connection_.leases().give_back(id_);
+  }
+
+  bool take() noexcept {
+    taken_ = taken_ || connection_.leases().take(id_, connection_.exports());
+    return taken_;
+  }
+  void pass_on() noexcept { taken_ = false; }
+
+  Error refusal() const noexcept {
+    if (!connection_.is_live(id_)) return connection_.why_ended();
+    return Error::literal(Errc::exhausted, "one export has 16 million Views; reset some");
+  }
+
+ private:
+  share::Connection& connection_;
+  const component::ExportId id_;
+  bool taken_ = false;
+};
+
+[[gnu::always_inline]] inline bool PeerState::check_handle(Wire wire, Access needed,
+                                                           share::Handle& handle) const noexcept {
+  return !mark_.inherited() && handle.try_read(wire) && handle.endpoint() == owner_ &&
+         connection_.is_live(handle.id()) && allows(handle.access(), needed);
+}
+
+Error PeerState::why_refused(Wire wire, Access needed) const noexcept {
+  if (mark_.inherited()) return os::forked_error("peer");
+  const auto handle = share::Handle::read(wire);
+  PINYARD_TRY(handle);
+  if (handle->endpoint() != owner_) {
+    return Error::literal(Errc::invalid,
+                          "this handle comes from another endpoint than this peer's");
+  }
+  if (!connection_.is_live(handle->id())) return connection_.why_ended();
+  return missing_access(handle->access(), needed);
+}
+
+template <Direction direction>
+Result<void> PeerState::transfer(Wire wire, std::size_t offset, Buffer local) {
+  constexpr bool reading = direction == Direction::read;
+  constexpr Access needed = reading ? Access::remote_read : Access::remote_write;
+  share::Handle handle;
+  if (!check_handle(wire, needed, handle)) return why_refused(wire, needed);
+  if (!fits(offset, local.size(), handle.buffer().size())) [[unlikely]] {
+    return fail(Errc::invalid, local.size(), " bytes at offset ", offset,
+                " lie outside the shared buffer of ", handle.buffer().size(), " bytes");
+  }
+  if (local.size() == 0) return {};
+  PINYARD_TRY(check_local(direction, local));
+  if (frozen_.load()) return component::frozen_error();
+
+  Lease lease{connection_, handle.id()};
+  component::Reasons declined;
+  for (const auto& route : routes_) {
+    if (!handle.carried_by(route->index())) continue;
+    connection_.leases().subscribe(route->index());
+    const bool leased = !reading || route->mechanism().traits().leases_reads;
+    if (leased && !lease.take()) return lease.refusal();
+
+    auto result = route->copy(direction, handle, offset, local);
+    // Pairs with the fence in ExportTable::end(): bytes of the buffer's next use never pass.
+    share::memory_fence(std::memory_order_acquire);
+    if (frozen_.load()) [[unlikely]] {
+      route->link().drop_idle();  // a checkpoint began meanwhile, and missed what this cached
+    }
+    // A finished write stands: its last byte may be just what made the owner end the export.
+    if ((reading || !result) && !connection_.is_live(handle.id())) return connection_.why_ended();
+    if (!declines(result)) return result;
+    declined.add(route->mechanism().name(), std::move(result).error());
+  }
+  return no_route(reading ? "read" : "write", handle.buffer().memory(), declined);
+}
+
+template Result<void> PeerState::transfer<Direction::read>(Wire, std::size_t, Buffer);
+template Result<void> PeerState::transfer<Direction::write>(Wire, std::size_t, Buffer);
+
+Result<View> PeerState::map(Wire wire, Access access, const MapOptions& options) {
+  const component::ExportId id = share::Handle::unchecked_id(wire);
+  share::CachedMapping& cached = mappings_.of(id);
+  if (id.serial != 0 && cached.may_serve(id) && !mark_.inherited() && cached.enter(id)) {
+    if (cached.serves(wire, access) && connection_.is_live(id) && !frozen_.load()) [[likely]] {
+      return View{cached.buffer(), {this, &cached, id.serial, id.slot, from_cache}};
+    }
+    leave(cached);
+  }
+  return map_uncached(wire, access, options);
+}
+
+[[gnu::noinline]] Result<View> PeerState::map_uncached(Wire wire, Access access,
+                                                       const MapOptions& options) {
+  const Access needed = needed_to_map(access);
+  share::Handle handle;
+  if (!check_handle(wire, needed, handle)) return why_refused(wire, needed);
+  const Access rights = rights_of_view(needed);
+
+  users_.fetch_add(one_view);
+  AtScopeEnd uncount{[this] { users_.fetch_sub(one_view); }};
+  if (frozen_.load()) return component::frozen_error();
+  Lease lease{connection_, handle.id()};
+  if (!lease.take()) return lease.refusal();
+
+  component::Reasons declined;
+  for (std::uint32_t place = 0; place < routes_.size(); ++place) {
+    const share::Route& route = *routes_[place];
+    if (!handle.carried_by(route.index())) continue;
+    connection_.leases().subscribe(route.index());
+    auto alias = route.link().map(handle.exported(route.index()), rights, options);
+    if (alias) [[likely]] {
+      if (route.mechanism().traits().cacheable_aliases &&
+          mappings_.of(handle.id()).is_repeat(handle.id())) [[unlikely]] {
+        cache_mapping(wire, access, route);
+      }
+      lease.pass_on();
+      uncount.dismiss();
+      return View{buffer_of(*alias, handle.buffer(), rights),
+                  {this, alias->hold, handle.id().serial, handle.id().slot, place}};
+    }
+    if (!connection_.is_live(handle.id())) return connection_.why_ended();
+    if (!declines(alias)) return std::move(alias).error();
+    declined.add(route.mechanism().name(), std::move(alias).error());
+  }
+  return no_route("map", handle.buffer().memory(), declined);
+}
+
+// The cache gets an alias of its own. Nothing is lost if this fails.
+void PeerState::cache_mapping(Wire wire, Access access, const share::Route& route) noexcept {
+  share::Handle handle;
+  if (wire.size() > share::CachedMapping::longest_handle || !handle.try_read(wire)) return;
+  share::CachedMapping& cached = mappings_.of(handle.id());
+  if (!cached.enter(handle.id())) return;
+  const Access rights = rights_of_view(needed_to_map(access));
+  const auto alias =
+      guarded([&] { return route.link().map(handle.exported(route.index()), rights, {}); });
+  if (alias) {
+    cached.keep(wire, access, buffer_of(*alias, handle.buffer(), rights), route.link(),
+                alias->hold);
+  }
+  leave(cached);
+}
+
+void PeerState::release_view(const ViewState& view) noexcept {
+  if (mark_.inherited()) return;
+  if (view.route == from_cache) return leave(*static_cast<share::CachedMapping*>(view.hold));
+  // In this order, so that the invalidation which follows the last lease finds the mapping idle.
+  routes_[view.route]->link().unmap(view.hold);
+  connection_.leases().give_back({view.serial, view.slot});
+  release(one_view);
+}
+
+bool PeerState::stale(const ViewState& view) const noexcept {
+  // Pairs with the fence in ExportTable::end(): a View that is not stale has shown good bytes.
+  share::memory_fence(std::memory_order_acquire);
+  return mark_.inherited() || !connection_.is_live({view.serial, view.slot});
+}
+
+Result<std::string_view> PeerState::mechanism(Wire wire) const {
+  share::Handle handle;
+  if (!check_handle(wire, Access::none, handle)) return why_refused(wire, Access::none);
+  component::Reasons declined;
+  for (const auto& route : routes_) {
+    if (!handle.carried_by(route->index())) continue;
+    auto health = route->link().health();
+    if (health) return route->mechanism().name();
+    declined.add(route->mechanism().name(), std::move(health).error());
+  }
+  return no_route("reach", handle.buffer().memory(), declined);
+}
+
+Error PeerState::no_route(const char* verb, Memory memory,
+                          const component::Reasons& declined) const {
+  return fail(declined.code(), "no mechanism can ", verb, " this ", to_string(memory), " memory",
+              memory == Memory::host ? "; `mapped` can, in a block of a shared Pool" : "",
+              declined.text(), absent_.text());
+}
+
+}  // namespace pinyard::inline v1::detail
