@@ -97,7 +97,7 @@ bool register_unrelated_cases() {
 }
 
 // A real pin faults the pages in, so `touched` is the case that applications meet.
-template <class Contender, bool touched>
+template <class Contender, bool touched, bool twice = true>
 void map_acquire_unmap(benchmark::State& state) {
   Contender contender;
   const auto size = static_cast<std::size_t>(state.range(0));
@@ -105,7 +105,7 @@ void map_acquire_unmap(benchmark::State& state) {
     const Mapped buffer{size};
     if (touched) buffer.touch();
     contender.use(buffer.data(), size);
-    contender.use(buffer.data(), size);
+    if (twice) contender.use(buffer.data(), size);
   }
   if (contender.misses() != static_cast<std::uint64_t>(state.iterations())) {
     state.SkipWithError("each buffer must miss once and then hit");
@@ -147,6 +147,7 @@ bool register_cache_cases() {
       ->Arg(small_buffer)
       ->Arg(large_buffer);
   RegisterBenchmark("churn_untouched", map_acquire_unmap<Contender, false>)->Arg(small_buffer);
+  RegisterBenchmark("single_use", map_acquire_unmap<Contender, false, false>)->Arg(small_buffer);
   RegisterBenchmark("hit/heap", hit_on_heap<Contender>);
   RegisterBenchmark("hit/stack", hit_on_stack<Contender>);
   RegisterBenchmark("hit/mmap", hit_on_mapping<Contender>);

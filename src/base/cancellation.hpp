@@ -9,12 +9,17 @@ namespace pinyard {
 // stays pending for the application's own next cancellation point.
 class CancelDeferred {
  public:
-  CancelDeferred() noexcept { ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_); }
+  CancelDeferred() noexcept {
+    if (depth_++ == 0) ::pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &before_);
+  }
   CancelDeferred(const CancelDeferred&) = delete;
   CancelDeferred& operator=(const CancelDeferred&) = delete;
-  ~CancelDeferred() { ::pthread_setcancelstate(before_, nullptr); }
+  ~CancelDeferred() {
+    if (--depth_ == 0) ::pthread_setcancelstate(before_, nullptr);
+  }
 
  private:
+  [[gnu::tls_model("initial-exec")]] static inline constinit thread_local unsigned depth_ = 0;
   int before_ = PTHREAD_CANCEL_ENABLE;
 };
 

@@ -119,6 +119,13 @@ void Core::invalidate(Range range) noexcept {
 
 void Core::note_loss(Range range) noexcept {
   Edit edit(*this);
+  bool lost = false;
+  bool hit = false;
+  edit.for_each(range, [&](const Entry& entry) {
+    lost = true;
+    hit |= entry.used.load(std::memory_order_relaxed);
+  });
+  if (lost) single_uses_.store(hit ? 0 : single_uses_.load() + 1, std::memory_order_relaxed);
   counts_.invalidations += edit.invalidate(range);
 }
 

@@ -72,6 +72,7 @@ class Core final : public ranges::Store, public component::Participant {
   component::Enrolment enrolment_;
   std::atomic<std::size_t> gpu_bytes_{0};
   std::atomic<std::size_t> audited_gpu_bytes_{0};
+  std::atomic<unsigned> single_uses_{0};  // entries in a row that were lost before any hit
   std::atomic<bool> has_pinned_{false};
   std::atomic<bool> has_printed_{false};
 

@@ -199,7 +199,7 @@ Result<void> Miss::pin() noexcept {
 
 Result<void> Miss::pin_host() {
   const Range pages = pages_of(plan_.range);
-  const watch::Coverage coverage = watch::cover(pages, core_.watch_);
+  const watch::Coverage coverage = cover(pages);
   if (coverage.cover == watch::Cover::unmapped) {
     return fail(Errc::invalid, "some of it is not mapped");
   }
@@ -219,6 +219,19 @@ Result<void> Miss::pin_host() {
     watch::unpinned(pages);
   }
   return pinned;
+}
+
+watch::Coverage Miss::cover(Range pages) noexcept {
+  constexpr unsigned single_uses_before_deferring = 32;
+  const unsigned single_uses = core_.single_uses_.load(std::memory_order_relaxed);
+  if (single_uses >= single_uses_before_deferring && request_.keep == Keep::cached) [[unlikely]] {
+    if (watch::was_deferred(pages)) {
+      core_.single_uses_.store(0, std::memory_order_relaxed);
+    } else if (!widened() && watch::defer_watching(pages, core_.watch_)) {
+      return {watch::Cover::unwatched, "recent buffers were unmapped after one use"};
+    }
+  }
+  return watch::cover(pages, core_.watch_);
 }
 
 Result<void> Miss::call_registrar() noexcept {

@@ -7,6 +7,7 @@
 
 #include "cache/core.hpp"
 #include "cache/merge.hpp"
+#include "watch/watch.hpp"
 
 namespace pinyard::cache {
 
@@ -26,6 +27,7 @@ class Miss {
   [[nodiscard]] bool fits_at_once(const Edit& edit) const noexcept;
   Result<void> pin() noexcept;
   Result<void> pin_host();
+  watch::Coverage cover(Range pages) noexcept;
   Result<void> call_registrar() noexcept;
   void publish() noexcept;
 

@@ -3,7 +3,8 @@
 
 namespace pinyard::ranges {
 
-// Whether a compiler barrier will do as the light fence. The answer never changes.
+// Whether a compiler barrier will do as the light fence. The answer never changes. Once a process
+// has threads the first call takes milliseconds, so each store makes it at its creation.
 bool light_fence_is_free() noexcept;
 
 void light_fence() noexcept;

@@ -1,39 +1,51 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 
 #include "os/futex.hpp"
+#include "ranges/fence.hpp"
 
 namespace pinyard::ranges {
 
-// A mutex that is inlined. A miss locks twice, and libc's mutex would be a third of its time.
+// A mutex that costs one atomic read-modify-write when nobody waits. A miss locks twice, and with
+// libc's mutex that is a third of its time.
+//
+// unlock() stores and then looks for sleepers; a sleeper counts itself and then looks at the word.
+// An asymmetric fence stands between the two steps, so one side always sees the other.
 class FutexMutex {
  public:
-  // The acquires pair with the release in unlock().
   void lock() noexcept {
-    std::uint32_t expected = unlocked;
-    if (word_.compare_exchange_strong(expected, locked, std::memory_order_acquire)) [[likely]] {
-      return;
-    }
-    while (word_.exchange(awaited, std::memory_order_acquire) != unlocked) {
-      os::futex_wait(word_, awaited, os::FutexScope::process);
+    if (!try_lock()) [[unlikely]] {
+      wait();
     }
   }
 
-  // The next owner may destroy the mutex before the wake, which only names its address.
+  // The next owner may destroy the mutex at once, so after the store only its address is used.
   void unlock() noexcept {
-    if (word_.exchange(unlocked, std::memory_order_release) == awaited) [[unlikely]] {
+    if (plain_store_) [[likely]] {
+      word_.store(0, std::memory_order_release);
+      std::atomic_signal_fence(std::memory_order_seq_cst);
+    } else {
+      word_.store(0);
+    }
+    if (sleepers().load() != 0) [[unlikely]] {
       os::futex_wake(word_, os::FutexScope::process, 1);
     }
   }
 
  private:
-  static constexpr std::uint32_t unlocked = 0;
-  static constexpr std::uint32_t locked = 1;
-  static constexpr std::uint32_t awaited = 2;
+  bool try_lock() noexcept { return word_.exchange(1) == 0; }  // pairs with the stores in unlock()
+  [[gnu::cold]] void wait() noexcept;
 
-  std::atomic<std::uint32_t> word_{unlocked};
+  std::atomic<std::uint32_t>& sleepers() const noexcept {
+    static constinit std::array<std::atomic<std::uint32_t>, 61> by_address{};
+    return by_address[reinterpret_cast<std::uintptr_t>(this) % by_address.size()];
+  }
+
+  std::atomic<std::uint32_t> word_{0};
+  const bool plain_store_ = light_fence_is_free();
 };
 
 }  // namespace pinyard::ranges

@@ -159,8 +159,6 @@ class ThreadHazards : public Hazards {
 
 HazardList::HazardList(detail::Lookup& lookup) noexcept : lookup_(lookup) {
   lookup.hazards.fill(&no_hazards);
-  // Decided now: once a process has threads it takes milliseconds, which a first hit should not.
-  light_fence_is_free();
 }
 HazardList::~HazardList() = default;
 

@@ -1,10 +1,13 @@
 #include "watch/admission.hpp"
 
+#include <sys/mman.h>
+
 #include <cerrno>
 #include <cstdlib>
 #include <tuple>
 
 #include "component/settings/watch.hpp"
+#include "watch/kernel.hpp"
 
 namespace pinyard::watch {
 namespace {
@@ -54,6 +57,19 @@ Coverage Admission::admit(Range pages) noexcept {
   return delivery_.edit([&] {
     const Coverage coverage = admit_areas(pages);
     return coverage.cacheable() ? request(pages) : coverage;
+  });
+}
+
+bool Admission::defer(Range pages) noexcept {
+  constexpr std::size_t most_deferred = 4096;
+  RangeSet& deferred = events_.deferred();
+  if (events_.watched().overlap(pages) != Overlap::none ||
+      kernel(SYS_msync, pages.begin, pages.size(), MS_ASYNC) != 0) {
+    return false;
+  }
+  return delivery_.edit([&] {
+    return deferred.overlap(pages) == Overlap::none && deferred.size() < most_deferred &&
+           RangeSet::Edit{deferred}.insert(pages);
   });
 }
 

@@ -24,6 +24,9 @@ class Admission {
   // Watches every area that `pages` touches; whole, unless it was pruned, since a part splits it.
   Coverage admit(Range pages) noexcept;
 
+  // Notes pages that are mapped, unwatched, and new since their last loss. False for any others.
+  [[nodiscard]] bool defer(Range pages) noexcept;
+
   // Safe inside a hook.
   [[nodiscard]] AreaScan scan() const noexcept { return AreaScan{query_.get()}; }
   [[nodiscard]] std::optional<Area> area_at(std::uintptr_t address) const noexcept {

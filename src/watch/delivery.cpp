@@ -44,6 +44,9 @@ void Delivery::apply(Loss loss) noexcept {
   if (!loss.still_mapped && watched.overlap(loss.pages) != Overlap::none) {
     loss.pages = RangeSet::Edit{watched}.erase(loss.pages);
   }
+  if (events_.deferred().overlap(loss.pages) != Overlap::none) {
+    RangeSet::Edit{events_.deferred()}.erase(loss.pages);
+  }
   const bool requested = events_.requested().overlap(loss.pages) != Overlap::none;
   if (requested) loss.pages = RangeSet::Edit{events_.requested()}.erase(loss.pages);
   for (const auto& slot : listeners_) {

@@ -21,6 +21,7 @@ inline constexpr std::uint64_t delivering = 1U << 2;
 inline constexpr std::uint64_t no_hooks = 1U << 3;       // so each hit must ask the kernel
 inline constexpr std::uint64_t hooks_suspect = 1U << 4;  // somebody has rewritten libc's code
 inline constexpr std::uint64_t testing_hooks = 1U << 5;
+inline constexpr std::uint64_t doubts_about_hooks = no_hooks | hooks_suspect | testing_hooks;
 inline constexpr std::uint64_t one_in_flight = 1U << 8;  // the rest of the word counts those
 }  // namespace shut
 
@@ -96,6 +97,8 @@ class Events {
   RangeSet& watched() noexcept { return watched_; }
   // The part of it that caches have asked for. It includes every entry that must learn of a loss.
   RangeSet& requested() noexcept { return requested_; }
+  // Registered once, uncached and not watched. Only hooks report its loss.
+  RangeSet& deferred() noexcept { return deferred_; }
   Wakeup& wakeup() noexcept { return wakeup_; }
 
  private:
@@ -105,6 +108,7 @@ class Events {
   LossQueue queue_;
   RangeSet watched_;
   RangeSet requested_;
+  RangeSet deferred_;
 };
 
 }  // namespace pinyard::watch

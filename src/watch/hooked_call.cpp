@@ -85,7 +85,7 @@ long HookedCall::remap() noexcept {
   const Events::InFlight leaving{events_, old_pages};
   const Events::InFlight arriving{events_, replaced};
   const bool may_move = new_length > old_length || (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0;
-  if (may_move) give_up_if_split(old_pages);
+  if (may_move) give_up_if_split(if_watched(old_pages));
   const long result = call_.run();
   if (result < 0) {
     events_.report({replaced});  // the target is unmapped before the source is checked
@@ -163,9 +163,13 @@ long HookedCall::attach_segment() noexcept {
 
 // The pages that the call is about to lose, unless nobody needs to hear of that.
 Range HookedCall::at_stake(Range pages) noexcept {
-  if (if_watched(pages).empty()) return {};
-  state_.pruner.before_call(pages);
-  return if_watched(pages);
+  if (!if_watched(pages).empty()) state_.pruner.before_call(pages);
+  return if_noted(pages);
+}
+
+Range HookedCall::if_noted(Range pages) const noexcept {
+  const bool deferred = !pages.empty() && events_.deferred().overlap(pages) != Overlap::none;
+  return deferred ? pages : if_watched(pages);
 }
 
 Range HookedCall::if_watched(Range pages) const noexcept {
@@ -191,7 +195,7 @@ Range HookedCall::with_huge_tail(Range pages) const noexcept {
 
 // Whatever was watched here has gone, even if nobody has told us yet. That settles the race with
 // a thread whose unmap bypassed libc.
-void HookedCall::report_new_mapping(Range pages) noexcept { events_.report({if_watched(pages)}); }
+void HookedCall::report_new_mapping(Range pages) noexcept { events_.report({if_noted(pages)}); }
 
 // A registered area merges only with registered ones, and only until they are touched. Left apart,
 // they would use up mappings and make a later mremap across both fail.

@@ -33,6 +33,7 @@ class HookedCall {
   long attach_segment() noexcept;
 
   [[nodiscard]] Range at_stake(Range pages) noexcept;
+  [[nodiscard]] Range if_noted(Range pages) const noexcept;  // watched or deferred
   [[nodiscard]] Range if_watched(Range pages) const noexcept;
   [[nodiscard]] bool borders_watched(Range pages) const noexcept;
   [[nodiscard]] Range with_huge_tail(Range pages) const noexcept;

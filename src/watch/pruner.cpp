@@ -61,6 +61,7 @@ void Pruner::remove_cache() noexcept {
     if (--caches_ > 0) return;
     const RangeSet& watched = events_.watched();
     RangeSet::Edit{events_.requested()}.clear();
+    RangeSet::Edit{events_.deferred()}.clear();
     while (watched.size() > 0) unwatch(watched.at(watched.size() - 1));
     RangeSet::Edit{pruned_}.clear();
   });

@@ -18,8 +18,7 @@ using Reach = Fallback::Reach;
 bool ask_kernel_if_needed(State& state, Range range, Watch mode) noexcept {
   if (mode != Watch::strict) {
     if ((state.events.gate() & shut::hooks_suspect) != 0) state.fallback.retest_hooks();
-    constexpr auto doubts = shut::no_hooks | shut::hooks_suspect | shut::testing_hooks;
-    if (mode == Watch::manual || (state.events.gate() & doubts) == 0) return true;
+    if (mode == Watch::manual || (state.events.gate() & shut::doubts_about_hooks) == 0) return true;
   }
   if (state.owned.cover(range)) return true;
   state.delivery.deliver();
@@ -105,6 +104,17 @@ Coverage cover(Range pages, Watch mode) noexcept {
                      (state->fallback.reach(mode) == Reach::all && is_requested(*state, pages));
   return ready && state->janitor.running() ? Coverage{Cover::watched}
                                            : cover_afresh(*state, pages, mode);
+}
+
+bool defer_watching(Range pages, Watch mode) noexcept {
+  State& state = *State::existing();
+  return mode == Watch::automatic && state.fallback.reach(mode) == Reach::all &&
+         (state.events.gate() & shut::doubts_about_hooks) == 0 && !state.owned.may_own(pages) &&
+         state.admission.defer(pages);
+}
+
+bool was_deferred(Range pages) noexcept {
+  return State::existing()->events.deferred().overlap(pages) != Overlap::none;
 }
 
 Result<bool> pinning(Range pages) noexcept {

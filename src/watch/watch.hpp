@@ -76,6 +76,13 @@ struct Coverage {
 // under Watch::manual. The first call for other memory starts the watcher.
 [[nodiscard]] Coverage cover(Range pages, Watch mode) noexcept;
 
+// For a cache whose buffers die after one use, in place of cover(): watching them would cost two
+// system calls and gain nothing. If this is true, register the pages uncached. It is false when
+// they come a second time, when they are watched or a pool's anyway, and without hooks.
+[[nodiscard]] bool defer_watching(Range pages, Watch mode) noexcept;
+// Whether defer_watching() was true of some of these pages, and they are still there.
+[[nodiscard]] bool was_deferred(Range pages) noexcept;
+
 // Call before every pin of host memory, cached or not: a pool must not give pinned pages back. If
 // it fails, do not pin. If it returns true, and only then, call unpinned() with the same range once
 // the pages are unpinned or the pin has failed.
