@@ -59,8 +59,13 @@ class Block {
   // The size asked for, in every member. Empty for an empty Block.
   [[nodiscard]] Buffer buffer() const noexcept;
 
+  // Another reference to the same bytes, with no copy. Each reference is a Block like any other: it
+  // can be sent or given, and goes with its holder. The bytes are freed with the last one, in
+  // whichever member. exhausted: the pool has its limit of references.
+  PINYARD_EXPORT Result<Block> clone() const noexcept;
+
   // May move the block, keeping its contents and alignment. Unchanged on failure. Shrinking needs
-  // no room in the pool.
+  // no room in the pool. busy: it has clones.
   PINYARD_EXPORT Result<void> resize(std::size_t size) noexcept;
 
   // Empties the Block. The memory outlives this process, until a member takes the ticket.
@@ -80,7 +85,7 @@ class Block {
                     allocation.size,
                     allocation.origin} {}
 
-  detail::Allocation allocation_;
+  mutable detail::Allocation allocation_;  // the first clone() makes a reference of this Block
 };
 
 struct ReclaimOptions {
@@ -135,6 +140,14 @@ class Pool {
   // unspecified. exhausted: no room, even after reclaiming; it does not wait for a block's end.
   Result<Block> allocate(std::size_t size, std::size_t alignment = 0) noexcept;
 
+  // Sleeps until there is room (timed_out). exhausted at once if even an empty pool is too small.
+  PINYARD_EXPORT Result<Block> allocate(std::size_t size, std::size_t alignment,
+                                        std::chrono::nanoseconds wait) noexcept;
+
+  // Safe in a signal handler. The calls of allocate() that wait now, or else the next one that
+  // would, answer interrupted.
+  PINYARD_EXPORT void interrupt() noexcept;
+
   // stale: taken or voided already.
   PINYARD_EXPORT Result<Block> take(Ticket ticket) noexcept;
 
@@ -176,7 +189,7 @@ class Pool {
     const std::uint64_t state = cache.held | std::uint64_t{size} << detail::state_size_shift;
     detail::RawBlock raw{};
     if (detail::pop_block(cache, size_class, state, raw)) [[likely]] {
-      return Block{{pool, raw, size, cache.generation | size_class}};
+      return Block{{pool, raw, size, cache.classes[size_class].origin}};
     }
   }
   Result<detail::Allocation> allocation = detail::allocate_slowly(pool, size, alignment);
@@ -191,11 +204,11 @@ class Pool {
   if (pool == nullptr) {
     return;
   }
-  // A size class is all that is left only if the block came from this very cache.
+  // The origins match only if the block came from a slab that this very thread still owns.
   detail::PoolCache& cache = *detail::current_pool_cache;
-  const std::uint64_t size_class = allocation_.origin ^ cache.generation;
-  if (size_class >= detail::class_count || !detail::push_block(cache, size_class, allocation_.raw))
-      [[unlikely]] {
+  const std::uint64_t size_class = allocation_.origin & detail::PoolCache::origin_mask;
+  if (cache.classes[size_class].origin != allocation_.origin ||
+      !detail::push_block(cache, size_class, allocation_.raw)) [[unlikely]] {
     detail::free_slowly(pool, allocation_.raw, allocation_.origin);
   }
 }

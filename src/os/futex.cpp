@@ -24,8 +24,8 @@ void futex_wait(const std::atomic<std::uint32_t>& word, std::uint32_t expected, 
               wait == std::chrono::nanoseconds::max() ? 0 : as_argument(&timeout));
 }
 
-void futex_wake(const std::atomic<std::uint32_t>& word, FutexScope scope, int waiters) noexcept {
-  raw_syscall(SYS_futex, as_argument(&word), FUTEX_WAKE | futex_flags(scope), waiters);
+long futex_wake(const std::atomic<std::uint32_t>& word, FutexScope scope, int waiters) noexcept {
+  return raw_syscall(SYS_futex, as_argument(&word), FUTEX_WAKE | futex_flags(scope), waiters);
 }
 
 void sleep_for(std::chrono::nanoseconds wait) noexcept {

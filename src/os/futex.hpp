@@ -14,7 +14,8 @@ enum class FutexScope { process, shared };
 void futex_wait(const std::atomic<std::uint32_t>& word, std::uint32_t expected, FutexScope scope,
                 std::chrono::nanoseconds wait = std::chrono::nanoseconds::max()) noexcept;
 
-void futex_wake(const std::atomic<std::uint32_t>& word, FutexScope scope,
+// Returns how many it woke.
+long futex_wake(const std::atomic<std::uint32_t>& word, FutexScope scope,
                 int waiters = INT_MAX) noexcept;
 
 // By the clock, however many signals come, and no cancellation point: unlike the standard one.

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "pool/alloc/allocate.hpp"
+#include "pool/alloc/clone.hpp"
 
 namespace pinyard::pool {
 namespace {
@@ -43,6 +44,20 @@ Result<Block> copy_of(Block& block, std::size_t size, State state) noexcept {
   return moved;
 }
 
+// The address alone does not tell which reference was released.
+Result<void> note_released_reference(Core& core, RawBlock raw) {
+  const Lock lock{core.mutex};
+  core.released_references.emplace(raw.address - core.base(), core.reference_of(raw));
+  return {};
+}
+
+std::optional<Location> take_released_reference(Core& core, std::size_t offset) noexcept {
+  const Lock lock{core.mutex};
+  const auto entry = core.released_references.extract(offset);
+  if (!entry) return std::nullopt;
+  return core.metadata().locate(core.metadata().geometry().offset_of_reference(entry.mapped()));
+}
+
 }  // namespace
 }  // namespace pinyard::pool
 
@@ -50,9 +65,19 @@ namespace pinyard::inline v1 {
 
 using Status = pool::State::Status;
 
+Result<Block> Block::clone() const noexcept {
+  PINYARD_TRY(pool::check_usable(allocation_.pool, "Block"));
+  const Result<detail::Allocation> reference =
+      pool::clone(pool::core_of(*allocation_.pool), allocation_);
+  PINYARD_TRY(reference);
+  return Block{*reference};
+}
+
 Result<void> Block::resize(std::size_t size) noexcept {
   PINYARD_TRY(pool::check_usable(allocation_.pool, "Block"));
   pool::Core& core = pool::core_of(*allocation_.pool);
+  if (allocation_.origin == pool::Core::reference_origin)
+    PINYARD_TRY(pool::make_exclusive(core, allocation_));
   const pool::State state = pool::load_state(*allocation_.raw.state);
   const std::optional<pool::Location> location =
       core.metadata().locate(allocation_.raw.address - core.base());
@@ -73,6 +98,7 @@ Result<void> Block::resize(std::size_t size) noexcept {
   pool::store_state(*allocation_.raw.state,
                     pool::State::held(core.membership().id, size, state.alignment()));
   allocation_.size = size;
+  core.collapser().offer(Range::of(buffer()));
   return {};
 }
 
@@ -81,7 +107,7 @@ Result<Ticket> Block::give() noexcept {
   pool::Core& core = pool::core_of(*std::exchange(allocation_.pool, nullptr));
   const std::uint64_t number =
       core.metadata().header().tickets_given.fetch_add(1) & pool::State::tag_mask;
-  const Ticket ticket = pool::make_ticket(core.id(), allocation_.raw.address - core.base(), number);
+  const Ticket ticket = pool::make_ticket(core.id(), core.offset_of(allocation_), number);
   core.gave_tickets.store(true, std::memory_order_relaxed);
   // If we die before the ticket is out, the block stays in transit until somebody voids it.
   const pool::State held = pool::load_state(*allocation_.raw.state);
@@ -96,6 +122,10 @@ Buffer Block::release() noexcept {
   detail::PoolBase* const base = std::exchange(allocation_.pool, nullptr);
   if (pool::is_usable(base)) {
     pool::Core& core = pool::core_of(*base);
+    if (allocation_.origin == pool::Core::reference_origin) {
+      // Without memory for the note, adopt() fails, and the reference goes with this member.
+      (void)guarded([&] { return pool::note_released_reference(core, allocation_.raw); });
+    }
     core.released_blocks.fetch_add(1, std::memory_order_relaxed);
     const pool::State held = pool::load_state(*allocation_.raw.state);
     pool::store_state(*allocation_.raw.state, held.passed(Status::released, core.membership().id));
@@ -109,19 +139,21 @@ Buffer Block::release() noexcept {
 Result<Block> Pool::take(Ticket ticket) noexcept {
   PINYARD_TRY(pool::check_usable(core_, "Pool"));
   pool::Core& core = pool::core_of(*core_);
+  const pool::Geometry& geometry = core.metadata().geometry();
   const std::size_t offset = (ticket.opaque[0] & pool::ticket_offset_mask) * detail::block_grain;
   const std::uint64_t number = ticket.opaque[1] & pool::State::tag_mask;
   if (!std::ranges::equal(ticket.opaque, pool::make_ticket(core.id(), offset, number).opaque) ||
-      offset >= core.metadata().geometry().capacity()) {
+      offset >= geometry.offset_of_reference(geometry.references)) {
     return fail(Errc::invalid, "this ticket belongs to another pool, or was garbled");
   }
   const std::optional<pool::Location> location = core.metadata().locate(offset);
   while (location) {
     const pool::State state = pool::load_state(*location->state);
     if (state.status() != Status::given || state.tag() != number) break;
+    core.will_hold(*location);
     if (pool::replace_state(*location->state, state,
                             state.passed(Status::held, core.membership().id))) {
-      return core.make_block(*location, offset, state);
+      return core.make_block(*location, state);
     }
   }
   return Error::literal(Errc::stale, "this ticket was already taken or voided");
@@ -134,8 +166,11 @@ Result<Block> Pool::adopt(std::uintptr_t address) noexcept {
   if (offset >= core.metadata().geometry().capacity()) {
     return fail(Errc::invalid, "the address ", Hex{address}, " lies outside this pool");
   }
-  const std::optional<pool::Location> location = core.metadata().locate(offset);
-  const pool::State state = location ? pool::load_state(*location->state) : pool::free_state;
+  std::optional<pool::Location> location = core.metadata().locate(offset);
+  pool::State state = location ? pool::load_state(*location->state) : pool::free_state;
+  if (state.has_references() && (location = pool::take_released_reference(core, offset))) {
+    state = pool::load_state(*location->state);
+  }
   const pool::MemberId self = core.membership().id;
   if (state.is_free()) {
     return fail(Errc::invalid, "no live block starts at ", Hex{address},
@@ -147,7 +182,7 @@ Result<Block> Pool::adopt(std::uintptr_t address) noexcept {
                 " was not released by this member, or was adopted already");
   }
   core.released_blocks.fetch_sub(1, std::memory_order_relaxed);
-  return core.make_block(*location, offset, state);
+  return core.make_block(*location, state);
 }
 
 }  // namespace pinyard::inline v1

@@ -1,7 +1,9 @@
 // What a Pool does as a whole.
 #include "pool/alloc/allocate.hpp"
+#include "pool/alloc/free.hpp"
 #include "pool/alloc/trim.hpp"
 #include "pool/format/identity.hpp"
+#include "pool/member/event_count.hpp"
 #include "pool/recovery/audit.hpp"
 #include "pool/recovery/census.hpp"
 #include "pool/recovery/sweep.hpp"
@@ -28,12 +30,26 @@ Buffer Pool::extent() const noexcept {
   return core_ != nullptr ? pool::core_of(*core_).resources().extent : Buffer{};
 }
 
+Result<Block> Pool::allocate(std::size_t size, std::size_t alignment,
+                             std::chrono::nanoseconds wait) noexcept {
+  PINYARD_TRY(pool::check_usable(core_, "Pool"));
+  const auto allocation = pool::allocate_within(pool::core_of(*core_), size, alignment, wait);
+  PINYARD_TRY(allocation);
+  return Block{*allocation};
+}
+
+void Pool::interrupt() noexcept {
+  if (!pool::is_usable(core_)) return;
+  pool::Core& core = pool::core_of(*core_);
+  core.interrupts.raise();
+  pool::EventCount{core.metadata().header().room_event}.notify();
+}
+
 Result<std::size_t> Pool::reclaim(ReclaimOptions options) noexcept {
   PINYARD_TRY(pool::check_usable(core_, "Pool"));
   pool::PoolLock lock{pool::core_of(*core_).membership()};
   PINYARD_TRY(lock.acquire());
   const std::size_t freed = pool::reclaim_dead(lock, options);
-  pool::sweep(lock);
   PINYARD_TRY(lock.check_damage());
   return freed;
 }
@@ -44,9 +60,9 @@ Result<std::size_t> Pool::trim() noexcept {
   if (!core.resources().storage.lazy()) return std::size_t{0};
   pool::PoolLock lock{core.membership()};
   PINYARD_TRY(lock.acquire());
-  pool::LocalCache* const cache = pool::find_cache(core);
-  pool::release_idle_slabs(lock, cache);
-  pool::revoke_idle_slabs(lock, cache);
+  pool::take_back_all_slabs(lock, pool::find_cache(core));
+  pool::Header& header = core.metadata().header();
+  header.units_after_sweep.set(header.units_in_use.get());
   PINYARD_TRY(lock.check_damage());
   return pool::give_back_free_pages(core, lock);
 }
@@ -65,7 +81,7 @@ PoolStats Pool::stats() const noexcept {
   const pool::Membership& membership = pool::core_of(*core_).membership();
   // Behind a stopped member nothing moves either, so go on without the lock.
   pool::PoolLock lock{membership};
-  (void)lock.acquire_within(std::chrono::milliseconds{200});
+  if (lock.acquire_within(std::chrono::milliseconds{200})) pool::settle_pending(lock);
   return pool::take_census(membership.metadata, membership.file).stats;
 }
 

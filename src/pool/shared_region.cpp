@@ -35,7 +35,7 @@ void when_region_ends(const SharedRegion& region, std::function<void()> action) 
 void prefer_huge_pages(std::uintptr_t address, std::size_t size) noexcept {
   if (size < huge_page / 2) return;
   if (const std::shared_ptr<Core> core = shared_pool_around(Range::of(address, size))) {
-    core->collapse(Range::of(address, size).rounded_out(huge_page));
+    core->collapser().collapse(Range::of(address, size).rounded_out(huge_page));
   }
 }
 

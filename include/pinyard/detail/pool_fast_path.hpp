@@ -36,17 +36,21 @@ struct RawBlock {
 };
 
 // A thread's entry in a pool, in shared memory. The thread owns its slabs while the slot is open.
-// To take them away, another thread closes the slot, forces a barrier on every CPU, and then
-// finds `busy` clear.
+// To take them away, another thread closes the slot, forces a barrier on every CPU, and then takes
+// all but the slab that `busy` names.
 struct alignas(64) ThreadSlot {
-  std::atomic<std::uint32_t> busy;
+  std::atomic<std::uint32_t> first_slab;  // of a list, under the pool's lock
   std::atomic<std::uint32_t> closed;
   std::atomic<std::uint32_t> holder;  // 0: vacant
+  std::atomic<std::uint64_t> busy;    // the address of the block that the thread is changing, or 0
+  std::atomic<std::uint64_t> extent;  // where the thread has the extent mapped
 
-  [[nodiscard]] bool enter() noexcept {
-    busy.store(1, std::memory_order_relaxed);
+  // `fences`: no barrier from outside reaches this thread.
+  [[nodiscard, gnu::always_inline]] bool enter(std::uintptr_t address, bool fences) noexcept {
+    busy.store(address, std::memory_order_release);
+    if (fences) busy.exchange(address);
     std::atomic_signal_fence(std::memory_order_seq_cst);  // Pairs with that barrier.
-    if (closed.load(std::memory_order_relaxed) == 0) [[likely]] {
+    if ((fences ? closed.load() : closed.load(std::memory_order_relaxed)) == 0) [[likely]] {
       return true;
     }
     leave();
@@ -66,11 +70,19 @@ struct PoolBase {
 struct PoolCache {
   static constexpr unsigned depth = 126;
 
+  // The low bits of an origin are a size class, or a number above those for a block of no cache.
+  static constexpr std::uint64_t origin_mask = 127;
+
+  struct SizeClass {
+    std::uint64_t origin;  // changes when the thread loses these slabs, and never repeats
+    std::uint32_t count;   // of the blocks in the stack
+    std::uint32_t limit;   // of that count; it grows as far as the bound on idle memory allows
+  };
+
   std::atomic<PoolBase*> pool;
   ThreadSlot* slot;
-  std::uint64_t generation;  // never repeats in a process; leaves room for a size class below it
-  std::uint64_t held;        // the state of a block that this member holds, less its size
-  std::array<std::uint32_t, class_count> counts;
+  std::uint64_t held;  // the state of a block that this member holds, less its size
+  alignas(16) std::array<SizeClass, origin_mask + 1> classes;
   std::array<std::array<RawBlock, depth>, class_count> stacks;
 };
 
@@ -83,32 +95,37 @@ struct Allocation {
   PoolBase* pool = nullptr;
   RawBlock raw = {};
   std::size_t size = 0;
-  std::uint64_t origin = 0;  // the generation of the cache that it came from, and its size class
+  std::uint64_t origin = 0;  // see PoolCache::SizeClass
 };
 
 // The cache must be this thread's. A death after the store leaves a block for reclaim().
 [[gnu::always_inline]] inline bool pop_block(PoolCache& cache, unsigned size_class,
-                                             std::uint64_t state, RawBlock& raw) noexcept {
+                                             std::uint64_t state, RawBlock& raw,
+                                             bool fences = false) noexcept {
   ThreadSlot& slot = *cache.slot;
-  const std::uint32_t count = cache.counts[size_class];
-  if (count == 0 || !slot.enter()) [[unlikely]] {
+  const std::uint32_t count = cache.classes[size_class].count;
+  if (count == 0) [[unlikely]] {
     return false;
   }
-  cache.counts[size_class] = count - 1;
   raw = cache.stacks[size_class][count - 1];
+  if (!slot.enter(raw.address, fences)) [[unlikely]] {
+    return false;
+  }
+  cache.classes[size_class].count = count - 1;
   raw.state->store(state, std::memory_order_relaxed);
   slot.leave();
   return true;
 }
 
 [[gnu::always_inline]] inline bool push_block(PoolCache& cache, std::size_t size_class,
-                                              RawBlock raw) noexcept {
+                                              RawBlock raw, bool fences = false) noexcept {
   ThreadSlot& slot = *cache.slot;
-  const std::uint32_t count = cache.counts[size_class];
-  if (count == PoolCache::depth || !slot.enter()) [[unlikely]] {
+  PoolCache::SizeClass& own = cache.classes[size_class];
+  const std::uint32_t count = own.count;
+  if (count == own.limit || !slot.enter(raw.address, fences)) [[unlikely]] {
     return false;
   }
-  cache.counts[size_class] = count + 1;
+  own.count = count + 1;
   cache.stacks[size_class][count] = raw;
   raw.state->store(0, std::memory_order_release);  // Pairs with whoever finds the block free.
   slot.leave();

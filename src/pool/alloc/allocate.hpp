@@ -1,11 +1,10 @@
-// Allocating and freeing, where the inlined fast path does not serve.
+// Allocating, where the inlined fast path does not serve.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
-#include <cstdint>
 
 #include "pool/alloc/core.hpp"
-#include "pool/member/pool_lock.hpp"
 
 namespace pinyard::pool {
 
@@ -13,10 +12,8 @@ namespace pinyard::pool {
 Result<detail::Allocation> allocate(Core& core, LocalCache* cache, std::size_t size,
                                     std::size_t alignment) noexcept;
 
-// Releases this thread's idle slabs, and then all that nobody owns.
-void release_idle_slabs(PoolLock& lock, LocalCache* cache) noexcept;
-
-// After release_idle_slabs(): does the same with the slabs of all other threads.
-void revoke_idle_slabs(PoolLock& lock, LocalCache* cache) noexcept;
+// Sleeps until there is room. The caller has a handle of the pool.
+Result<detail::Allocation> allocate_within(Core& core, std::size_t size, std::size_t alignment,
+                                           std::chrono::nanoseconds wait) noexcept;
 
 }  // namespace pinyard::pool

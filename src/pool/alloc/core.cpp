@@ -33,7 +33,8 @@ Core::Core(Resources resources, const Metadata& metadata) noexcept
               resources_.storage.size(),
               resources_.storage.page_size(),
               resources_.extent.address()},
-      pins_(membership_, Range::of(resources_.extent)) {}
+      pins_(membership_, Range::of(resources_.extent)),
+      collapser_(resources_.storage, metadata.header(), Range::of(resources_.extent)) {}
 
 Core::~Core() {
   Registry& all = registry();
@@ -53,8 +54,7 @@ Core::~Core() {
 Result<void> Core::announce() {
   if (is_shared()) {
     descriptor_ = DescriptorFields::to(membership_, resources_.path).encode();
-    const Lock lock{mutex};
-    huge_units.resize(region_.size / huge_page);
+    collapser_.start();
   }
   if (resources_.storage) {
     const Range pages = Range::of(region_.base, region_.size).rounded_out(region_.page_size);
@@ -75,20 +75,6 @@ Wire Core::descriptor() noexcept {
     }
   }
   return descriptor_;
-}
-
-void Core::collapse(Range range) noexcept {
-  const Range inside = range.intersection(Range::of(resources_.extent));
-  if (inside.empty() || (metadata().header().identity.flags & fixed_page_size) != 0) return;
-  const std::size_t end = (inside.end - region_.base) / huge_page;
-  for (std::size_t unit = divide_up(inside.begin - region_.base, huge_page); unit < end; ++unit) {
-    {
-      const Lock lock{mutex};
-      if (huge_units[unit]) continue;
-      huge_units[unit] = true;
-    }
-    resources_.storage.prefer_huge(unit * huge_page, huge_page);
-  }
 }
 
 bool Core::add_handle_if_any() noexcept {

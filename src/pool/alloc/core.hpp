@@ -13,9 +13,12 @@
 #include "base/lifetime.hpp"
 #include "base/mutex.hpp"
 #include "os/fork.hpp"
+#include "pool/alloc/collapser.hpp"
 #include "pool/alloc/pins.hpp"
+#include "pool/alloc/pressure.hpp"
 #include "pool/alloc/thread_cache.hpp"
 #include "pool/backing/storage.hpp"
+#include "pool/member/interrupts.hpp"
 #include "pool/member/membership.hpp"
 
 namespace pinyard::inline v1::detail {
@@ -69,8 +72,7 @@ class Core final : public detail::PoolBase {
   // From then on this member also hands the pool's file to those who cannot open it themselves.
   Wire descriptor() noexcept;
 
-  // Puts the whole 2 MiB units of a range of a shared pool on huge pages, once.
-  void collapse(Range range) noexcept;
+  [[nodiscard]] Collapser& collapser() noexcept { return collapser_; }
 
   void add_handle() noexcept { handles_.fetch_add(1, std::memory_order_relaxed); }
   bool add_handle_if_any() noexcept;
@@ -89,31 +91,48 @@ class Core final : public detail::PoolBase {
 
   // What a ticket or a channel carries for the block, and Metadata::locate() takes.
   [[nodiscard]] std::size_t offset_of(const detail::Allocation& allocation) const noexcept {
-    return allocation.raw.address - base();
+    if (allocation.origin != reference_origin) [[likely]] {
+      return allocation.raw.address - base();
+    }
+    return metadata().geometry().offset_of_reference(reference_of(allocation.raw));
+  }
+
+  // For an allocation of reference_origin.
+  [[nodiscard]] std::uint32_t reference_of(RawBlock raw) const noexcept {
+    const auto* const reference = reinterpret_cast<const Reference*>(raw.state);
+    return static_cast<std::uint32_t>(reference - metadata().all_references().data());
   }
 
   // Call it before a state word comes to name this member.
-  void will_hold(const Location& /*location*/) const noexcept {}
+  void will_hold(const Location& location) const noexcept {
+    const Geometry& geometry = metadata().geometry();
+    metadata().mark_card(membership_.id, location.reference == no_reference
+                                             ? geometry.card_of_unit(location.span.start)
+                                             : geometry.card_of_reference(location.reference));
+  }
 
   // For a block that this member has just come to hold. The caller has a handle.
-  Block make_block(const Location& location, std::size_t offset, State state) noexcept {
+  Block make_block(const Location& location, State state) noexcept {
     count_blocks_with_handle(1);
-    return detail::PoolAccess::block({this,
-                                      {location.state, base() + offset},
-                                      state.size(location.room),
-                                      uncached_origin(location.span)});
+    return detail::PoolAccess::block(
+        {this,
+         {location.state, base() + location.offset},
+         state.size(location.room),
+         location.reference == no_reference ? uncached_origin : reference_origin});
   }
 
-  // Allocation::origin of a block that no cache will take back: it has a generation that no cache
-  // has.
-  static std::uint64_t uncached_origin(const Span& span) noexcept {
-    return ~std::uint64_t{0xff} | (span.has_class() ? span.size_class() : 0xffU);
-  }
+  // Values of Allocation::origin that no cache has.
+  static constexpr std::uint64_t uncached_origin = detail::PoolCache::origin_mask;
+  static constexpr std::uint64_t reference_origin = uncached_origin - 1;
+
+  Pressure pressure;
+  Interrupts interrupts;  // of allocate()
 
   Mutex mutex;  // taken after the pool's lock
   std::map<std::uint32_t, unsigned> open_senders PINYARD_GUARDED_BY(mutex);  // by channel
   std::vector<std::function<void()>> end_callbacks PINYARD_GUARDED_BY(mutex);
-  std::vector<bool> huge_units PINYARD_GUARDED_BY(mutex);  // those of the file that were collapsed
+  // References that release() gave up, by the offset of their bytes.
+  std::multimap<std::size_t, std::uint32_t> released_references PINYARD_GUARDED_BY(mutex);
 
   // Guarded by Registry::cache_lifetimes.
   std::vector<std::unique_ptr<CacheEntry>> caches;
@@ -136,6 +155,7 @@ class Core final : public detail::PoolBase {
   SharedRegion region_;
   Pins pins_;
   Range owned_;
+  Collapser collapser_;
   std::vector<std::byte> descriptor_;
   std::atomic<bool> is_listening_ = false;
   std::shared_ptr<Core> self_;

@@ -17,14 +17,14 @@ std::size_t SlabList::search(const Shape& shape, std::span<RawBlock> found) noex
     return count;
   }
   const bool nothing_free = in_round_ && found_in_round_ == 0;
-  end_round(shape);
+  end_round();
   if (nothing_free || slabs_.size() < slabs_for_next_round_) {
     return 0;
   }
   rewind();
   count = scan(shape, found);
   if (count == 0) {
-    end_round(shape);
+    end_round();
   }
   return count;
 }
@@ -39,6 +39,7 @@ void SlabList::rewind() noexcept {
 void SlabList::add(const OwnedSlab& slab) noexcept {
   next_slab_ = slabs_.size();
   next_block_ = 0;
+  blocks_ += slab.blocks;
   slabs_.push_back(slab);
 }
 
@@ -47,12 +48,12 @@ std::size_t SlabList::scan(const Shape& shape, std::span<RawBlock> found) noexce
   std::size_t slab = next_slab_;
   std::uint32_t block = next_block_;
   while (slab < slabs_.size() && count < found.size()) {
-    const RawBlock first = slabs_[slab].first;
-    for (; block < shape.blocks && count < found.size(); ++block) {
+    const auto [first, start, blocks] = slabs_[slab];
+    for (; block < blocks && count < found.size(); ++block) {
       found[count] = {first.state + block, first.address + std::size_t{block} * shape.block_size};
       count += load_state(first.state[block]).is_free() ? 1U : 0U;
     }
-    if (block == shape.blocks) {
+    if (block == blocks) {
       block = 0;
       ++slab;
     }
@@ -64,12 +65,12 @@ std::size_t SlabList::scan(const Shape& shape, std::span<RawBlock> found) noexce
   return count;
 }
 
-void SlabList::end_round(const Shape& shape) noexcept {
+void SlabList::end_round() noexcept {
   if (!std::exchange(in_round_, false)) {
     return;
   }
   const std::size_t slabs = slabs_.size();
-  const bool thin = found_in_round_ * low_yield < slabs * shape.blocks;
+  const bool thin = found_in_round_ * low_yield < blocks_;
   slabs_for_next_round_ = thin ? slabs + 1 + slabs / low_yield : 0;
 }
 

@@ -16,6 +16,7 @@ namespace pinyard::pool {
 struct OwnedSlab {
   RawBlock first;
   Unit start;
+  std::uint32_t blocks;
 };
 
 class SlabList {
@@ -35,17 +36,15 @@ class SlabList {
   // The next search starts with this slab.
   void add(const OwnedSlab& slab) noexcept;
 
-  template <class Predicate>
-  void remove_if(Predicate&& predicate) noexcept {
-    std::erase_if(slabs_, predicate);
-    rewind();
-  }
+  [[nodiscard]] std::span<const OwnedSlab> slabs() const noexcept { return slabs_; }
+  [[nodiscard]] std::size_t blocks() const noexcept { return blocks_; }
 
  private:
   std::size_t scan(const Shape& shape, std::span<RawBlock> found) noexcept;
-  void end_round(const Shape& shape) noexcept;
+  void end_round() noexcept;
 
   std::vector<OwnedSlab> slabs_;
+  std::size_t blocks_ = 0;
   std::size_t next_slab_ = 0;
   std::uint32_t next_block_ = 0;
   bool in_round_ = false;

@@ -3,10 +3,11 @@
 #include <pthread.h>
 
 #include <memory>
-#include <numeric>
 #include <thread>
 
+#include "base/deadline.hpp"
 #include "os/mapping.hpp"
+#include "os/membarrier.hpp"
 #include "pool/alloc/core.hpp"
 #include "pool/member/registry.hpp"
 #include "pool/member/thread_slots.hpp"
@@ -19,13 +20,25 @@ constinit thread_local LocalCache* first_cache __attribute__((tls_model("initial
 constinit std::atomic<std::uint64_t> last_generation{0};
 
 std::int64_t blocks_counted(const LocalCache& cache) noexcept {
-  return cache.balance - std::accumulate(cache.counts.begin(), cache.counts.end(), std::int64_t{0});
+  std::int64_t blocks = cache.balance;
+  for (const auto& size_class : cache.classes) blocks -= size_class.count;
+  return blocks;
 }
 
-void leave_slot(LocalCache& cache) noexcept {
-  if (cache.owner != 0) give_up_slot(*cache.slot);
+void leave_slot(const Core& core, LocalCache& cache) noexcept {
+  if (cache.owner != 0) give_up_slot(core.metadata(), *cache.slot);
   cache.slot = &cache.no_slot;
   cache.owner = 0;
+}
+
+// Every slot is closed. Nothing if a thread is still inside the fast path.
+std::optional<std::int64_t> gather_counts(const Core& core) noexcept {
+  std::int64_t blocks = 0;
+  for (const auto& entry : core.caches) {
+    if (!has_left(*entry->cache->slot)) return std::nullopt;
+    blocks += blocks_counted(*entry->cache);
+  }
+  return blocks;
 }
 
 void unmap_cache(LocalCache* cache) noexcept {
@@ -53,7 +66,7 @@ void unregister_cache(LocalCache& cache) noexcept {
   if (is_detached(cache)) return;
   Core& core = core_of(*cache.pool.load(std::memory_order_relaxed));
   if (!core.caches_closed) core.count_blocks(nullptr, blocks_counted(cache));
-  leave_slot(cache);
+  leave_slot(core, cache);
   std::erase_if(core.caches, [&](const auto& entry) { return entry.get() == cache.entry; });
 }
 
@@ -91,12 +104,14 @@ Result<LocalCache*> register_cache(Core& core) {
   auto* const cache = new (pages->data()) LocalCache;
   cache->slot = &cache->no_slot;
   cache->held = core.membership().id;
-  cache->counts = {};
+  cache->classes = {};
   cache->pool.store(&core, std::memory_order_relaxed);
 
   auto entry = std::make_unique<CacheEntry>();
   entry->cache = cache;
   cache->entry = entry.get();
+  for (unsigned size_class = 0; size_class < class_count; ++size_class)
+    forget_slabs(*cache, size_class);
   const Lock lock{registry().cache_lifetimes};
   core.caches.push_back(std::move(entry));
   pages->release();
@@ -120,53 +135,64 @@ LocalCache* make_cache(Core& core) noexcept {
   LocalCache* const cache = guarded([&] { return register_cache(core); }).value_or(nullptr);
   if (cache != nullptr) {
     cache->next = std::exchange(first_cache, cache);
-    renew_slot(core, *cache);
+    find_slot(core, *cache);
   }
   return cache;
 }
 
-bool renew_slot(Core& core, LocalCache& cache) noexcept {
-  for (unsigned size_class = 0; size_class < class_count; ++size_class) {
-    cache.drop_stack(size_class);
-    cache.entry->slab_lists[size_class] = {};
-  }
-  leave_slot(cache);
-  cache.generation = ++last_generation << 8;
-  ThreadSlot* const slot = claim_slot(core.metadata(), core.membership().id);
+bool find_slot(Core& core, LocalCache& cache) noexcept {
+  ThreadSlot* const slot = claim_slot(core.metadata(), core.membership().id, core.base());
   if (slot == nullptr) return false;
   cache.slot = slot;
-  cache.owner = static_cast<std::uint16_t>(slot - core.metadata().all_slots().data() + 1);
+  cache.owner = owner_number(core.metadata(), *slot);
   cache.fences = has_own_fences(*slot);
   detail::current_pool_cache = cache.fences ? &no_cache : &cache;
   return true;
 }
 
+void forget_slabs(LocalCache& cache, unsigned size_class) noexcept {
+  CacheEntry& entry = *cache.entry;
+  detail::PoolCache::SizeClass& own = cache.classes[size_class];
+  const std::size_t size = shapes[size_class].block_size;
+  cache.balance -= own.count;
+  entry.idle_bytes -= (own.limit + std::exchange(entry.overflowed[size_class], 0)) * size;
+  entry.owned_bytes -= std::exchange(entry.slab_lists[size_class], {}).blocks() * size;
+  own = {.origin = ++last_generation * (detail::PoolCache::origin_mask + 1) + size_class};
+}
+
 std::optional<std::int64_t> close_caches(Core& core) noexcept {
   const LocalCache* const own = find_cache(core);
-  const Lock lock{registry().cache_lifetimes};
-  core.caches_closed = true;
   bool needs_barrier = false;
-  for (const auto& entry : core.caches) {
-    const LocalCache& cache = *entry->cache;
-    close_slot(*cache.slot);
-    needs_barrier |= &cache != own && cache.owner != 0 && !cache.fences;
+  {
+    const Lock lock{registry().cache_lifetimes};
+    for (const auto& entry : core.caches) {
+      const LocalCache& cache = *entry->cache;
+      close_slot(*cache.slot);
+      needs_barrier |= &cache != own && cache.owner != 0 && !cache.fences;
+    }
   }
-  if (needs_barrier && !fence_others()) return std::nullopt;
+  if (needs_barrier && !os::membarrier(os::Barrier::machine)) return std::nullopt;
 
-  std::int64_t blocks = 0;
-  for (const auto& entry : core.caches) {
-    const LocalCache& cache = *entry->cache;
-    if (&cache != own && !leaves_within(*cache.slot, std::chrono::seconds{30})) return std::nullopt;
-    blocks += blocks_counted(cache);
+  // A thread that was preempted inside needs only its next turn on a CPU. Other pools go on
+  // meanwhile.
+  for (const Deadline deadline{std::chrono::seconds{30}}; !deadline.passed();) {
+    {
+      const Lock lock{registry().cache_lifetimes};
+      if (const std::optional<std::int64_t> blocks = gather_counts(core)) {
+        core.caches_closed = true;
+        return blocks;
+      }
+    }
+    std::this_thread::sleep_for(std::chrono::microseconds{100});
   }
-  return blocks;
+  return std::nullopt;
 }
 
 void detach_caches(Core& core) noexcept {
   {
     const Lock lock{registry().cache_lifetimes};
     for (const auto& entry : core.caches) {
-      leave_slot(*entry->cache);
+      leave_slot(core, *entry->cache);
       entry->cache->pool.store(nullptr, std::memory_order_release);
     }
     core.caches.clear();

@@ -25,50 +25,48 @@ struct LocalCache : detail::PoolCache {
 
   bool fences = false;      // no barrier from outside reaches it, so it is never made current
   std::uint16_t owner = 0;  // as spans name its slot; 0 while it has none
-  ThreadSlot no_slot = {{0}, {slot_revoked}, {0}};
+  ThreadSlot no_slot = {{0}, {slot_revoked}, {0}, {0}, {0}};
 
   bool pop(unsigned size_class, State state, RawBlock& raw) noexcept {
-    return fenced([&] { return detail::pop_block(*this, size_class, state.bits(), raw); });
+    return detail::pop_block(*this, size_class, state.bits(), raw, fences);
   }
   bool push(std::size_t size_class, RawBlock raw) noexcept {
-    return fenced([&] { return detail::push_block(*this, size_class, raw); });
+    return detail::push_block(*this, size_class, raw, fences);
+  }
+
+  // Frees a block of one of the thread's slabs, for a later search to find. False if the slot is
+  // closed.
+  bool free_in_slab(RawBlock raw) noexcept {
+    if (!slot->enter(raw.address, fences)) return false;
+    store_state(*raw.state, free_state);
+    --balance;
+    slot->leave();
+    return true;
   }
 
   // False if the slot is closed; then the pool's own count must take the change.
   bool count(std::int64_t blocks) noexcept {
-    return fenced([&] {
-      if (!slot->enter()) {
-        return false;
-      }
-      balance += blocks;
-      slot->leave();
-      return true;
-    });
+    if (!slot->enter(no_address, fences)) return false;
+    balance += blocks;
+    slot->leave();
+    return true;
   }
-
-  // Forgets the blocks in the stack; a later search finds them again.
-  void drop_stack(unsigned size_class) noexcept { balance -= std::exchange(counts[size_class], 0); }
 
  private:
-  template <class Step>
-  bool fenced(Step step) noexcept {
-    if (!fences) [[likely]] {
-      return step();
-    }
-    slot->busy.exchange(1);  // With the load below, pairs with close_slot() and leaves_within().
-    if (slot->closed.load() == 0 && step()) {
-      return true;
-    }
-    slot->leave();
-    return false;
-  }
+  static constexpr std::uintptr_t no_address = 1;
 };
 
 // The part of a cache that belongs to the pool.
 struct CacheEntry {
   LocalCache* cache = nullptr;
   std::array<SlabList, class_count> slab_lists;
-  unsigned slot_search_pause = 0;
+  std::size_t slot_search_pause = 0;
+
+  // What the thread itself has freed and keeps: the limits of its stacks, and the blocks that
+  // overflowed them and have not been found again.
+  std::array<std::size_t, class_count> overflowed = {};
+  std::size_t idle_bytes = 0;
+  std::size_t owned_bytes = 0;
 };
 
 LocalCache* find_other_cache(const detail::PoolBase& pool) noexcept;
@@ -85,8 +83,12 @@ inline LocalCache* find_cache(const detail::PoolBase& pool) noexcept {
 // Null if there is no memory for one. The caller has a handle of the pool.
 LocalCache* make_cache(Core& core) noexcept;
 
-// Starts afresh in a new slot, with no slabs. False if none is vacant.
-bool renew_slot(Core& core, LocalCache& cache) noexcept;
+// For a cache that has no slot. False if none is vacant.
+bool find_slot(Core& core, LocalCache& cache) noexcept;
+
+// Empties the stack and the slab list. Blocks from those slabs no longer return to the stack. The
+// caller has a handle of the pool.
+void forget_slabs(LocalCache& cache, unsigned size_class) noexcept;
 
 // At the end of the last handle: closes every cache of the pool, and returns the Blocks that they
 // counted. Nothing if that cannot be known.

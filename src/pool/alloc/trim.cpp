@@ -1,7 +1,8 @@
 #include "pool/alloc/trim.hpp"
 
 #include <algorithm>
-#include <array>
+
+#include "pool/backing/space.hpp"
 
 namespace pinyard::pool {
 namespace {
@@ -9,19 +10,6 @@ namespace {
 Range whole_pages_in(Range range) noexcept {
   const std::uintptr_t begin = align_up(range.begin, os::page_size());
   return {begin, std::max(begin, align_down(range.end, os::page_size()))};
-}
-
-std::size_t resident_bytes(Range pages) noexcept {
-  std::array<unsigned char, 4096> flags;
-  std::size_t resident = 0;
-  while (!pages.empty()) {
-    const std::size_t count = std::min(flags.size(), pages.size() / os::page_size());
-    if (::mincore(pages.pointer(), count * os::page_size(), flags.data()) != 0) break;
-    resident +=
-        std::count_if(flags.begin(), flags.begin() + count, [](auto flag) { return flag & 1; });
-    pages.begin += count * os::page_size();
-  }
-  return resident * os::page_size();
 }
 
 class Trim {
@@ -53,6 +41,8 @@ class Trim {
       const std::byte* words = metadata_.base() + metadata_.geometry().words_offsets[table];
       give_back_metadata(Range::of(words + span.start * stride, span.length * stride));
     }
+    const auto leaves = reinterpret_cast<std::uintptr_t>(metadata_.pending(0));
+    give_back_metadata({leaves + divide_up(span.start, 8), leaves + span.end() / 8});
   }
 
   [[nodiscard]] std::size_t given() const noexcept { return given_; }
@@ -92,8 +82,7 @@ std::size_t give_back_free_pages(Core& core, const PoolLock& lock) noexcept {
   (void)lock.metadata().for_each_span([&](const Span& span) {
     if (span.is_free()) trim.give_back(span);
   });
-  const Lock local{core.mutex};
-  core.huge_units.assign(core.huge_units.size(), false);
+  lock.metadata().header().trim_count.fetch_add(1);
   return trim.given();
 }
 

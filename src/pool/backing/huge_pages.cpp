@@ -67,4 +67,19 @@ Error too_few_huge_pages(std::size_t size, std::size_t page_size, int node) {
   return huge_page_shortage(size, free_huge_bytes(page_size, node), page_size, node);
 }
 
+std::string shmem_enabled() {
+  const std::string all =
+      os::read_file("/sys/kernel/mm/transparent_hugepage/shmem_enabled", 256).value_or("");
+  const std::size_t open = all.find('[');
+  return open == std::string::npos ? "" : all.substr(open + 1, all.find(']') - open - 1);
+}
+
+bool shared_faults_get_huge_pages() noexcept {
+  const auto read = []() -> Result<bool> {
+    const std::string choice = shmem_enabled();
+    return !choice.empty() && choice != "never" && choice != "deny";
+  };
+  return guarded(read).value_or(false);
+}
+
 }  // namespace pinyard::pool

@@ -5,6 +5,8 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 
 #include "base/arithmetic.hpp"
@@ -62,6 +64,19 @@ Result<void> reserve_space(int file, std::size_t size) {
     if (number != 0) return system_failure(number, "cannot reserve ", Size{size}, " for the pool");
   }
   return {};
+}
+
+std::size_t resident_bytes(Range pages) noexcept {
+  std::array<unsigned char, 4096> flags;
+  std::size_t resident = 0;
+  while (!pages.empty()) {
+    const std::size_t count = std::min(flags.size(), pages.size() / os::page_size());
+    if (::mincore(pages.pointer(), count * os::page_size(), flags.data()) != 0) break;
+    resident +=
+        std::count_if(flags.begin(), flags.begin() + count, [](auto flag) { return flag & 1; });
+    pages.begin += count * os::page_size();
+  }
+  return resident * os::page_size();
 }
 
 bool memory_is_accounted_strictly() {

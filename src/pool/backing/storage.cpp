@@ -6,6 +6,7 @@
 #include <cerrno>
 
 #include "base/failure.hpp"
+#include "os/kernel_abi.hpp"
 #include "os/raw_syscall.hpp"
 #include "pool/backing/backings.hpp"
 #include "pool/backing/huge_pages.hpp"
@@ -15,7 +16,6 @@
 namespace pinyard::pool {
 namespace {
 
-constexpr int madv_collapse = 25;  // Linux 6.1; newer than glibc's headers
 constexpr std::size_t largest_storage = 64 * 1024 * GiB;
 
 bool is_sealed_memfd(int file) noexcept {
@@ -179,23 +179,21 @@ std::size_t Storage::give_back(std::size_t offset, std::size_t size) noexcept {
   return ::madvise(pages.pointer(), pages.size(), advice) == 0 ? pages.size() : 0;
 }
 
-void Storage::prefer_huge(std::size_t offset, std::size_t size) noexcept {
+bool Storage::prefer_huge(std::size_t offset, std::size_t size) noexcept {
   const Range units = whole_units(offset, size, huge_page);
-  if (!lazy_ || units.empty()) return;
+  if (!lazy_ || units.empty()) return false;
   const auto advise = [](std::uintptr_t address, std::size_t length, int advice) {
     return os::raw_syscall(SYS_madvise, static_cast<long>(address), static_cast<long>(length),
                            advice);
   };
-  if (!file_) {
-    advise(units.begin, units.size(), MADV_HUGEPAGE);
-    return;
-  }
+  if (!file_) return advise(units.begin, units.size(), MADV_HUGEPAGE) == 0;
   // Collapsing works even where shmem_enabled is "never", but skips a unit that has no page yet.
   for (std::uintptr_t unit = units.begin; unit < units.end; unit += huge_page) {
     advise(unit, page_size_, MADV_POPULATE_WRITE);
-    const long result = advise(unit, huge_page, madv_collapse);
-    if (result == -EINVAL || result == -ENOMEM) return;
+    const long result = advise(unit, huge_page, MADV_COLLAPSE);
+    if (result == -EINVAL || result == -ENOMEM) return false;
   }
+  return true;
 }
 
 }  // namespace pinyard::pool

@@ -50,7 +50,8 @@ class Storage {
 
   // Backs the whole 2 MiB units of a range with huge pages, if the kernel can. That makes a shared
   // range resident. Not for a pool that was asked to have small pages.
-  void prefer_huge(std::size_t offset, std::size_t size) noexcept;
+  // False if it cannot.
+  bool prefer_huge(std::size_t offset, std::size_t size) noexcept;
 
  private:
   friend Result<Storage> reserve_storage(const PoolOptions&, std::size_t);

@@ -60,7 +60,7 @@ class ChannelEnd {
                                 queued->state.passed(State::Status::held, core().membership().id));
     pass(entry);
     if (!won) return std::nullopt;
-    return core().make_block(queued->location, entry.offset, queued->state);
+    return core().make_block(queued->location, queued->state);
   }
 
   // A taker may have died or stopped after it took a block, before it moved the head.

@@ -5,7 +5,7 @@
 #include "base/failure.hpp"
 #include "base/wire.hpp"
 #include "os/identity.hpp"
-#include "pool/format/spans.hpp"
+#include "pool/format/slabs.hpp"
 
 namespace pinyard::pool {
 namespace {
@@ -31,7 +31,9 @@ bool has_sound_fields(const Identity& identity) noexcept {
 }  // namespace
 
 void format(const Metadata& metadata, std::uint16_t flags) noexcept {
-  Spans{metadata}.format();
+  Spans spans{metadata};
+  spans.format();
+  Slabs{spans}.reindex();
   Identity identity{.magic = format_magic,
                     .version = format_version,
                     .heap = static_cast<std::uint16_t>(metadata.geometry().heap),

@@ -23,6 +23,17 @@ std::uint32_t scaled(std::size_t count, std::uint32_t limit) noexcept {
   return static_cast<std::uint32_t>(std::clamp<std::size_t>(count, 16, limit));
 }
 
+// Their offsets lie beyond the extent, and must fit in a ticket.
+std::uint32_t references_for(std::size_t capacity) noexcept {
+  const std::size_t wanted = std::clamp<std::size_t>(capacity >> 8, 8192, 1 << 24);
+  return static_cast<std::uint32_t>(
+      std::min(wanted, (largest_pool - capacity) / detail::block_grain));
+}
+
+unsigned card_shift_for(std::uint32_t count, std::uint32_t most_cards) noexcept {
+  return std::max(6U, static_cast<unsigned>(32 - std::countl_zero(count / most_cards)));
+}
+
 }  // namespace
 
 Geometry::Geometry(std::size_t capacity, Heap heap_kind, Memory memory) noexcept
@@ -30,7 +41,12 @@ Geometry::Geometry(std::size_t capacity, Heap heap_kind, Memory memory) noexcept
       unit_shift(unit_shift_for(capacity, heap_kind, memory)),
       units(static_cast<Unit>(capacity >> unit_shift)),
       slots(scaled(capacity >> 16, slot_limit)),
-      channels(scaled(capacity >> 17, channel_limit)) {
+      channels(scaled(capacity >> 17, channel_limit)),
+      references(references_for(capacity)),
+      card_shift(card_shift_for(units, 4096)),
+      reference_card_shift(card_shift_for(references, references <= 16384 ? 32 : 2048)),
+      unit_cards(card_of_unit(units) + 1),
+      card_words(card_of_reference(references) / 64 + 1) {
   std::size_t end = 0;
   const auto table = [&end](std::size_t size) {
     return std::exchange(end, align_up(end + size, 4 * KiB));
@@ -48,7 +64,17 @@ Geometry::Geometry(std::size_t capacity, Heap heap_kind, Memory memory) noexcept
   extension_offset = extent_offset + align_up(this->capacity(), 4 * KiB);
 
   end = 0;
-  table(sizeof(Extension));
+  // The upper levels of the pending set share the first page, and the leaves have their own.
+  std::size_t first_table = align_up(sizeof(Extension), cache_line);
+  for (std::uint32_t bits = units + references + slots; bits > 1; bits = (bits + 63) / 64) {
+    pending_bits[pending_levels] = bits;
+    pending_offsets[pending_levels] = first_table;
+    if (pending_levels++ != 0) first_table += align_up(divide_up(bits, 8), cache_line);
+  }
+  table(first_table);
+  pending_offsets[0] = table(divide_up(pending_bits[0], 8));
+  cards_offset = table(std::size_t{member_limit} * card_words * sizeof(std::uint64_t));
+  references_offset = table(references * sizeof(Reference));
   extension_size = end;
 }
 

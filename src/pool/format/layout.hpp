@@ -39,8 +39,8 @@ inline constexpr unsigned slab_unit_shift = 12;
 struct Record {
   Field<std::uint64_t> head;  // if a span starts here: length (32 bits), kind (16), owner (16)
   Field<Unit> start;          // in the last unit of every span, and in each unit of a slab
-  Field<Unit> next;           // among free spans of like length, or partial slabs of a class
-  Field<Unit> previous;
+  Field<Unit> next;  // among free spans of like length, partial slabs of a class, or a slot's slabs
+  Field<Unit> previous;  // the span itself if it is in no list
 };
 
 struct Shape {
@@ -49,7 +49,7 @@ struct Shape {
   std::uint32_t units;
 };
 
-// A slab is the shortest run of units, from 32 KiB, that its blocks fill exactly.
+// A slab is at most the shortest run of units, from 32 KiB, that its blocks fill exactly.
 inline constexpr std::array<Shape, class_count> shapes = [] {
   std::array<Shape, class_count> all{};
   for (unsigned index = 0; index < class_count; ++index) {
@@ -97,12 +97,19 @@ struct Header {
   Field<std::uint32_t> slots_used;
   Field<std::uint32_t> channels_used;
   Field<Serial> last_serial;
+  Field<std::uint32_t> room_event;  // for the allocations that wait
+  Field<std::uint32_t> trim_count;
 
   // The lock guards the rest of the header, the records, and the names of channels.
   alignas(64) Field<std::uint32_t> lock;  // the holder's serial; the top bit: somebody waits
   Field<std::uint32_t> lock_count;
   Field<std::uint32_t> units_in_use;
   Field<std::uint32_t> units_after_sweep;
+  Field<std::uint32_t> units_owned;       // in the slabs of threads
+  Field<std::uint32_t> lock_starves;      // somebody has waited long, so the lock is handed over
+  Field<std::uint32_t> references_used;   // a high-water mark
+  Field<std::uint32_t> vacant_reference;  // the first of a list, plus one
+  Field<std::uint32_t> fit_counts_made;
   alignas(64) std::array<Field<std::uint64_t>, bin_count / 64> filled_bins;
   alignas(64) std::array<Field<Unit>, bin_count> bins;
   std::array<Field<Unit>, class_count> partial_slabs;
@@ -125,7 +132,7 @@ inline constexpr std::uint32_t slot_abandoned = 1U << 18;
 
 // The values of ThreadSlot::closed.
 inline constexpr std::uint32_t slot_closing = 1;
-inline constexpr std::uint32_t slot_revoked = 2;  // its thread will never use its slabs again
+inline constexpr std::uint32_t slot_revoked = 2;  // the barrier has passed, too
 
 inline constexpr std::uint32_t slot_limit = 16384;
 
@@ -174,12 +181,43 @@ struct Channel {
 
 // ---- The extension: what format 2 added. It is all zeroes in a pool that has just been migrated.
 
-struct Extension {
-  alignas(64) std::array<Field<std::uint64_t>, 8> reserved;
+// How many free spans fit a request that was once hard to meet.
+struct FitCount {
+  Field<Unit> length;
+  Field<std::uint32_t> alignment_shift;
+  Field<Unit> spans;
 };
 
+// For the message of a refusal.
+struct LastCensus {
+  Field<std::uint64_t> used;
+  Field<std::uint64_t> in_transit;
+  Field<std::uint64_t> cost;
+  Field<std::uint32_t> lock_count;
+};
+
+// Guarded by the lock, and derived.
+struct Extension {
+  std::array<Field<Unit>, class_count> units_of_class;
+  std::array<FitCount, 4> fit_counts;
+  LastCensus last_census;
+};
+
+// One of the Blocks that hold the bytes of a cloned block.
+struct Reference {
+  static constexpr std::uint64_t in_use = std::uint64_t{1} << 63;
+
+  StateWord state;
+  Field<std::uint64_t> link;  // `in_use` and the block's offset; or the next vacant one, plus one
+};
+
+inline constexpr std::uint32_t no_reference = ~std::uint32_t{0};
+inline constexpr unsigned most_card_words = 97;
+inline constexpr unsigned most_pending_levels = 6;
+
 static_assert(sizeof(Identity) == 64 && sizeof(Header) == 2496 && sizeof(Record) == 24);
-static_assert(sizeof(Member) == 128 && sizeof(ThreadSlot) == 64 && sizeof(Channel) == 8704);
+static_assert(sizeof(Member) == 128 && sizeof(ThreadSlot) == 64 && sizeof(Reference) == 16 &&
+              sizeof(Channel) == 8704);
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free);
 
 // Where the tables lie. It follows from the capacity and the heap alone, so no stored offset needs
@@ -200,11 +238,27 @@ struct Geometry {
     return bytes((units + zone_count - 1) / zone_count);
   }
 
+  // Tickets and channels name a reference by an offset beyond the extent.
+  [[nodiscard]] std::size_t offset_of_reference(std::uint32_t index) const noexcept {
+    return capacity() + index * detail::block_grain;
+  }
+
+  // A card is a run of units or of references. Each member marks those in which it has held any.
+  [[nodiscard]] std::uint32_t card_of_unit(Unit unit) const noexcept { return unit >> card_shift; }
+  [[nodiscard]] std::uint32_t card_of_reference(std::uint32_t index) const noexcept {
+    return unit_cards + (index >> reference_card_shift);
+  }
+
   Heap heap;
   unsigned unit_shift;
   Unit units;
   std::uint32_t slots;
   std::uint32_t channels;
+  std::uint32_t references;
+  unsigned card_shift;
+  unsigned reference_card_shift;
+  std::uint32_t unit_cards;
+  std::uint32_t card_words;  // for each member
 
   std::size_t members_offset = 0;
   std::size_t channels_offset = 0;
@@ -215,11 +269,16 @@ struct Geometry {
   std::size_t extension_offset = 0;  // likewise; a file of format 1 ends here
 
   // The tables of the extension, from its start.
+  std::size_t cards_offset = 0;
+  std::size_t references_offset = 0;
+  unsigned pending_levels = 0;  // from the leaves up
+  std::array<std::uint32_t, most_pending_levels> pending_bits = {};
+  std::array<std::size_t, most_pending_levels> pending_offsets = {};
   std::size_t extension_size = 0;
 };
 
-// Each of the three tables of state words has this many for a unit. A slab uses the first table
-// that has enough, so that large blocks leave the large tables untouched.
+// Each of the three tables of state words has this many for a unit. Large blocks use the small
+// tables, and leave the large ones untouched.
 inline constexpr std::array<std::size_t, 3> words_per_unit = {1, 8, 64};
 
 }  // namespace pinyard::pool

@@ -3,30 +3,34 @@
 namespace pinyard::pool {
 
 std::optional<Location> Metadata::locate(std::size_t offset) const noexcept {
-  if (offset >= geometry_.capacity()) {
-    return std::nullopt;
+  if (offset < geometry_.capacity()) [[likely]] {
+    return locate_block(offset);
   }
-  const auto unit = static_cast<Unit>(offset >> geometry_.unit_shift);
-  std::optional<Span> span = span_at(unit);
-  if (!span || span->is_free()) {
-    span = span_at(record(unit).start.get());
+  const std::size_t index = (offset - geometry_.capacity()) / detail::block_grain;
+  if (index >= references().size()) return std::nullopt;
+  Reference& reference = all_references()[index];
+  const std::uint64_t target = reference.link.get() ^ Reference::in_use;
+  if (target >= geometry_.capacity()) return std::nullopt;
+  std::optional<Location> location = locate_block(target);
+  if (location) {
+    location->state = &reference.state;
+    location->reference = static_cast<std::uint32_t>(index);
   }
-  if (!span || span->is_free() || unit < span->start || unit >= span->end()) {
-    return std::nullopt;
-  }
+  return location;
+}
+
+std::optional<Location> Metadata::locate_block(std::size_t offset) const noexcept {
+  const std::optional<Span> span = span_around(offset);
+  if (!span) return std::nullopt;
   const std::size_t inside = offset - this->offset(*span);
-  if (inside == 0) {
-    return Location{*span, words(*span).data(), block_size(*span)};
-  }
-  if (!span->has_class()) {
-    return std::nullopt;
-  }
+  if (inside == 0) return Location{*span, first_word(*span), block_size(*span), offset};
+  if (!span->has_class()) return std::nullopt;
   const std::uint32_t size = shapes[span->size_class()].block_size;
   const std::uint32_t block = static_cast<std::uint32_t>(inside) / size;
-  if (std::size_t{block} * size != inside) {
+  if (std::size_t{block} * size != inside || inside + size > geometry_.bytes(span->length)) {
     return std::nullopt;
   }
-  return Location{*span, &words(*span)[block], size};
+  return Location{*span, first_word(*span) + block, size, offset};
 }
 
 }  // namespace pinyard::pool

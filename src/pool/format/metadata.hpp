@@ -30,18 +30,25 @@ struct Span {
   [[nodiscard]] bool has_class() const noexcept { return kind >= first_class; }
   [[nodiscard]] unsigned size_class() const noexcept { return unsigned{kind} - first_class; }
   [[nodiscard]] std::uint32_t blocks() const noexcept {
-    return has_class() ? shapes[size_class()].blocks : kind - free;
+    if (!has_class()) return kind - free;
+    const Shape& shape = shapes[size_class()];
+    return length == shape.units ? shape.blocks : (length << slab_unit_shift) / shape.block_size;
+  }
+  [[nodiscard]] bool has_many_blocks() const noexcept {
+    return has_class() && 2 * shapes[size_class()].block_size <= length << slab_unit_shift;
   }
   [[nodiscard]] std::uint64_t head() const noexcept {
     return length | std::uint64_t{kind} << 32 | std::uint64_t{owner} << 48;
   }
 };
 
-// Where a block's state is, and how much room the block has.
+// A block, or a reference to one.
 struct Location {
   Span span;
   StateWord* state;
   std::size_t room;
+  std::size_t offset;  // of the bytes
+  std::uint32_t reference = no_reference;
 };
 
 class Metadata {
@@ -71,6 +78,18 @@ class Metadata {
     return {at<Channel>(geometry_.channels_offset), geometry_.channels};
   }
 
+  [[nodiscard]] std::span<Reference> all_references() const noexcept {
+    return {in_extension<Reference>(geometry_.references_offset), geometry_.references};
+  }
+  [[nodiscard]] std::span<Field<std::uint64_t>> cards(MemberId member) const noexcept {
+    return {in_extension<Field<std::uint64_t>>(geometry_.cards_offset) +
+                std::size_t{member} * geometry_.card_words,
+            geometry_.card_words};
+  }
+  [[nodiscard]] Field<std::uint64_t>* pending(unsigned level) const noexcept {
+    return in_extension<Field<std::uint64_t>>(geometry_.pending_offsets[level]);
+  }
+
   // These stop at the high-water marks: even reading a page of shared memory makes it resident.
   [[nodiscard]] std::span<ThreadSlot> slots() const noexcept {
     return all_slots().first(std::min(header().slots_used.get(), geometry_.slots));
@@ -80,6 +99,18 @@ class Metadata {
   }
   [[nodiscard]] std::span<Channel> channels() const noexcept {
     return all_channels().first(std::min(header().channels_used.get(), geometry_.channels));
+  }
+
+  [[nodiscard]] std::span<Reference> references() const noexcept {
+    return all_references().first(std::min(header().references_used.get(), geometry_.references));
+  }
+
+  [[nodiscard]] bool has_card(MemberId member, std::uint32_t card) const noexcept {
+    return (cards(member)[card / 64].get() >> card % 64 & 1) != 0;
+  }
+  // Before a state word there names the member, so that its death hides nothing.
+  void mark_card(MemberId member, std::uint32_t card) const noexcept {
+    if (!has_card(member, card)) cards(member)[card / 64].fetch_or(std::uint64_t{1} << card % 64);
   }
 
   // The span whose head is at this unit, if that is a sound one.
@@ -93,9 +124,20 @@ class Metadata {
     const bool fits = span.length - 1 < geometry_.units - start && span.owner <= geometry_.slots;
     const bool shaped = span.has_class()
                             ? geometry_.heap == Heap::slab && span.size_class() < class_count &&
-                                  span.length == shapes[span.size_class()].units
+                                  span.length <= shapes[span.size_class()].units &&
+                                  shapes[span.size_class()].block_size <= span.length
+                                                                              << slab_unit_shift
                             : span.kind != 0 && span.owner == 0;
     return fits && shaped ? std::optional{span} : std::nullopt;
+  }
+
+  // The span of the live block at this offset of the extent.
+  [[nodiscard]] std::optional<Span> span_around(std::size_t offset) const noexcept {
+    const auto unit = static_cast<Unit>(offset >> geometry_.unit_shift);
+    std::optional<Span> span = span_at(unit);
+    if (!span || span->is_free()) span = span_at(record(unit).start.get());
+    const bool found = span && !span->is_free() && unit - span->start < span->length;
+    return found ? span : std::nullopt;
   }
 
   // Visits the chain in order. False if it breaks off.
@@ -121,17 +163,24 @@ class Metadata {
 
   // One for each block of the span. Words that belong to no block are always zero.
   [[nodiscard]] std::span<StateWord> words(const Span& span) const noexcept {
-    const std::uint32_t blocks = span.blocks();
-    const std::size_t table = blocks <= span.length ? 0 : blocks <= 8 * span.length ? 1 : 2;
-    return {at<StateWord>(geometry_.words_offsets[table]) + span.start * words_per_unit[table],
-            blocks};
+    return {first_word(span), span.blocks()};
+  }
+  [[nodiscard]] StateWord* first_word(const Span& span) const noexcept {
+    // A short slab keeps out of the first table, where threads would share its cache line.
+    const std::size_t size = block_size(span);
+    const bool sparse = !span.has_class() || (size >= 4096 && span.length >= 8);
+    const std::size_t table = sparse ? 0 : size >= 512 ? 1 : 2;
+    return at<StateWord>(geometry_.words_offsets[table]) + span.start * words_per_unit[table];
   }
 
-  // The block that starts at this offset of the extent. Needs no lock: while a block is live, what
-  // leads to it does not change. For any other offset the answer is nothing or a word in bounds.
+  // The block that starts at this offset, or the reference that it names. Needs no lock: while a
+  // block is live, what leads to it does not change. For any other offset the answer is nothing or
+  // a word in bounds.
   [[nodiscard]] std::optional<Location> locate(std::size_t offset) const noexcept;
 
  private:
+  [[nodiscard]] std::optional<Location> locate_block(std::size_t offset) const noexcept;
+
   template <class T>
   [[nodiscard]] T* at(std::size_t offset) const noexcept {
     return static_cast<T*>(static_cast<void*>(base_ + offset));

@@ -12,6 +12,11 @@ constexpr unsigned fits_compared = 8;
 // many in each bin, and looks at them all only if that finds nothing.
 constexpr Unit misfits_at_first = 32;
 
+SpanRequest request_of(const FitCount& count) noexcept {
+  return {.length = count.length.get(),
+          .alignment = std::size_t{1} << count.alignment_shift.get() % 64};
+}
+
 }  // namespace
 
 void Spans::format() noexcept {
@@ -27,7 +32,7 @@ void Spans::reindex() noexcept {
   for (Field<std::uint64_t>& filled : header.filled_bins) {
     filled.set(0);
   }
-  forget_partials();
+  header.fit_counts_made.set(0);
 
   Unit in_use = 0;
   Span run;  // the free spans since the last used one
@@ -60,7 +65,7 @@ std::optional<Span> Spans::carve(const SpanRequest& request) noexcept {
     return std::nullopt;
   }
   const Span before{source->start, static_cast<Unit>(padding(*source, request))};
-  const Span carved{before.end(), request.length, request.kind, request.owner};
+  const Span carved{before.end(), request.length, request.kind};
   const Span after{carved.end(), source->end() - carved.end()};
 
   unlink(*source);
@@ -73,17 +78,19 @@ std::optional<Span> Spans::carve(const SpanRequest& request) noexcept {
     write(after);
     link(after);
   }
-  if (carved.blocks() > 1) {
+  if (carved.has_many_blocks()) {
     for (Unit unit = carved.start; unit < carved.end(); ++unit) {
       metadata_.record(unit).start.set(carved.start);
     }
   }
+  metadata_.record(carved.start).previous.set(carved.start);
   write(carved);
   count_in_use(carved.length, 0);
   return carved;
 }
 
 Span Spans::release(Span span) noexcept {
+  made_room_ = true;
   count_in_use(0, span.length);
   Span joined{span.start, span.length};
   if (const std::optional<Span> after = free_span_at(span.end())) {
@@ -118,56 +125,45 @@ bool Spans::resize(Span span, Unit length) noexcept {
     link(rest);
     write({span.start, length, Span::exact});
   }
+  made_room_ |= length < span.length;
   count_in_use(length, span.length);
   return true;
 }
 
-void Spans::set_owner(Span span, std::uint16_t owner) noexcept {
-  span.owner = owner;
-  metadata_.record(span.start).head.set(span.head());
+void Spans::push(std::atomic<Unit>& first, Unit start) noexcept {
+  const Unit next = first.load(std::memory_order_relaxed);
+  if (next < metadata_.geometry().units) metadata_.record(next).previous.set(start);
+  metadata_.record(start).next.set(next);
+  metadata_.record(start).previous.set(no_unit);
+  first.store(start, std::memory_order_release);
 }
 
-void Spans::forget_partials() noexcept {
-  for (Field<Unit>& first : metadata_.header().partial_slabs) {
-    first.set(no_unit);
+void Spans::remove(std::atomic<Unit>& first, Unit start) noexcept {
+  Record& record = metadata_.record(start);
+  const Unit next = record.next.get();
+  const Unit previous = record.previous.get();
+  if (next < metadata_.geometry().units) metadata_.record(next).previous.set(previous);
+  if (previous < metadata_.geometry().units) {
+    metadata_.record(previous).next.set(next);
+  } else {
+    first.store(next, std::memory_order_release);
   }
-}
-
-void Spans::push_partial(const Span& slab) noexcept {
-  Field<Unit>& first = metadata_.header().partial_slabs[slab.size_class()];
-  metadata_.record(slab.start).next.set(first.get());
-  first.set(slab.start);
-}
-
-std::optional<Span> Spans::first_partial(unsigned size_class) noexcept {
-  const Unit first = metadata_.header().partial_slabs[size_class].get();
-  if (first == no_unit) {
-    return std::nullopt;
-  }
-  const std::optional<Span> slab = metadata_.span_at(first);
-  if (!slab || slab->kind != Span::kind_of(size_class) || slab->owner != 0) {
-    damaged_ = true;
-    return std::nullopt;
-  }
-  return slab;
-}
-
-void Spans::pop_partial(const Span& slab) noexcept {
-  // Clearing the link ends even a list that was scribbled into a ring.
-  Field<Unit>& next = metadata_.record(slab.start).next;
-  metadata_.header().partial_slabs[slab.size_class()].set(next.get());
-  next.set(no_unit);
+  record.next.set(no_unit);  // This ends even a list that was scribbled into a ring.
+  record.previous.set(start);
 }
 
 Unit Spans::longest_free() const noexcept {
-  const bool bump = metadata_.geometry().heap == Heap::bump;
-  Unit longest = 0;
-  (void)metadata_.for_each_span([&](const Span& span) {
-    if (span.is_free() && (!bump || span.end() == metadata_.geometry().units)) {
-      longest = std::max(longest, span.length);
-    }
-  });
-  return longest;
+  const Geometry& geometry = metadata_.geometry();
+  if (geometry.heap == Heap::bump) return free_span_before(geometry.units).value_or(Span{}).length;
+  const Header& header = metadata_.header();
+  const auto last = std::find_if(header.bins.rbegin(), header.bins.rend(),
+                                 [](const Field<Unit>& first) { return first.get() != no_unit; });
+  return last == header.bins.rend() ? 0 : free_span_at(last->get()).value_or(Span{}).length;
+}
+
+Unit Spans::free_units() const noexcept {
+  const Unit units = metadata_.geometry().units;
+  return units - std::min(units, metadata_.header().units_in_use.get());
 }
 
 std::size_t Spans::padding(const Span& span, const SpanRequest& request) const noexcept {
@@ -179,12 +175,79 @@ bool Spans::fits(const Span& span, const SpanRequest& request) const noexcept {
   return padding(span, request) + request.length <= span.length;
 }
 
+// A search of every span happens once for a shape of request. From then on link() and unlink()
+// count the spans that fit it, so its refusal takes no search.
 std::optional<Span> Spans::best_fit(const SpanRequest& request) noexcept {
-  const std::optional<Span> span = search_bins(request, misfits_at_first);
-  return span ? span : search_bins(request, no_unit);
+  bool gave_up = false;
+  if (const std::optional<Span> span = search_bins(request, gave_up); span || !gave_up) return span;
+
+  // A count is for offsets, which every member sees alike.
+  const bool countable = request.base % request.alignment == 0;
+  for (const FitCount& count : fit_counts()) {
+    const SpanRequest counted = request_of(count);
+    if (countable && count.spans.get() == 0 && counted.length <= request.length &&
+        counted.alignment <= request.alignment) {
+      return std::nullopt;
+    }
+  }
+  const Unit fitting = move_fits_forward(request);
+  if (countable && fitting == 0) {
+    Field<std::uint32_t>& made = metadata_.header().fit_counts_made;
+    auto& counts = metadata_.extension().fit_counts;
+    FitCount& count = counts[made.get() % counts.size()];
+    count.length.set(request.length);
+    count.alignment_shift.set(static_cast<std::uint32_t>(std::countr_zero(request.alignment)));
+    count.spans.set(0);
+    made.set(made.get() + 1);
+  }
+  return search_bins(request, gave_up);
 }
 
-std::optional<Span> Spans::search_bins(const SpanRequest& request, Unit misfits) noexcept {
+Unit Spans::move_fits_forward(const SpanRequest& request) noexcept {
+  Unit fitting = 0;
+  for (unsigned bin = bin_of(request.length); bin < bin_count; ++bin) {
+    Field<Unit>& first = metadata_.header().bins[bin];
+    Unit previous = no_unit;
+    Unit steps = metadata_.geometry().units;  // ends a walk in a list that was scribbled on
+    for (Unit unit = first.get(); unit != no_unit && steps-- != 0;) {
+      const std::optional<Span> span = listed_in(bin, unit, previous);
+      if (!span) return fitting;
+      unit = metadata_.record(unit).next.get();
+      fitting += fits(*span, request) ? 1 : 0;
+      if (fits(*span, request) && previous != no_unit) {
+        remove(first, span->start);
+        push(first, span->start);
+      } else {
+        previous = span->start;
+      }
+    }
+  }
+  return fitting;
+}
+
+std::span<FitCount> Spans::fit_counts() const noexcept {
+  const std::span<FitCount> all{metadata_.extension().fit_counts};
+  return all.first(std::min<std::size_t>(metadata_.header().fit_counts_made.get(), all.size()));
+}
+
+void Spans::count_fits(const Span& span, int change) noexcept {
+  for (FitCount& count : fit_counts()) {
+    if (fits(span, request_of(count)))
+      count.spans.set(count.spans.get() + static_cast<Unit>(change));
+  }
+}
+
+// Checking the back link also rules out a ring.
+std::optional<Span> Spans::listed_in(unsigned bin, Unit unit, Unit previous) noexcept {
+  const std::optional<Span> span = free_span_at(unit);
+  if (span && bin_of(span->length) == bin && metadata_.record(unit).previous.get() == previous) {
+    return span;
+  }
+  damaged_ = true;
+  return std::nullopt;
+}
+
+std::optional<Span> Spans::search_bins(const SpanRequest& request, bool& gave_up) noexcept {
   const Header& header = metadata_.header();
   for (unsigned bin = bin_of(request.length); bin < bin_count && !damaged_;) {
     const std::uint64_t filled = header.filled_bins[bin / 64].get() >> bin % 64;
@@ -193,7 +256,7 @@ std::optional<Span> Spans::search_bins(const SpanRequest& request, Unit misfits)
       continue;
     }
     bin += static_cast<unsigned>(std::countr_zero(filled));
-    if (const std::optional<Span> span = best_in_bin(bin++, request, misfits)) {
+    if (const std::optional<Span> span = best_in_bin(bin++, request, gave_up)) {
       return span;
     }
   }
@@ -201,22 +264,20 @@ std::optional<Span> Spans::search_bins(const SpanRequest& request, Unit misfits)
 }
 
 std::optional<Span> Spans::best_in_bin(unsigned bin, const SpanRequest& request,
-                                       Unit misfits) noexcept {
+                                       bool& gave_up) noexcept {
+  Unit misfits = misfits_at_first;
   std::optional<Span> best;
   unsigned compared = 0;
   Unit previous = no_unit;
   for (Unit unit = metadata_.header().bins[bin].get();
        unit != no_unit && compared < fits_compared;) {
-    // Checking the back link also rules out a ring.
-    const std::optional<Span> span = free_span_at(unit);
-    if (!span || bin_of(span->length) != bin || metadata_.record(unit).previous.get() != previous) {
-      damaged_ = true;
-      return std::nullopt;
-    }
+    const std::optional<Span> span = listed_in(bin, unit, previous);
+    if (!span) return std::nullopt;
     if (fits(*span, request) && (!best || span->length < best->length)) {
       best = span;
     }
     if (best ? best->length == request.length || bin < 32 : --misfits == 0) {
+      gave_up = !best;
       break;
     }
     compared += best ? 1U : 0U;
@@ -246,13 +307,8 @@ void Spans::write(const Span& span) noexcept {
 void Spans::link(const Span& span) noexcept {
   Header& header = metadata_.header();
   const unsigned bin = bin_of(span.length);
-  const Unit next = header.bins[bin].get();
-  if (next < metadata_.geometry().units) {
-    metadata_.record(next).previous.set(span.start);
-  }
-  metadata_.record(span.start).next.set(next);
-  metadata_.record(span.start).previous.set(no_unit);
-  header.bins[bin].set(span.start);
+  push(header.bins[bin], span.start);
+  count_fits(span, 1);
   Field<std::uint64_t>& filled = header.filled_bins[bin / 64];
   filled.set(filled.get() | std::uint64_t{1} << bin % 64);
 }
@@ -260,17 +316,9 @@ void Spans::link(const Span& span) noexcept {
 void Spans::unlink(const Span& span) noexcept {
   Header& header = metadata_.header();
   const unsigned bin = bin_of(span.length);
-  const Unit next = metadata_.record(span.start).next.get();
-  const Unit previous = metadata_.record(span.start).previous.get();
-  if (next < metadata_.geometry().units) {
-    metadata_.record(next).previous.set(previous);
-  }
-  if (previous < metadata_.geometry().units) {
-    metadata_.record(previous).next.set(next);
-    return;
-  }
-  header.bins[bin].set(next);
-  if (next == no_unit) {
+  remove(header.bins[bin], span.start);
+  count_fits(span, -1);
+  if (header.bins[bin].get() == no_unit) {
     Field<std::uint64_t>& filled = header.filled_bins[bin / 64];
     filled.set(filled.get() & ~(std::uint64_t{1} << bin % 64));
   }

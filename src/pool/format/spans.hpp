@@ -18,7 +18,6 @@ constexpr unsigned bin_of(Unit length) noexcept {
 struct SpanRequest {
   Unit length = 0;
   std::uint16_t kind = Span::exact;
-  std::uint16_t owner = 0;
   std::size_t alignment = 1;  // of base + offset, in bytes
   std::uintptr_t base = 0;
 };
@@ -33,10 +32,10 @@ class Spans {
   // Makes the extent one free span.
   void format() noexcept;
 
-  // Rebuilds all that is derived from the chain.
+  // Rebuilds the index of free spans from the chain.
   void reindex() noexcept;
 
-  // The words of the new span are all free.
+  // The new span has no owner, is in no list, and its words are all free.
   std::optional<Span> carve(const SpanRequest& request) noexcept;
 
   // The span's words must all be free. Returns the free span that now holds it.
@@ -45,15 +44,19 @@ class Spans {
   // Grows or shrinks an exact span where it lies, if there is room.
   bool resize(Span span, Unit length) noexcept;
 
-  void set_owner(Span span, std::uint16_t owner) noexcept;
+  // The lists of spans, whose first entry is in `first`.
+  void push(std::atomic<Unit>& first, Unit start) noexcept;
+  void remove(std::atomic<Unit>& first, Unit start) noexcept;
 
-  // Partial slabs have no owner, and had a free block when they were listed.
-  void forget_partials() noexcept;
-  void push_partial(const Span& slab) noexcept;
-  std::optional<Span> first_partial(unsigned size_class) noexcept;
-  void pop_partial(const Span& slab) noexcept;
-
+  // Short of the truth by a sixteenth at most.
   [[nodiscard]] Unit longest_free() const noexcept;
+  [[nodiscard]] Unit free_units() const noexcept;
+
+  [[nodiscard]] const Metadata& metadata() const noexcept { return metadata_; }
+
+  // Whether anything was freed, for which an allocation may be waiting.
+  [[nodiscard]] bool made_room() const noexcept { return made_room_; }
+  void note_room() noexcept { made_room_ = true; }
 
   // Whether anything that was read contradicted the rest. What it led to was left alone.
   [[nodiscard]] bool damaged() const noexcept { return damaged_; }
@@ -63,8 +66,12 @@ class Spans {
   [[nodiscard]] std::size_t padding(const Span& span, const SpanRequest& request) const noexcept;
   [[nodiscard]] bool fits(const Span& span, const SpanRequest& request) const noexcept;
   std::optional<Span> best_fit(const SpanRequest& request) noexcept;
-  std::optional<Span> search_bins(const SpanRequest& request, Unit misfits) noexcept;
-  std::optional<Span> best_in_bin(unsigned bin, const SpanRequest& request, Unit misfits) noexcept;
+  std::optional<Span> search_bins(const SpanRequest& request, bool& gave_up) noexcept;
+  std::optional<Span> best_in_bin(unsigned bin, const SpanRequest& request, bool& gave_up) noexcept;
+  std::optional<Span> listed_in(unsigned bin, Unit unit, Unit previous) noexcept;
+  Unit move_fits_forward(const SpanRequest& request) noexcept;
+  [[nodiscard]] std::span<FitCount> fit_counts() const noexcept;
+  void count_fits(const Span& span, int change) noexcept;
   [[nodiscard]] std::optional<Span> free_span_at(Unit start) const noexcept;
   [[nodiscard]] std::optional<Span> free_span_before(Unit end) const noexcept;
   void write(const Span& span) noexcept;
@@ -74,6 +81,7 @@ class Spans {
 
   const Metadata& metadata_;
   bool damaged_ = false;
+  bool made_room_ = false;
 };
 
 }  // namespace pinyard::pool

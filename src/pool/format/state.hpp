@@ -46,6 +46,14 @@ class State {
                  (tag & tag_mask) << tag_shift};
   }
 
+  // A block that was cloned. Its references have the holders, and the tag counts them.
+  [[nodiscard]] constexpr State with_references(std::uint64_t count) const noexcept {
+    return passed(Status::released, nobody, count);
+  }
+  [[nodiscard]] constexpr bool has_references() const noexcept {
+    return status() == Status::released && member() == nobody;
+  }
+
   [[nodiscard]] constexpr std::uint64_t bits() const noexcept { return bits_; }
   [[nodiscard]] constexpr bool is_free() const noexcept { return bits_ == 0; }
   [[nodiscard]] constexpr MemberId member() const noexcept { return bits_ % member_limit; }
@@ -81,10 +89,9 @@ class State {
   std::uint64_t bits_;
 };
 
-// Pairs with store_state(): what the last holder wrote in the block is visible.
-inline State load_state(const StateWord& word) noexcept {
-  return State{word.load(std::memory_order_acquire)};
-}
+// Pairs with store_state(): what the last holder wrote in the block is visible. Also ordered
+// after the loader's own stores, for Slabs::disown().
+inline State load_state(const StateWord& word) noexcept { return State{word.load()}; }
 
 inline void store_state(StateWord& word, State state) noexcept {
   word.store(state.bits(), std::memory_order_release);

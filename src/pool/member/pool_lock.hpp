@@ -3,6 +3,9 @@
 // It is not a robust pthread mutex: those keep pointers in the shared memory, mistake threads of
 // different pid namespaces for each other, and stay locked in a copied file or after a reboot.
 // This one names its holder by serial, and a waiter takes it over once that member is dead.
+//
+// Whoever comes first takes a free lock, which is fastest. Once a waiter has lost for a
+// millisecond, the lock is handed from sleeper to sleeper instead, until none has waited so long.
 #pragma once
 
 #include <chrono>
@@ -40,6 +43,8 @@ class PoolLock {
 
  private:
   bool take(std::uint32_t seen, std::uint32_t flags) noexcept;
+  void rebuild() noexcept;
+  void wake_next() noexcept;
 
   const Membership& membership_;
   Spans spans_;

@@ -2,7 +2,7 @@
 
 #include "base/lifetime.hpp"
 #include "component/settings/pool.hpp"
-#include "pool/member/thread_slots.hpp"
+#include "os/membarrier.hpp"
 
 namespace pinyard::pool {
 namespace {
@@ -69,7 +69,7 @@ void Registry::suspend() noexcept {
 
 Result<void> Registry::resume(bool restarted) {
   // A restored process may have lost its registration, on which its slots rely.
-  if (restarted) can_fence_others();
+  if (restarted) os::register_membarrier(os::Barrier::machine);
   const Lock lock{threads};
   paused = false;
   for (Pausable* thread : pausables) PINYARD_TRY(thread->start());

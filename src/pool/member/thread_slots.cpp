@@ -1,21 +1,15 @@
 #include "pool/member/thread_slots.hpp"
 
-#include <linux/membarrier.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
-#include <chrono>
-#include <thread>
+#include "os/futex.hpp"
+#include "os/membarrier.hpp"
+#include "pool/format/pending.hpp"
 
 namespace pinyard::pool {
-namespace {
 
-bool membarrier(int command) noexcept { return ::syscall(SYS_membarrier, command, 0, 0) == 0; }
-
-}  // namespace
-
-ThreadSlot* claim_slot(const Metadata& metadata, MemberId member) noexcept {
-  const std::uint32_t holder = member | (can_fence_others() ? 0 : slot_fences);
+ThreadSlot* claim_slot(const Metadata& metadata, MemberId member, std::uintptr_t extent) noexcept {
+  // Registering is what lets the barriers of other processes reach this one.
+  const std::uint32_t holder =
+      member | (os::register_membarrier(os::Barrier::machine) ? 0 : slot_fences);
   const std::span<ThreadSlot> slots = metadata.all_slots();
   for (std::uint32_t index = 0; index < slots.size(); ++index) {
     ThreadSlot& slot = slots[index];
@@ -28,16 +22,18 @@ ThreadSlot* claim_slot(const Metadata& metadata, MemberId member) noexcept {
     if (slot.holder.compare_exchange_strong(seen, holder, std::memory_order_acquire)) {
       slot.busy.store(0, std::memory_order_relaxed);
       slot.closed.store(0, std::memory_order_relaxed);
+      slot.extent.store(extent, std::memory_order_relaxed);
       return &slot;
     }
   }
   return nullptr;
 }
 
-void give_up_slot(ThreadSlot& slot) noexcept {
-  const std::uint32_t holder = slot.holder.load(std::memory_order_relaxed);
-  const bool owns_slabs = (holder & slot_owns_slabs) != 0;
-  slot.holder.store(owns_slabs ? holder | slot_abandoned : 0, std::memory_order_release);
+// Only its thread gives a slot slabs, so one that has none gets none.
+void give_up_slot(const Metadata& metadata, ThreadSlot& slot) noexcept {
+  if ((slot.holder.load() & slot_owns_slabs) == 0) return slot.holder.store(0);
+  slot.holder.fetch_or(slot_abandoned);
+  PendingSet{metadata}.add(PendingSet::Kind::slot, owner_number(metadata, slot) - 1U);
 }
 
 void close_slot(ThreadSlot& slot) noexcept {
@@ -45,21 +41,10 @@ void close_slot(ThreadSlot& slot) noexcept {
   slot.closed.compare_exchange_strong(open, slot_closing);
 }
 
-// Registering is what lets the barriers of other processes reach this one. Repeating it is cheap.
-bool can_fence_others() noexcept { return membarrier(MEMBARRIER_CMD_REGISTER_GLOBAL_EXPEDITED); }
-
-bool fence_others() noexcept {
-  return can_fence_others() && membarrier(MEMBARRIER_CMD_GLOBAL_EXPEDITED);
-}
-
-bool leaves_within(const ThreadSlot& slot, std::chrono::microseconds timeout) noexcept {
-  // A thread that was preempted in there needs only its next turn on a CPU.
-  constexpr std::chrono::microseconds interval{100};
-  for (; timeout.count() > 0; timeout -= interval) {
-    if (slot.busy.load() == 0) {  // Pairs with ThreadSlot::leave().
-      return true;
-    }
-    std::this_thread::sleep_for(interval);
+bool has_left(const ThreadSlot& slot) noexcept {
+  for (int spin = 0; spin < 32; ++spin) {
+    if (slot.busy.load() == 0) return true;  // Pairs with ThreadSlot::leave().
+    os::cpu_relax();
   }
   return false;
 }

@@ -2,6 +2,8 @@
 
 #include "base/failure.hpp"
 #include "os/futex.hpp"
+#include "base/wire.hpp"
+#include "pool/format/references.hpp"
 #include "pool/format/ring.hpp"
 #include "pool/format/spans.hpp"
 #include "pool/member/membership.hpp"
@@ -31,11 +33,13 @@ class Audit {
       if (!is_sound(Ring{metadata_, index}))
         return corruption("channel ", index, " contradicts its blocks");
     }
+    PINYARD_TRY(check_references());
     if (!derived_) return {};
     if (units_in_use_ != header_.units_in_use.get())
       return corruption("the space in use is miscounted");
     if (!bins_are_sound()) return corruption("the index of free space contradicts the spans");
-    if (!partials_are_sound()) return corruption("a list of partial slabs leads astray");
+    if (!slab_lists_are_sound()) return corruption("a list of slabs leads astray");
+    if (!counts_match_links()) return corruption("the references to cloned blocks are miscounted");
     return {};
   }
 
@@ -43,6 +47,7 @@ class Audit {
   [[nodiscard]] Result<void> check_tables() const noexcept {
     if (header_.members_used.get() > member_limit ||
         header_.slots_used.get() > metadata_.geometry().slots ||
+        header_.references_used.get() > metadata_.geometry().references ||
         header_.channels_used.get() > metadata_.geometry().channels) {
       return corruption("a table has more entries than room");
     }
@@ -77,22 +82,71 @@ class Audit {
     follows_free_ = span.is_free();
     free_spans_ += span.is_free() ? 1 : 0;
     units_in_use_ += span.is_free() ? 0 : span.length;
+    units_owned_ += span.owner != 0 ? span.length : 0;
+    const bool listed = metadata_.record(span.start).previous.get() != span.start;
+    listed_slabs_ += span.has_class() && (listed || span.owner != 0) ? 1 : 0;
 
     std::size_t at = offset;
     for (const StateWord& word : metadata_.words(span)) {
-      // A state that changes under us is in the hands of a live member.
-      const State state = load_state(word);
-      if (!is_sound(state, at) && load_state(word) == state && !is_sound(state, at)) {
-        return corruption("the block at offset ", at, " has the impossible state ",
-                          Hex{state.bits()});
+      PINYARD_TRY(check_word(word, at, metadata_.geometry().card_of_unit(span.start)));
+      if (const State state = load_state(word); state.has_references()) {
+        link_balance_ += state.tag() * scrambled(at);
+        uncounted_blocks_ += state.tag() == 0 ? 1 : 0;
       }
       at += metadata_.block_size(span);
     }
     return {};
   }
 
+  Result<void> check_references() noexcept {
+    const Geometry& geometry = metadata_.geometry();
+    for (std::uint32_t index = 0; index < metadata_.references().size(); ++index) {
+      const Reference& reference = metadata_.all_references()[index];
+      const bool in_use = (reference.link.get() & Reference::in_use) != 0;
+      const State state = load_state(reference.state);
+      const std::optional<Location> block = target_of(metadata_, reference);
+      if (state.has_references() || (!in_use && !state.is_free()) ||
+          (derived_ && in_use && !block)) {
+        return corruption("reference ", index, " leads to no cloned block");
+      }
+      PINYARD_TRY(check_word(reference.state, geometry.offset_of_reference(index),
+                             geometry.card_of_reference(index)));
+      if (block) link_balance_ -= scrambled(block->offset);
+      vacant_references_ += in_use ? 0 : 1;
+    }
+    return {};
+  }
+
+  // With this, one sum compares every block's count with its links.
+  static std::uint64_t scrambled(std::size_t offset) noexcept {
+    return checksum(std::as_bytes(std::span{&offset, 1})) | 1;
+  }
+
+  [[nodiscard]] bool counts_match_links() const noexcept {
+    const std::span<Reference> all = metadata_.references();
+    std::uint64_t next = header_.vacant_reference.get();
+    for (std::uint32_t left = vacant_references_; left > 0; --left) {
+      if (next - 1 >= all.size()) return false;
+      next = all[next - 1].link.get();
+    }
+    return next == 0 && link_balance_ == 0 && uncounted_blocks_ == 0;
+  }
+
+  [[nodiscard]] Result<void> check_word(const StateWord& word, std::size_t offset,
+                                        std::uint32_t card) const noexcept {
+    const State state = load_state(word);
+    const auto is_right = [&] {
+      const bool needs_card = has_cards_ && !state.in_transit() && state.member() != nobody;
+      return is_sound(state, offset) && (!needs_card || metadata_.has_card(state.member(), card));
+    };
+    // A state that changes under us is in the hands of a live member.
+    if (is_right() || load_state(word) != state || is_right()) return {};
+    return corruption("the block at offset ", offset, " has the impossible state ",
+                      Hex{state.bits()});
+  }
+
   [[nodiscard]] bool is_sound(State state, std::size_t offset) const noexcept {
-    if (state.is_free()) return true;
+    if (state.is_free() || (has_cards_ && state.has_references())) return true;
     const bool has_member = state.member() != nobody &&
                             state.member() < metadata_.members().size() &&
                             metadata_.members()[state.member()].serial.get() != 0;
@@ -146,27 +200,44 @@ class Audit {
     return listed == free_spans_;
   }
 
-  [[nodiscard]] bool partials_are_sound() const noexcept {
+  [[nodiscard]] bool slab_lists_are_sound() const noexcept {
     Unit listed = 0;
-    for (unsigned size_class = 0; size_class < class_count; ++size_class) {
-      for (Unit unit = header_.partial_slabs[size_class].get(); unit != no_unit;
-           unit = metadata_.record(unit).next.get()) {
+    const auto is_list = [&](Unit first, const auto& belongs) {
+      for (Unit unit = first, previous = no_unit; unit != no_unit; ++listed) {
         const std::optional<Span> slab = metadata_.span_at(unit);
-        if (!slab || slab->kind != Span::kind_of(size_class) || slab->owner != 0 ||
-            ++listed > units_in_use_) {
+        if (!slab || !belongs(*slab) || metadata_.record(unit).previous.get() != previous)
           return false;
-        }
+        previous = std::exchange(unit, metadata_.record(unit).next.get());
       }
+      return true;
+    };
+    for (unsigned size_class = 0; size_class < class_count; ++size_class) {
+      const auto belongs = [&](const Span& slab) {
+        return slab.kind == Span::kind_of(size_class) && slab.owner == 0 && slab.has_many_blocks();
+      };
+      if (!is_list(header_.partial_slabs[size_class].get(), belongs)) return false;
     }
-    return true;
+    for (std::size_t index = 0; index < metadata_.slots().size(); ++index) {
+      const ThreadSlot& slot = metadata_.all_slots()[index];
+      const auto belongs = [&](const Span& slab) { return slab.owner == index + 1; };
+      if ((slot.holder.load() & slot_owns_slabs) != 0 && !is_list(slot.first_slab.load(), belongs))
+        return false;
+    }
+    return listed == listed_slabs_ && units_owned_ == header_.units_owned.get();
   }
 
   const Metadata& metadata_;
   const Header& header_;
   bool derived_;
+  bool has_cards_ = header_.identity.version > 1;
   bool follows_free_ = false;
   Unit free_spans_ = 0;
   Unit units_in_use_ = 0;
+  Unit units_owned_ = 0;
+  Unit listed_slabs_ = 0;
+  std::uint64_t link_balance_ = 0;
+  std::uint32_t uncounted_blocks_ = 0;
+  std::uint32_t vacant_references_ = 0;
 };
 
 }  // namespace

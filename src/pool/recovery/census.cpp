@@ -1,16 +1,48 @@
 #include "pool/recovery/census.hpp"
 
+#include <unordered_set>
+
+#include "base/failure.hpp"
+#include "pool/format/references.hpp"
 #include "pool/member/membership.hpp"
 
 namespace pinyard::pool {
+namespace {
 
-Census take_census(const Metadata& metadata, int file, std::span<Holdings> by_member) noexcept {
+constexpr std::uint64_t cost_of_a_span = 8;  // Its record and its words lie apart.
+
+void add_holding(std::span<Holdings> by_member, State state, std::size_t size) noexcept {
+  if (by_member.empty()) return;
+  ++by_member[state.member()].blocks;
+  by_member[state.member()].bytes += size;
+}
+
+Result<void> count_references(const Metadata& metadata, std::span<Holdings> by_member,
+                              Census& census) {
+  std::unordered_set<std::size_t> in_transit;
+  for (const Reference& reference : metadata.references()) {
+    const State state = load_state(reference.state);
+    census.cost += state.is_free() ? 1 : cost_of_a_span;
+    if (state.is_free()) continue;
+    const std::optional<Location> block = target_of(metadata, reference);
+    if (!block) continue;
+    const std::size_t size = load_state(*block->state).size(block->room);
+    if (!state.in_transit()) {
+      add_holding(by_member, state, size);
+    } else if (in_transit.insert(block->offset).second) {
+      census.stats.in_transit += size;
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Census count_blocks(const Metadata& metadata, std::span<Holdings> by_member) noexcept {
   Census census;
   census.stats.capacity = metadata.geometry().capacity();
-  for (const Member& member : metadata.members()) {
-    if (is_alive(file, member.serial.get())) ++census.stats.members;
-  }
   (void)metadata.for_each_span([&](const Span& span) {
+    census.cost += cost_of_a_span + span.blocks();
     for (const StateWord& word : metadata.words(span)) {
       const State state = load_state(word);
       if (state.is_free()) continue;
@@ -19,12 +51,20 @@ Census take_census(const Metadata& metadata, int file, std::span<Holdings> by_me
       census.stats.used += size;
       if (state.in_transit()) {
         census.stats.in_transit += size;
-      } else if (!by_member.empty()) {
-        ++by_member[state.member()].blocks;
-        by_member[state.member()].bytes += size;
+      } else if (!state.has_references()) {
+        add_holding(by_member, state, size);
       }
     }
   });
+  (void)guarded([&] { return count_references(metadata, by_member, census); });
+  return census;
+}
+
+Census take_census(const Metadata& metadata, int file, std::span<Holdings> by_member) noexcept {
+  Census census = count_blocks(metadata, by_member);
+  for (const Member& member : metadata.members()) {
+    if (is_alive(file, member.serial.get())) ++census.stats.members;
+  }
   return census;
 }
 

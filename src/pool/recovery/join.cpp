@@ -6,7 +6,7 @@
 
 #include "base/failure.hpp"
 #include "pool/recovery/migration.hpp"
-#include "pool/recovery/sweep.hpp"
+#include "pool/recovery/reclaim.hpp"
 
 namespace pinyard::pool {
 namespace {
@@ -45,6 +45,7 @@ bool claim_entry(Membership& membership) noexcept {
         member.serial.compare_exchange_strong(vacant, membership.serial)) {
       member.pid.set(::getpid());
       membership.id = id;
+      for (Field<std::uint64_t>& cards : membership.metadata.cards(id)) cards.set(0);
       return true;
     }
   }

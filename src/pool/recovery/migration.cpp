@@ -47,6 +47,9 @@ Result<void> exclude_members(int file, Header& header) noexcept {
 // Each write here is one that format 1 ignores or allows, and the next attempt repeats.
 void prepare(const Metadata& metadata) noexcept {
   std::memset(static_cast<void*>(&metadata.extension()), 0, metadata.geometry().extension_size);
+  for (MemberId id = 1; id < metadata.members().size(); ++id) {
+    for (Field<std::uint64_t>& cards : metadata.cards(id)) cards.set(~std::uint64_t{0});
+  }
   Header& header = metadata.header();
   const Serial last = header.last_serial_of_format_1.get() & serial_mask;
   header.last_serial.set(last + serials_barred);

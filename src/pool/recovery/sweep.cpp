@@ -1,175 +1,85 @@
 #include "pool/recovery/sweep.hpp"
 
-#include <algorithm>
-#include <bitset>
-
-#include "pool/format/ring.hpp"
+#include "os/membarrier.hpp"
+#include "pool/format/pending.hpp"
+#include "pool/format/references.hpp"
+#include "pool/format/slabs.hpp"
 #include "pool/member/thread_slots.hpp"
 
 namespace pinyard::pool {
 namespace {
 
-using MemberSet = std::bitset<member_limit>;
-
-bool is_free_word(const StateWord& word) noexcept { return load_state(word).is_free(); }
-
-MemberSet find_dead(const Membership& self) noexcept {
-  MemberSet dead;
-  const std::span<Member> members = self.metadata.members();
-  for (MemberId id = 1; id < members.size(); ++id) {
-    // A member that leaves in good order vacates its entry first: read that again afterwards.
-    const Serial serial = members[id].serial.get();
-    dead[id] = serial != 0 && !self.is_alive(serial) && members[id].serial.get() == serial;
-  }
-  return dead;
+// Pairs with give_up_slot().
+bool is_abandoned(const ThreadSlot& slot) noexcept {
+  return (slot.holder.load() & slot_abandoned) != 0;
 }
 
-// What becomes of a block whose member is dead. A receiver or a taker may get there first.
-State state_after_death(const Metadata& metadata, State state, std::size_t offset,
-                        ReclaimOptions options) noexcept {
-  switch (state.status()) {
-    case State::Status::given:
-      return options.tickets ? free_state : state.passed(State::Status::given, nobody, state.tag());
-    case State::Status::queued:
-      return Ring::committed(metadata, state, offset) ? state : free_state;
-    default: return free_state;
+bool owns_slabs(const ThreadSlot& slot) noexcept {
+  return (slot.holder.load(std::memory_order_relaxed) & slot_owns_slabs) != 0;
+}
+
+void settle_entry(PoolLock& lock, PendingSet::Entry entry) noexcept {
+  const Metadata& metadata = lock.metadata();
+  if (entry.kind == PendingSet::Kind::span) {
+    const std::optional<Span> span = metadata.span_at(entry.index);
+    if (span && !span->is_free() && span->owner == 0) Slabs{lock.spans()}.settle(*span);
+  } else if (entry.kind == PendingSet::Kind::reference) {
+    References{lock.spans()}.release_reference(entry.index);
+  } else if (ThreadSlot& slot = metadata.all_slots()[entry.index]; is_abandoned(slot)) {
+    vacate_slot(lock, slot);
   }
 }
 
-std::size_t free_blocks_of(const MemberSet& dead, const Metadata& metadata, const Span& span,
-                           ReclaimOptions options) noexcept {
-  const std::size_t room = metadata.block_size(span);
-  std::size_t offset = metadata.offset(span);
-  std::size_t freed = 0;
-  for (StateWord& word : metadata.words(span)) {
-    const State state = load_state(word);
-    if (!state.is_free() && dead[state.member()]) {
-      const State next = state_after_death(metadata, state, offset, options);
-      if (next != state && replace_state(word, state, next) && next.is_free()) {
-        freed += state.size(room);
-      }
-    }
-    offset += room;
-  }
-  return freed;
-}
-
-// The entry is vacated last, so that a death in here leaves the member dead for the next to find.
-void vacate(const Metadata& metadata, MemberId id) noexcept {
-  for (ThreadSlot& slot : metadata.slots()) {
-    std::uint32_t holder = slot.holder.load(std::memory_order_relaxed);
-    if (holder % member_limit == id) {
-      slot.holder.compare_exchange_strong(holder, holder | slot_abandoned);
-    }
-  }
-  for (Channel& channel : metadata.channels()) {
-    channel.senders[id / 64].fetch_and(~(std::uint64_t{1} << id % 64));
-  }
-  Member& member = metadata.members()[id];
-  for (Field<std::uint64_t>& zones : member.pinned_zones) {
-    zones.set(0);
-  }
-  member.serial.set(0);
-}
-
-// Returns where the next span starts.
-Unit sweep_unowned(const Metadata& metadata, Spans& spans, const Span& span) noexcept {
-  if (all_free(metadata, span)) {
-    return spans.release(span).end();
-  }
-  if (span.owner != 0) {
-    spans.set_owner(span, 0);
-  }
-  if (span.blocks() > 1 && std::ranges::any_of(metadata.words(span), is_free_word)) {
-    spans.push_partial(span);
-  }
-  return span.end();
+// The slab whose block the slot's thread is changing, if any.
+Unit slab_in_use(const Metadata& metadata, const ThreadSlot& slot) noexcept {
+  if (has_left(slot)) return no_unit;
+  const std::size_t offset = slot.busy.load() - slot.extent.load(std::memory_order_relaxed);
+  if (offset >= metadata.geometry().capacity()) return no_unit;
+  const std::optional<Span> slab = metadata.span_around(offset);
+  return slab ? slab->start : no_unit;
 }
 
 }  // namespace
 
-bool all_free(const Metadata& metadata, const Span& span) noexcept {
-  return std::ranges::all_of(metadata.words(span), is_free_word);
-}
-
-std::size_t reclaim_dead(PoolLock& lock, ReclaimOptions options) noexcept {
-  const Metadata& metadata = lock.metadata();
-  MemberSet dead = find_dead(lock.membership());
-  dead[nobody] = options.tickets;
-  if (dead.none()) {
-    return 0;
-  }
-  std::size_t freed = 0;
-  if (!metadata.for_each_span(
-          [&](const Span& span) { freed += free_blocks_of(dead, metadata, span, options); })) {
-    lock.spans().note_damage();
-    return freed;
-  }
-  for (MemberId id = 1; id < metadata.members().size(); ++id) {
-    if (dead[id]) {
-      vacate(metadata, id);
-    }
-  }
-  return freed;
-}
-
-bool revoke_slots(PoolLock& lock, const ThreadSlot* spared) noexcept {
-  const std::span<ThreadSlot> slots = lock.metadata().slots();
-  const auto is_wanted = [spared](const ThreadSlot& slot) {
-    const std::uint32_t holder = slot.holder.load(std::memory_order_relaxed);
-    return &slot != spared && (holder & (slot_owns_slabs | slot_abandoned)) == slot_owns_slabs &&
-           slot.closed.load(std::memory_order_relaxed) != slot_revoked;
-  };
-  bool any = false;
-  for (ThreadSlot& slot : slots) {
-    if (is_wanted(slot) && (has_own_fences(slot) || can_fence_others())) {
-      close_slot(slot);
-      any = true;
-    }
-  }
-  if (!any) {
-    return false;
-  }
-  const bool fenced = fence_others();
-  for (ThreadSlot& slot : slots) {
-    if (is_wanted(slot) && (fenced || has_own_fences(slot)) &&
-        leaves_within(slot, std::chrono::milliseconds{5})) {
-      slot.closed.store(slot_revoked, std::memory_order_relaxed);
-    }
+bool settle_pending(PoolLock& lock, std::size_t most) noexcept {
+  const PendingSet pending{lock.metadata()};
+  for (std::size_t settled = 0; settled < most; ++settled) {
+    const std::optional<PendingSet::Entry> entry = pending.take();
+    if (!entry) return settled != 0;
+    settle_entry(lock, *entry);
   }
   return true;
 }
 
-void sweep(PoolLock& lock) noexcept {
+void vacate_slot(PoolLock& lock, ThreadSlot& slot) noexcept {
+  Slabs{lock.spans()}.disown_all(owner_number(lock.metadata(), slot));
+  slot.holder.store(0, std::memory_order_release);  // Pairs with claim_slot().
+}
+
+bool revoke_slabs(PoolLock& lock, const ThreadSlot* spared) noexcept {
   const Metadata& metadata = lock.metadata();
-  const std::span<ThreadSlot> slots = metadata.slots();
-  std::bitset<slot_limit> abandoned;
-  std::bitset<slot_limit + 1> unowned{1};
-  for (std::size_t index = 0; index < slots.size(); ++index) {
-    // Pairs with the release in give_up_slot().
-    abandoned[index] = (slots[index].holder.load(std::memory_order_acquire) & slot_abandoned) != 0;
-    unowned[index + 1] =
-        abandoned[index] || slots[index].closed.load(std::memory_order_relaxed) == slot_revoked;
-  }
-
-  Spans& spans = lock.spans();
-  spans.forget_partials();
-  for (Unit unit = 0; unit < metadata.geometry().units;) {
-    const std::optional<Span> span = metadata.span_at(unit);
-    if (!span) {
-      spans.note_damage();
-      return;
-    }
-    const bool kept = span->is_free() || !unowned[span->owner];
-    unit = kept ? span->end() : sweep_unowned(metadata, spans, *span);
-  }
-
-  for (std::size_t index = 0; index < slots.size(); ++index) {
-    if (abandoned[index]) {
-      slots[index].holder.store(0, std::memory_order_release);  // Pairs with claim_slot().
+  const bool can_fence = os::register_membarrier(os::Barrier::machine);
+  bool needs_barrier = false;
+  for (ThreadSlot& slot : metadata.slots()) {
+    if (&slot == spared || !owns_slabs(slot)) continue;
+    if (is_abandoned(slot)) {
+      vacate_slot(lock, slot);
+    } else if (has_own_fences(slot) || can_fence) {
+      close_slot(slot);
+      needs_barrier |= !has_own_fences(slot) && slot.closed.load() != slot_revoked;
     }
   }
-  metadata.header().units_after_sweep.set(metadata.header().units_in_use.get());
+  const bool fenced = needs_barrier && os::membarrier(os::Barrier::machine);
+  bool took_all = true;
+  for (ThreadSlot& slot : metadata.slots()) {
+    if (&slot == spared || !owns_slabs(slot)) continue;
+    if (fenced || has_own_fences(slot) || slot.closed.load() == slot_revoked) {
+      slot.closed.store(slot_revoked);
+      Slabs{lock.spans()}.disown_all(owner_number(metadata, slot), slab_in_use(metadata, slot));
+    }
+    took_all = took_all && !owns_slabs(slot);
+  }
+  return took_all;
 }
 
 }  // namespace pinyard::pool

@@ -1,8 +1,5 @@
-// Wins space back: from dead members, from threads that ended or sit idle, and from spans whose
-// blocks are all free. Each step may be cut short by death and done again by the next member.
-//
-// Recovery from a death has three steps. PoolLock takes the lock over, if the dead member had it,
-// and rebuilds the index. reclaim_dead() frees its blocks. sweep() releases their spans.
+// Wins space back from what was freed without the lock, and from the slabs of live threads. Each
+// step is paid for by the call that freed the block, or that took the slab.
 #pragma once
 
 #include <cstddef>
@@ -11,17 +8,15 @@
 
 namespace pinyard::pool {
 
-// Frees the blocks of dead members and vacates their entries. Returns the bytes freed. Their spans
-// wait for sweep().
-std::size_t reclaim_dead(PoolLock& lock, ReclaimOptions options) noexcept;
+// Deals with at most so many entries of the pending set. False if there was none.
+bool settle_pending(PoolLock& lock, std::size_t most = largest_pool) noexcept;
 
-// Takes the slabs of every live thread but the one in `spared`, as far as each can be shown to be
-// outside the fast path. Their spans wait for sweep(). False if there were none.
-bool revoke_slots(PoolLock& lock, const ThreadSlot* spared) noexcept;
+// For a slot whose thread has ended.
+void vacate_slot(PoolLock& lock, ThreadSlot& slot) noexcept;
 
-// Releases each span that no thread owns and no block keeps, and lists the partial slabs.
-void sweep(PoolLock& lock) noexcept;
-
-bool all_free(const Metadata& metadata, const Span& span) noexcept;
+// Takes the slabs of every thread but the one in `spared`, and waits for none. A thread that is
+// inside the fast path keeps the one slab that it works on. Without membarrier, those that rely on
+// it keep all. False if any was kept.
+bool revoke_slabs(PoolLock& lock, const ThreadSlot* spared) noexcept;
 
 }  // namespace pinyard::pool

@@ -1,0 +1,14 @@
+// Turning a Block into one of several references to its bytes, and back.
+#pragma once
+
+#include "pool/alloc/core.hpp"
+
+namespace pinyard::pool {
+
+// A new reference. The original becomes one too, if it was not.
+Result<detail::Allocation> clone(Core& core, detail::Allocation& original) noexcept;
+
+// Makes the only reference to a block its plain holder again. busy: there are others.
+Result<void> make_exclusive(Core& core, detail::Allocation& reference) noexcept;
+
+}  // namespace pinyard::pool

@@ -1,0 +1,249 @@
+#include "pool/alloc/request.hpp"
+
+#include <algorithm>
+
+#include "pool/alloc/free.hpp"
+#include "pool/member/thread_slots.hpp"
+#include "pool/recovery/sweep.hpp"
+
+namespace pinyard::pool {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr std::size_t refill_batch = 64;
+constexpr std::size_t pending_batch = 16;
+
+// The slabs of all threads are taken back whenever the space in use has doubled, and grown by this
+// much besides. That finds the blocks that others freed there, and that their owners do not need.
+constexpr std::size_t growth_between_sweeps = std::size_t{64} << 20;
+
+// A class gets slabs of full length while this much is free, or once it has so many of them.
+constexpr std::size_t roomy = std::size_t{32} << 20;
+constexpr Unit full_slabs_to_earn = 8;
+
+// In a full pool a thread owns few slabs of a class, so that giving them up stays cheap.
+constexpr std::size_t slabs_owned_when_full = 8;
+
+}  // namespace
+
+Request::Request(Core& core, LocalCache* cache, std::size_t size, std::size_t alignment) noexcept
+    : core_(core),
+      metadata_(core.metadata()),
+      cache_(cache),
+      size_(size),
+      alignment_(std::max(alignment, detail::block_grain)),
+      state_(State::held(core.membership().id, size, alignment_)) {
+  // The class of a multiple of the alignment is such a multiple too.
+  const std::size_t padded = align_up(size, alignment_);
+  if (metadata_.geometry().heap == Heap::slab && padded <= detail::largest_class_size &&
+      alignment_ <= std::size_t{1} << slab_unit_shift) {
+    size_class_ = detail::size_class_of(padded);
+  }
+}
+
+bool Request::from_own_slabs() noexcept {
+  if (!has_slab_list()) return false;
+  if (cache_->classes[size_class_].count == 0) refill();
+  allocation_ = {&core_, {}, size_, cache_->classes[size_class_].origin};
+  return cache_->pop(size_class_, state_, allocation_.raw);
+}
+
+Result<detail::Allocation> Request::run() noexcept { return attempt(Errc::exhausted); }
+
+Result<detail::Allocation> Request::run_until(const Deadline& deadline) noexcept {
+  deadline_ = &deadline;
+  saw_everything_ = true;
+  return attempt(Errc::timed_out);
+}
+
+// The second turn looks for dead members first, which takes system calls, and so not under the
+// lock.
+Result<detail::Allocation> Request::attempt(Errc when_full) noexcept {
+  if (from_own_slabs()) return allocation_;
+  for (const bool is_last : {false, true}) {
+    const MemberSet suspects = is_last ? core_.pressure.find_dead(core_.membership()) : MemberSet{};
+    PoolLock lock{core_.membership()};
+    const Result<bool> locked = acquire_or_rescan(lock);
+    PINYARD_TRY(locked);
+    if (!*locked) break;
+    if (is_last && suspects.any()) reclaim_dead(lock, {}, suspects);
+    if (from_pool(lock)) {
+      core_.pressure.note_success(size_);
+      break;
+    }
+    PINYARD_TRY(lock.check_damage());
+    if (is_last) return refusal(lock, when_full, size_, alignment_);
+  }
+  core_.collapser().offer(Range::of(allocation_.raw.address, size_));
+  return allocation_;
+}
+
+// False if the holder seems stopped, and a search of all the thread's slabs has found a block.
+Result<bool> Request::acquire_or_rescan(PoolLock& lock) noexcept {
+  if (lock.acquire_within(2ms)) return true;
+  if (has_slab_list()) slab_list().rewind();
+  if (from_own_slabs()) return false;
+  if (deadline_ == nullptr) {
+    PINYARD_TRY(lock.acquire());
+    return true;
+  }
+  // The caller looks for an interrupt between attempts.
+  if (lock.acquire_within(
+          std::chrono::milliseconds{std::clamp(deadline_->milliseconds_left(), 50, 250)}))
+    return true;
+  saw_everything_ = false;
+  return Error::literal(Errc::timed_out, "another member keeps the pool's lock; it may be stopped");
+}
+
+// Each step costs more, or disturbs more, than the one before.
+bool Request::from_pool(PoolLock& lock) noexcept {
+  if (has_doubled()) {
+    Header& header = metadata_.header();
+    if (header.units_owned.get() > header.units_in_use.get() / 8) take_back_all_slabs(lock, cache_);
+    header.units_after_sweep.set(header.units_in_use.get());
+  }
+  settle_pending(lock, pending_batch);
+  open_slot(lock);
+  do {
+    if (from_spans(lock)) return true;
+  } while (settle_pending(lock, pending_batch));
+  return from_slabs_of_threads(lock);
+}
+
+bool Request::from_slabs_of_threads(PoolLock& lock) noexcept {
+  const Field<Unit>& owned = metadata_.header().units_owned;
+  const std::size_t at_best = std::size_t{owned.get()} + lock.spans().free_units();
+  if (owned.get() == 0 || (!has_class() && at_best < metadata_.geometry().units_for(size_)))
+    return false;
+  if (give_up_slabs(lock, cache_) && from_spans(lock)) return true;
+  if (owned.get() == 0) return false;
+  if (!core_.pressure.may_revoke(size_)) return saw_everything_ = false;
+  saw_everything_ = revoke_slabs(lock, cache_ != nullptr ? cache_->slot : nullptr);
+  return from_spans(lock);
+}
+
+bool Request::from_spans(PoolLock& lock) noexcept {
+  if (!has_class()) return as_exact_span(lock);
+  Slabs slabs{lock.spans()};
+  std::optional<Span> slab = slabs.first_partial(size_class_);
+  if (!slab && !prefers_exact_span(lock.spans())) slab = carve_slab(lock.spans());
+  return slab ? from_slab(lock, *slab) : as_exact_span(lock);
+}
+
+// The slab has no owner, and a free block.
+bool Request::from_slab(PoolLock& lock, const Span& slab) noexcept {
+  Slabs slabs{lock.spans()};
+  metadata_.mark_card(state_.member(), metadata_.geometry().card_of_unit(slab.start));
+  bool found = false;
+  if (may_own(lock.spans())) {
+    slabs.own(slab, cache_->owner);
+    slab_list().add({{metadata_.first_word(slab), core_.base() + metadata_.offset(slab)},
+                     slab.start,
+                     slab.blocks()});
+    cache_->entry->owned_bytes += slab.blocks() * metadata_.block_size(slab);
+    found = from_own_slabs();
+  } else {
+    found = claim_in(slab);
+    slabs.settle(slab);
+  }
+  if (!found) lock.spans().note_damage();
+  return found;
+}
+
+bool Request::as_exact_span(PoolLock& lock) noexcept {
+  const auto length = static_cast<Unit>(metadata_.geometry().units_for(size_));
+  const std::optional<Span> span =
+      lock.spans().carve({length, Span::exact, alignment_, core_.base()});
+  if (!span) return false;
+  metadata_.mark_card(state_.member(), metadata_.geometry().card_of_unit(span->start));
+  if (claim_in(*span)) return true;
+  lock.spans().note_damage();
+  return false;
+}
+
+// Only a holder of the lock takes blocks from a span that has no owner.
+bool Request::claim_in(const Span& span) noexcept {
+  std::uintptr_t address = core_.base() + metadata_.offset(span);
+  for (StateWord& word : metadata_.words(span)) {
+    if (load_state(word).is_free()) {
+      store_state(word, state_);
+      allocation_ = {&core_, {&word, address}, size_, Core::uncached_origin};
+      core_.count_blocks(cache_, 1);
+      return true;
+    }
+    address += metadata_.block_size(span);
+  }
+  return false;
+}
+
+void Request::open_slot(PoolLock& lock) noexcept {
+  if (!has_class() || cache_ == nullptr || is_open(*cache_->slot)) return;
+  std::size_t& pause = cache_->entry->slot_search_pause;
+  if (cache_->owner != 0) {
+    give_up_slabs(lock, cache_);
+    cache_->slot->closed.store(0, std::memory_order_relaxed);
+  } else if (pause != 0) {
+    --pause;
+  } else if (!find_slot(core_, *cache_)) {
+    pause = metadata_.geometry().slots;  // spreads the cost of the search
+  }
+}
+
+void Request::refill() noexcept {
+  const Shape& shape = shapes[size_class_];
+  const std::size_t found =
+      slab_list().search(shape, {cache_->stacks[size_class_].data(), refill_batch});
+  detail::PoolCache::SizeClass& own = cache_->classes[size_class_];
+  CacheEntry& entry = *cache_->entry;
+  std::size_t& overflowed = entry.overflowed[size_class_];
+  entry.idle_bytes -= (own.limit + overflowed) * shape.block_size;
+  own.count = static_cast<std::uint32_t>(found);
+  own.limit = std::max(own.limit, own.count);
+  overflowed -= std::min(overflowed, found);
+  entry.idle_bytes += (own.limit + overflowed) * shape.block_size;
+  cache_->balance += own.count;
+}
+
+// A class with few blocks gets the shortest slabs, lest their free ends fill a small pool.
+std::optional<Span> Request::carve_slab(Spans& spans) const noexcept {
+  const Geometry& geometry = metadata_.geometry();
+  const Shape& shape = shapes[size_class_];
+  const auto shortest = static_cast<Unit>(geometry.units_for(shape.block_size));
+  const Unit of_class = metadata_.extension().units_of_class[size_class_].get();
+  const bool full_length = of_class >= full_slabs_to_earn * shape.units ||
+                           (of_class != 0 && geometry.bytes(spans.free_units()) >= roomy);
+  Slabs slabs{spans};
+  const std::optional<Span> slab =
+      full_length ? slabs.carve(size_class_, shape.units) : std::nullopt;
+  return slab ? slab : slabs.carve(size_class_, shortest);
+}
+
+// Where space matters more than speed, a large block gets no rounding, and returns to the free
+// spans as soon as it is freed.
+bool Request::prefers_exact_span(const Spans& spans) const noexcept {
+  const Shape& shape = shapes[size_class_];
+  const Unit free = spans.free_units();
+  return shape.blocks == 1 && (free < metadata_.geometry().units / 4 || free < 2 * shape.units);
+}
+
+bool Request::may_own(const Spans& spans) const noexcept {
+  if (!has_slab_list()) return false;
+  const bool is_full = spans.free_units() < metadata_.geometry().units / 64;
+  if (is_full && slab_list().slabs().size() >= slabs_owned_when_full) return false;
+  return guarded([&]() -> Result<void> { return slab_list().reserve_one(), Result<void>{}; })
+      .has_value();
+}
+
+bool Request::has_doubled() const noexcept {
+  const Header& header = metadata_.header();
+  const Geometry& geometry = metadata_.geometry();
+  return geometry.bytes(header.units_in_use.get()) >
+         2 * geometry.bytes(header.units_after_sweep.get()) + growth_between_sweeps;
+}
+
+bool Request::has_slab_list() const noexcept {
+  return has_class() && cache_ != nullptr && is_open(*cache_->slot);
+}
+
+}  // namespace pinyard::pool

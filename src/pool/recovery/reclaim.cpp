@@ -1,0 +1,151 @@
+#include "pool/recovery/reclaim.hpp"
+
+#include "pool/format/pending.hpp"
+#include "pool/format/references.hpp"
+#include "pool/format/ring.hpp"
+#include "pool/format/slabs.hpp"
+#include "pool/recovery/sweep.hpp"
+
+namespace pinyard::pool {
+namespace {
+
+// What becomes of a block whose member is dead. A receiver or a taker may get there first.
+State state_after_death(const Metadata& metadata, State state, std::size_t offset,
+                        ReclaimOptions options) noexcept {
+  switch (state.status()) {
+    case State::Status::given:
+      return options.tickets ? free_state : state.passed(State::Status::given, nobody, state.tag());
+    case State::Status::queued:
+      return Ring::committed(metadata, state, offset) ? state : free_state;
+    default: return free_state;
+  }
+}
+
+class Reclaim {
+ public:
+  Reclaim(PoolLock& lock, const MemberSet& dead, ReclaimOptions options) noexcept
+      : lock_(lock), metadata_(lock.metadata()), dead_(dead), options_(options) {}
+
+  std::size_t run() noexcept {
+    const Geometry& geometry = metadata_.geometry();
+    std::array<std::uint64_t, most_card_words> cards{};
+    std::uint32_t marked = 0;
+    for (MemberId id = 1; id < metadata_.members().size(); ++id) {
+      for (std::size_t word = 0; dead_[id] && word < geometry.card_words; ++word) {
+        cards[word] |= metadata_.cards(id)[word].get();
+      }
+    }
+    const auto is_marked = [&](std::uint32_t card) {
+      return options_.tickets || (cards[card / 64] >> card % 64 & 1) != 0;
+    };
+    for (std::uint32_t card = 0; card < geometry.unit_cards; ++card) marked += is_marked(card);
+
+    // The chain skips the records inside long spans, which a search of many cards would touch.
+    if (marked > geometry.unit_cards / 8) {
+      const auto visit = [this](const Span& span) { visit_span(span); };
+      if (!metadata_.for_each_span(visit)) lock_.spans().note_damage();
+    } else {
+      for (std::uint32_t card = 0; card < geometry.unit_cards; ++card) {
+        if (is_marked(card)) visit_card(card);
+      }
+    }
+    const auto used = static_cast<std::uint32_t>(metadata_.references().size());
+    const std::uint32_t step = 1U << geometry.reference_card_shift;
+    for (std::uint32_t first = 0; first < used; first += step) {
+      if (is_marked(geometry.card_of_reference(first))) {
+        visit_references(first, std::min(used, first + step));
+      }
+    }
+    return freed_;
+  }
+
+ private:
+  // A head that is not free is always in the chain.
+  void visit_card(std::uint32_t card) noexcept {
+    const Geometry& geometry = metadata_.geometry();
+    const Unit end = std::min(geometry.units, (card + 1) << geometry.card_shift);
+    for (Unit unit = card << geometry.card_shift; unit < end;) {
+      const std::optional<Span> span = metadata_.span_at(unit);
+      if (span) visit_span(*span);
+      unit = span && !span->is_free() ? span->end() : unit + 1;
+    }
+  }
+
+  void visit_span(const Span& span) noexcept {
+    const std::size_t room = metadata_.block_size(span);
+    std::size_t offset = metadata_.offset(span);
+    for (StateWord& word : metadata_.words(span)) {
+      const State state = load_state(word);
+      if (free_if_dead(word, state, offset)) freed_ += state.size(room);
+      offset += room;
+    }
+    // This also covers a member that died between freeing a block and saying so.
+    if (span.owner == 0 && has_free_block(metadata_, span)) {
+      PendingSet{metadata_}.add(PendingSet::Kind::span, span.start);
+    }
+  }
+
+  void visit_references(std::uint32_t first, std::uint32_t end) noexcept {
+    for (std::uint32_t index = first; index < end; ++index) {
+      StateWord& word = metadata_.all_references()[index].state;
+      free_if_dead(word, load_state(word), metadata_.geometry().offset_of_reference(index));
+      freed_ += References{lock_.spans()}.release_reference(index);
+    }
+  }
+
+  bool free_if_dead(StateWord& word, State state, std::size_t offset) const noexcept {
+    if (state.is_free() || state.has_references() || !dead_[state.member()]) return false;
+    const State next = state_after_death(metadata_, state, offset, options_);
+    return next != state && replace_state(word, state, next) && next.is_free();
+  }
+
+  PoolLock& lock_;
+  const Metadata& metadata_;
+  const MemberSet& dead_;
+  ReclaimOptions options_;
+  std::size_t freed_ = 0;
+};
+
+// The entry is vacated last, so that a death in here leaves the member dead for the next to find.
+void vacate_member(PoolLock& lock, MemberId id) noexcept {
+  const Metadata& metadata = lock.metadata();
+  for (ThreadSlot& slot : metadata.slots()) {
+    if (slot.holder.load() % member_limit == id) vacate_slot(lock, slot);
+  }
+  for (Channel& channel : metadata.channels()) {
+    channel.senders[id / 64].fetch_and(~(std::uint64_t{1} << id % 64));
+  }
+  Member& member = metadata.all_members()[id];
+  for (Field<std::uint64_t>& zones : member.pinned_zones) zones.set(0);
+  member.serial.set(0);
+}
+
+}  // namespace
+
+bool is_dead(const Membership& self, MemberId id) noexcept {
+  // A member that leaves in good order vacates its entry first: read that again afterwards.
+  const Member& member = self.metadata.all_members()[id];
+  const Serial serial = member.serial.get();
+  return serial != 0 && !self.is_alive(serial) && member.serial.get() == serial;
+}
+
+std::size_t reclaim_dead(PoolLock& lock, ReclaimOptions options,
+                         const MemberSet& suspects) noexcept {
+  settle_pending(lock);
+  MemberSet dead;
+  dead[nobody] = options.tickets;
+  for (MemberId id = 1; id < lock.metadata().members().size(); ++id) {
+    dead[id] = suspects[id] && is_dead(lock.membership(), id);
+  }
+  if (dead.none()) return 0;
+
+  const std::size_t freed = Reclaim{lock, dead, options}.run();
+  lock.spans().note_room();
+  for (MemberId id = 1; id < member_limit && !lock.spans().damaged(); ++id) {
+    if (dead[id]) vacate_member(lock, id);
+  }
+  settle_pending(lock);
+  return freed;
+}
+
+}  // namespace pinyard::pool

@@ -1,0 +1,25 @@
+// Frees what dead members held. A death in here leaves the work to the next member.
+//
+// Recovery from a death has three steps. PoolLock takes the lock over, if the dead member had it,
+// and rebuilds all that is derived. reclaim_dead() frees the member's blocks and references, and
+// vacates its entry. settle_pending() returns their spans to the heap.
+#pragma once
+
+#include <bitset>
+#include <cstddef>
+
+#include "pool/member/pool_lock.hpp"
+
+namespace pinyard::pool {
+
+using MemberSet = std::bitset<member_limit>;
+
+// Costs a system call, unless the entry is vacant.
+bool is_dead(const Membership& self, MemberId id) noexcept;
+
+// Takes the last two steps for those of the suspects that are dead, and returns the bytes freed.
+// It reads only the cards that they have marked, unless it is to void tickets.
+std::size_t reclaim_dead(PoolLock& lock, ReclaimOptions options,
+                         const MemberSet& suspects = ~MemberSet{}) noexcept;
+
+}  // namespace pinyard::pool
