@@ -4,7 +4,6 @@
 #include <liburing.h>
 
 #include <memory>
-#include <thread>
 #include <utility>
 
 #include <pinyard/pinyard.hpp>
@@ -22,10 +21,9 @@ constexpr std::size_t pool_size = 4 << 20;  // pinned, so within an ordinary use
 // The pool is full when the receiver is behind.
 pinyard::Block next_block(pinyard::Pool& pool, Partner& receiver) {
   for (;;) {
-    auto block = pool.allocate(block_size);
-    if (block || block.error().code() != pinyard::Errc::exhausted) return std::move(block).value();
+    auto block = pool.allocate(block_size, 0, 100ms);
+    if (block || block.error().code() != pinyard::Errc::timed_out) return std::move(block).value();
     receiver.check_alive();
-    std::this_thread::sleep_for(100us);
   }
 }
 

@@ -332,6 +332,12 @@ PINYARD_API pinyard_buffer pinyard_pool_extent(const pinyard_pool* pool);
 /* The alignment is a power of two; 0 means 64. */
 PINYARD_API pinyard_status pinyard_pool_allocate(pinyard_pool* pool, size_t size, size_t alignment,
                                                  pinyard_block** block);
+/* Sleeps until there is room: PINYARD_TIMED_OUT. PINYARD_EXHAUSTED: an empty pool is too small. */
+PINYARD_API pinyard_status pinyard_pool_allocate_within(pinyard_pool* pool, size_t size,
+                                                        size_t alignment, uint64_t wait,
+                                                        pinyard_block** block);
+/* Safe in a signal handler. Those waits, or else the next, answer PINYARD_INTERRUPTED. */
+PINYARD_API void pinyard_pool_interrupt(pinyard_pool* pool);
 PINYARD_API pinyard_status pinyard_pool_take(pinyard_pool* pool, pinyard_ticket ticket,
                                              pinyard_block** block);
 /* Undoes pinyard_block_release(). */
@@ -348,7 +354,9 @@ PINYARD_API pinyard_status pinyard_pool_get_stats(const pinyard_pool* pool,
                                                   pinyard_pool_stats* stats);
 
 PINYARD_API pinyard_buffer pinyard_block_buffer(const pinyard_block* block);
-/* May move the memory. Unchanged on failure. */
+/* Another reference to the same bytes, which are freed with the last one, in whichever member. */
+PINYARD_API pinyard_status pinyard_block_clone(const pinyard_block* block, pinyard_block** clone);
+/* May move the memory. Unchanged on failure. PINYARD_BUSY: it has clones. */
 PINYARD_API pinyard_status pinyard_block_resize(pinyard_block* block, size_t size);
 PINYARD_API void pinyard_block_free(pinyard_block* block);
 

@@ -23,6 +23,8 @@ Result<bool> make_room_in_place(Core& core, const Location& location, std::size_
   if (length == location.span.length) return true;
   PoolLock lock{core.membership()};
   PINYARD_TRY(lock.acquire());
+  const bool retained = core.metadata().record(location.span.start).retains.get() != 0;
+  if (retained && length < location.span.length) return false;
   return lock.spans().resize(location.span, static_cast<Unit>(length));
 }
 

@@ -42,7 +42,7 @@ void Pool::interrupt() noexcept {
   if (!pool::is_usable(core_)) return;
   pool::Core& core = pool::core_of(*core_);
   core.interrupts.raise();
-  pool::EventCount{core.metadata().header().room_event}.notify();
+  pool::EventCount{core.metadata().header().room_event}.wake_all();
 }
 
 Result<std::size_t> Pool::reclaim(ReclaimOptions options) noexcept {

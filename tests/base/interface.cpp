@@ -156,6 +156,7 @@ void allocating() {
   has<Block, Buffer() const>(&Block::buffer);
   has<Block, Result<void>(size_t)>(&Block::resize);
   has<Block, Result<Ticket>()>(&Block::give);
+  has<Block, Result<Block>() const>(&Block::clone);
   has<Block, Buffer()>(&Block::release);
   has<Sender, Result<void>(Block&, Wait)>(&Sender::send);
   has<Sender, bool() const>(&Sender::has_receiver);
@@ -186,6 +187,8 @@ void allocating() {
   has<Pool, Wire() const>(&Pool::descriptor);
   has<Pool, Buffer() const>(&Pool::extent);
   has<Pool, Result<Block>(size_t, size_t)>(&Pool::allocate);
+  has<Pool, Result<Block>(size_t, size_t, Wait)>(&Pool::allocate);
+  has<Pool, void()>(&Pool::interrupt);
   has<Pool, Result<Block>(Ticket)>(&Pool::take);
   has<Pool, Result<Block>(uintptr_t)>(&Pool::adopt);
   has<Pool, Result<Sender>(string_view)>(&Pool::sender);

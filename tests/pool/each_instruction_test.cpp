@@ -6,7 +6,6 @@
 
 #include <pinyard/process.hpp>
 
-#include "pool/alloc/core.hpp"
 #include "pool/fixtures.hpp"
 #include "pool/member/pool_lock.hpp"
 #include "pool/tracer.hpp"
@@ -59,7 +58,7 @@ void leave_a_dead_member(Victim& victim) {
     const Block held = must(own.allocate(slab_block));
     must(own.allocate(40 * KiB, 8 * KiB)).release();
     must(must(own.allocate(slab_block)).give());
-    pool::PoolLock lock{pool::core_of(detail::PoolAccess::core(own)).membership()};
+    pool::PoolLock lock{core_of(own).membership()};
     must(lock.acquire());
     ::raise(SIGKILL);
   }}.wait();
@@ -104,7 +103,7 @@ class Scene {
   Tracer& tracer() { return tracer_; }
 
   std::span<const std::byte> metadata() {
-    const pool::Metadata& metadata = pool::core_of(detail::PoolAccess::core(pool_)).metadata();
+    const pool::Metadata& metadata = core_of(pool_).metadata();
     return {metadata.base(), metadata.geometry().metadata_size};
   }
 

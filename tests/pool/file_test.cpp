@@ -4,7 +4,6 @@
 #include <random>
 
 #include "base/wire.hpp"
-#include "pool/alloc/core.hpp"
 #include "pool/fixtures.hpp"
 #include "pool/inspect.hpp"
 #include "pool/member/pool_lock.hpp"
@@ -30,7 +29,7 @@ void write_sample_pool(const std::string& path) {
       must(sender.send(block, no_wait));
     }
     const Block held = must(pool.allocate(60));
-    pool::PoolLock lock{pool::core_of(detail::PoolAccess::core(pool)).membership()};
+    pool::PoolLock lock{core_of(pool).membership()};
     must(lock.acquire());
     ::raise(SIGKILL);
   }}.wait();
@@ -97,7 +96,7 @@ TEST_F(PoolFile, OfTheFirstReleaseStillOpens) {
 TEST_F(PoolFile, InACopyEveryMemberIsDeadAndTheLockIsFree) {
   Pool original = must(Pool::open(path_));
   const Receiver receiver = must(original.receiver("sample"));
-  pool::PoolLock lock{pool::core_of(detail::PoolAccess::core(original)).membership()};
+  pool::PoolLock lock{core_of(original).membership()};
   must(lock.acquire());
   std::filesystem::copy_file(path_, folder_ / "copy");
   expect_sample_pool(folder_ / "copy");
@@ -184,7 +183,7 @@ TEST(ScribbledPool, GivesErrorsToItsLiveMembers) {
     };
     work();
 
-    const pool::Metadata& metadata = pool::core_of(detail::PoolAccess::core(pool)).metadata();
+    const pool::Metadata& metadata = core_of(pool).metadata();
     auto* const words = reinterpret_cast<std::uint32_t*>(metadata.base());
     for (std::size_t index = 16; index < metadata.geometry().metadata_size / 4; ++index) {
       if (words[index] == 0 || random() % 64 != 0) continue;

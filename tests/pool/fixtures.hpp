@@ -11,6 +11,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/sanitizers.hpp"
+#include "pool/alloc/core.hpp"
 #include "support/child.hpp"
 #include "support/results.hpp"
 
@@ -26,6 +27,8 @@ inline Pool shared_pool(std::size_t size = 64 * MiB, Heap heap = Heap::automatic
 inline std::string heap_name(const testing::TestParamInfo<Heap>& each) {
   return each.param == Heap::slab ? "slab" : each.param == Heap::range ? "range" : "bump";
 }
+
+inline pool::Core& core_of(Pool& pool) { return pool::core_of(detail::PoolAccess::core(pool)); }
 
 inline Pool attach_to(const Pool& pool) { return must(Pool::attach(pool.descriptor())); }
 

@@ -10,7 +10,6 @@
 #include <pinyard/process.hpp>
 
 #include "os/socket.hpp"
-#include "pool/alloc/core.hpp"
 #include "pool/fixtures.hpp"
 #include "pool/inspect.hpp"
 #include "pool/member/descriptor.hpp"
@@ -179,7 +178,7 @@ TEST(Members, AStoppedOneWithTheLockBlocksNoFastPath) {
   send_stamped(pool, sender, 0);
   Child stopped{[&](Link&) {
     Pool own = attach_to(pool);
-    pool::PoolLock lock{pool::core_of(detail::PoolAccess::core(own)).membership()};
+    pool::PoolLock lock{core_of(own).membership()};
     must(lock.acquire());
     ::raise(SIGSTOP);
   }};

@@ -82,6 +82,16 @@ pinyard_status pinyard_pool_allocate(pinyard_pool* pool, size_t size, size_t ali
   return c::create(block, [&] { return c::owner(pool).allocate(size, alignment); });
 }
 
+pinyard_status pinyard_pool_allocate_within(pinyard_pool* pool, size_t size, size_t alignment,
+                                            uint64_t wait, pinyard_block** block) {
+  return c::create(block,
+                   [&] { return c::owner(pool).allocate(size, alignment, c::wait_from(wait)); });
+}
+
+void pinyard_pool_interrupt(pinyard_pool* pool) {
+  if (pool != nullptr) c::owner(pool).interrupt();
+}
+
 pinyard_status pinyard_pool_take(pinyard_pool* pool, pinyard_ticket ticket, pinyard_block** block) {
   return c::create(block, [&] { return c::owner(pool).take(std::bit_cast<Ticket>(ticket)); });
 }
@@ -116,6 +126,10 @@ pinyard_status pinyard_pool_get_stats(const pinyard_pool* pool, pinyard_pool_sta
 
 pinyard_buffer pinyard_block_buffer(const pinyard_block* block) {
   return c::to_c(c::owner(block).buffer());
+}
+
+pinyard_status pinyard_block_clone(const pinyard_block* block, pinyard_block** clone) {
+  return c::create(clone, [&] { return c::owner(block).clone(); });
 }
 
 pinyard_status pinyard_block_resize(pinyard_block* block, size_t size) {

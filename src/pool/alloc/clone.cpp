@@ -1,6 +1,8 @@
 #include "pool/alloc/clone.hpp"
 
+#include "pool/alloc/free.hpp"
 #include "pool/format/references.hpp"
+#include "pool/member/thread_slots.hpp"
 #include "pool/recovery/sweep.hpp"
 
 namespace pinyard::pool {
@@ -8,6 +10,25 @@ namespace {
 
 Error lost_record() noexcept {
   return Error::literal(Errc::corrupt, "the pool's record of this block was overwritten");
+}
+
+Error no_reference_left(PoolLock& lock) noexcept {
+  PINYARD_TRY(lock.check_damage());
+  return fail(Errc::exhausted, "the pool has its limit of ", lock.metadata().geometry().references,
+              " references to cloned blocks; end some of them, or create it larger");
+}
+
+// Only the first and the last unit of a span of one block lead to its head, so this may have to go
+// back from the offset. A head that is not free is always in the chain.
+std::optional<Span> span_containing(const Metadata& metadata, std::size_t offset) noexcept {
+  if (offset >= metadata.geometry().capacity()) return std::nullopt;
+  if (const std::optional<Span> span = metadata.span_around(offset)) return span;
+  const auto unit = static_cast<Unit>(offset >> metadata.geometry().unit_shift);
+  for (Unit start = unit; start-- != 0;) {
+    const std::optional<Span> span = metadata.span_at(start);
+    if (span && !span->is_free()) return unit < span->end() ? span : std::nullopt;
+  }
+  return std::nullopt;
 }
 
 Result<StateWord*> add_reference(Core& core, PoolLock& lock, std::size_t offset,
@@ -20,9 +41,7 @@ Result<StateWord*> add_reference(Core& core, PoolLock& lock, std::size_t offset,
       return &core.metadata().all_references()[*index].state;
     }
   }
-  PINYARD_TRY(lock.check_damage());
-  return fail(Errc::exhausted, "the pool has its limit of ", core.metadata().geometry().references,
-              " references to cloned blocks; end some of them, or create it larger");
+  return no_reference_left(lock);
 }
 
 }  // namespace
@@ -46,6 +65,32 @@ Result<detail::Allocation> clone(Core& core, detail::Allocation& original) noexc
   core.count_blocks(find_cache(core), 1);
   return detail::Allocation{
       &core, {*added, original.raw.address}, original.size, Core::reference_origin};
+}
+
+Result<Block> retain(Core& core, std::size_t offset) noexcept {
+  const Metadata& metadata = core.metadata();
+  const std::optional<Handle> handle = Handle::if_any_left(core);
+  LocalCache* const cache = find_cache(core);
+  PoolLock lock{core.membership()};
+  PINYARD_TRY(lock.acquire());
+  const std::optional<Span> span = span_containing(metadata, offset);
+  if (!span) return fail(Errc::invalid, "no block of the pool lies at its offset ", offset);
+  const auto index = References{lock.spans()}.retain(*span, core.membership().id);
+  if (!index) return no_reference_left(lock);
+
+  // The owner must not hand the block out again. It is freed after this call, so no barrier is
+  // needed.
+  if (handle && cache != nullptr && span->owner == cache->owner && is_open(*cache->slot)) {
+    give_up_slabs(lock, *cache, span->size_class());
+  } else if (span->owner != 0) {
+    close_slot(metadata.all_slots()[span->owner - 1U]);
+  }
+  core.count_blocks(cache, 1);
+  return detail::PoolAccess::block(
+      {&core,
+       {&metadata.all_references()[*index].state, core.base() + metadata.offset(*span)},
+       metadata.geometry().bytes(span->length),
+       Core::reference_origin});
 }
 
 Result<void> make_exclusive(Core& core, detail::Allocation& reference) noexcept {

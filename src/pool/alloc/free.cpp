@@ -35,14 +35,7 @@ unsigned idlest_class(const LocalCache& cache) noexcept {
   const std::optional<Handle> handle = Handle::if_any_left(core);
   PoolLock lock{core.membership()};
   if (!handle || !lock.try_acquire() || !is_open(*cache.slot)) return;
-  while (keeps_too_much(core, *cache.entry)) {
-    const unsigned size_class = idlest_class(cache);
-    for (const OwnedSlab& owned : cache.entry->slab_lists[size_class].slabs()) {
-      const std::optional<Span> slab = core.metadata().span_at(owned.start);
-      if (slab && slab->owner == cache.owner) Slabs{lock.spans()}.disown(*slab);
-    }
-    forget_slabs(cache, size_class);
-  }
+  while (keeps_too_much(core, *cache.entry)) give_up_slabs(lock, cache, idlest_class(cache));
 }
 
 // Once the block is free the pool may end, so that comes last.
@@ -105,6 +98,14 @@ bool give_up_slabs(PoolLock& lock, LocalCache* cache) noexcept {
     if (cache->entry->slab_lists[size_class].blocks() != 0) forget_slabs(*cache, size_class);
   }
   return true;
+}
+
+void give_up_slabs(PoolLock& lock, LocalCache& cache, unsigned size_class) noexcept {
+  for (const OwnedSlab& owned : cache.entry->slab_lists[size_class].slabs()) {
+    const std::optional<Span> slab = lock.metadata().span_at(owned.start);
+    if (slab && slab->owner == cache.owner) Slabs{lock.spans()}.disown(*slab);
+  }
+  forget_slabs(cache, size_class);
 }
 
 void take_back_all_slabs(PoolLock& lock, LocalCache* cache) noexcept {

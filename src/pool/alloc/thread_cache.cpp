@@ -3,9 +3,9 @@
 #include <pthread.h>
 
 #include <memory>
-#include <thread>
 
 #include "base/deadline.hpp"
+#include "os/futex.hpp"
 #include "os/mapping.hpp"
 #include "os/membarrier.hpp"
 #include "pool/alloc/core.hpp"
@@ -183,7 +183,7 @@ std::optional<std::int64_t> close_caches(Core& core) noexcept {
         return blocks;
       }
     }
-    std::this_thread::sleep_for(std::chrono::microseconds{100});
+    os::sleep_for(std::chrono::microseconds{100});
   }
   return std::nullopt;
 }

@@ -51,7 +51,9 @@ Result<Block> allocate_message(Pool& pool, const MessageOptions& options) noexce
                               static_cast<std::uint32_t>(options.header_size)};
   const bool wants_page = options.alignment == 0 && options.payload_size != 0;
   const std::size_t alignment = wants_page ? os::page_size() : options.alignment;
-  Result<Block> block = pool.allocate(trailer.block_size(), alignment);
+  Result<Block> block = options.wait.count() > 0
+                            ? pool.allocate(trailer.block_size(), alignment, options.wait)
+                            : pool.allocate(trailer.block_size(), alignment);
   PINYARD_TRY(block);
   PINYARD_TRY(copy(pool::trailer_of(block->buffer()), std::span{&trailer, 1}));
   return block;

@@ -40,7 +40,8 @@ struct Record {
   Field<std::uint64_t> head;  // if a span starts here: length (32 bits), kind (16), owner (16)
   Field<Unit> start;          // in the last unit of every span, and in each unit of a slab
   Field<Unit> next;  // among free spans of like length, partial slabs of a class, or a slot's slabs
-  Field<Unit> previous;  // the span itself if it is in no list
+  Field<Unit> previous;          // the span itself if it is in no list
+  Field<std::uint32_t> retains;  // while there are any, the span and its free blocks are not reused
 };
 
 struct Shape {
@@ -206,6 +207,7 @@ struct Extension {
 // One of the Blocks that hold the bytes of a cloned block.
 struct Reference {
   static constexpr std::uint64_t in_use = std::uint64_t{1} << 63;
+  static constexpr std::uint64_t to_span = in_use | in_use >> 1;  // in its place: it retains a span
 
   StateWord state;
   Field<std::uint64_t> link;  // `in_use` and the block's offset; or the next vacant one, plus one

@@ -12,12 +12,21 @@ std::optional<Location> target_of(const Metadata& metadata, const Reference& ref
   return block && load_state(*block->state).has_references() ? block : std::nullopt;
 }
 
+std::optional<Span> retained_by(const Metadata& metadata, const Reference& reference) noexcept {
+  const std::uint64_t start = reference.link.get() ^ Reference::to_span;
+  if (start >= metadata.geometry().units) return std::nullopt;
+  const std::optional<Span> span = metadata.span_at(static_cast<Unit>(start));
+  return span && !span->is_free() ? span : std::nullopt;
+}
+
 void References::reindex() noexcept {
   const std::span<Reference> all = metadata_.references();
   metadata_.header().vacant_reference.set(0);
   for (std::uint32_t index = 0; index < all.size(); ++index) {
     if (const std::optional<Location> block = target_of(metadata_, all[index])) {
       store_state(*block->state, load_state(*block->state).with_references(0));
+    } else if (const std::optional<Span> span = retained_by(metadata_, all[index])) {
+      ++metadata_.record(span->start).retains;
     } else {
       vacate(index);
     }
@@ -26,23 +35,28 @@ void References::reindex() noexcept {
     if (const std::optional<Location> block = target_of(metadata_, all[index])) {
       const State state = load_state(*block->state);
       store_state(*block->state, state.with_references(state.tag() + 1));
-      if (load_state(all[index].state).is_free()) {
-        PendingSet{metadata_}.add(PendingSet::Kind::reference, index);
-      }
+    }
+    if ((all[index].link.get() & Reference::in_use) != 0 &&
+        load_state(all[index].state).is_free()) {
+      PendingSet{metadata_}.add(PendingSet::Kind::reference, index);
     }
   }
 }
 
 std::optional<std::uint32_t> References::add(const Location& block, State state) noexcept {
-  const std::optional<std::uint32_t> index = take_vacant();
+  const std::optional<std::uint32_t> index = link(Reference::in_use | block.offset, state);
   if (!index) return std::nullopt;
-  Reference& reference = metadata_.all_references()[*index];
-  metadata_.mark_card(state.member(), metadata_.geometry().card_of_reference(*index));
-  reference.link.set(Reference::in_use | block.offset);
-  store_state(reference.state, state);
   // For the first reference this is the commit: until now the block is its holder's.
   const State before = load_state(*block.state);
   store_state(*block.state, before.with_references(before.has_references() ? before.tag() + 1 : 1));
+  return index;
+}
+
+std::optional<std::uint32_t> References::retain(const Span& span, MemberId member) noexcept {
+  const std::optional<std::uint32_t> index = link(Reference::to_span | span.start, State{member});
+  if (!index) return std::nullopt;
+  ++metadata_.record(span.start).retains;
+  if (span.owner == 0) Slabs{spans_}.settle(span);
   return index;
 }
 
@@ -50,6 +64,13 @@ std::size_t References::release_reference(std::uint32_t index) noexcept {
   if (index >= metadata_.references().size()) return 0;
   const Reference& reference = metadata_.all_references()[index];
   if (!load_state(reference.state).is_free()) return 0;
+  if (const std::optional<Span> span = retained_by(metadata_, reference)) {
+    vacate(index);
+    --metadata_.record(span->start).retains;
+    spans_.note_room();
+    if (span->owner == 0) Slabs{spans_}.settle(*span);
+    return 0;
+  }
   const std::optional<Location> block = target_of(metadata_, reference);
   if (!block) return 0;
   const State state = load_state(*block->state);
@@ -68,6 +89,16 @@ void References::dissolve(std::uint32_t index, const Location& block) noexcept {
   metadata_.mark_card(state.member(), metadata_.geometry().card_of_unit(block.span.start));
   store_state(*block.state, state);
   vacate(index);
+}
+
+std::optional<std::uint32_t> References::link(std::uint64_t link, State state) noexcept {
+  const std::optional<std::uint32_t> index = take_vacant();
+  if (!index) return std::nullopt;
+  Reference& reference = metadata_.all_references()[*index];
+  metadata_.mark_card(state.member(), metadata_.geometry().card_of_reference(*index));
+  reference.link.set(link);
+  store_state(reference.state, state);
+  return index;
 }
 
 std::optional<std::uint32_t> References::take_vacant() noexcept {

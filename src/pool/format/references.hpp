@@ -21,6 +21,9 @@ class References {
   // holder. Nothing if the table is full.
   std::optional<std::uint32_t> add(const Location& block, State state) noexcept;
 
+  // A reference that keeps a whole span from being reused, whatever becomes of its blocks.
+  std::optional<std::uint32_t> retain(const Span& span, MemberId member) noexcept;
+
   // Removes a reference if its word is free. Returns the block's size if that was its last.
   std::size_t release_reference(std::uint32_t index) noexcept;
 
@@ -28,12 +31,15 @@ class References {
   void dissolve(std::uint32_t index, const Location& block) noexcept;
 
  private:
+  std::optional<std::uint32_t> link(std::uint64_t link, State state) noexcept;
   std::optional<std::uint32_t> take_vacant() noexcept;
   void vacate(std::uint32_t index) noexcept;
 
   Spans& spans_;
   const Metadata& metadata_;
 };
+
+std::optional<Span> retained_by(const Metadata& metadata, const Reference& reference) noexcept;
 
 // The cloned block that a reference links to.
 std::optional<Location> target_of(const Metadata& metadata, const Reference& reference) noexcept;

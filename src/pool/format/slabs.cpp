@@ -29,6 +29,7 @@ void Slabs::reindex() noexcept {
   }
   (void)metadata_.for_each_span([&](const Span& span) {
     if (span.is_free()) return;
+    metadata_.record(span.start).retains.set(0);
     if (span.has_class()) add_to(units_of_class[span.size_class()], span.length);
     if (span.owner != 0) {
       spans_.push(slot_of(span.owner).first_slab, span.start);
@@ -95,7 +96,9 @@ void Slabs::disown_all(std::uint16_t owner, Unit spared) noexcept {
 }
 
 void Slabs::settle(const Span& span) noexcept {
-  if (std::ranges::all_of(metadata_.words(span), is_free_word)) {
+  if (metadata_.record(span.start).retains.get() != 0) {
+    if (span.has_class()) unlist(span);
+  } else if (std::ranges::all_of(metadata_.words(span), is_free_word)) {
     if (span.has_class()) {
       unlist(span);
       add_to(metadata_.extension().units_of_class[span.size_class()], -span.length);

@@ -25,8 +25,8 @@ class Slabs {
   // Does that to all of a slot's slabs, but the one that starts at `spared`.
   void disown_all(std::uint16_t owner, Unit spared = no_unit) noexcept;
 
-  // For any span that has no owner: releases it if its blocks are all free, and otherwise sees
-  // that it is in the right list.
+  // For any span that has no owner: releases it if its blocks are all free and nothing retains it,
+  // and otherwise sees that it is in the right list.
   void settle(const Span& span) noexcept;
 
  private:

@@ -84,6 +84,7 @@ std::optional<Span> Spans::carve(const SpanRequest& request) noexcept {
     }
   }
   metadata_.record(carved.start).previous.set(carved.start);
+  metadata_.record(carved.start).retains.set(0);
   write(carved);
   count_in_use(carved.length, 0);
   return carved;

@@ -1,8 +1,8 @@
 #include "pool/recovery/audit.hpp"
 
 #include "base/failure.hpp"
-#include "os/futex.hpp"
 #include "base/wire.hpp"
+#include "os/futex.hpp"
 #include "pool/format/references.hpp"
 #include "pool/format/ring.hpp"
 #include "pool/format/spans.hpp"
@@ -82,6 +82,9 @@ class Audit {
     follows_free_ = span.is_free();
     free_spans_ += span.is_free() ? 1 : 0;
     units_in_use_ += span.is_free() ? 0 : span.length;
+    if (!span.is_free())
+      link_balance_ +=
+          metadata_.record(span.start).retains.get() * scrambled(~std::size_t{span.start});
     units_owned_ += span.owner != 0 ? span.length : 0;
     const bool listed = metadata_.record(span.start).previous.get() != span.start;
     listed_slabs_ += span.has_class() && (listed || span.owner != 0) ? 1 : 0;
@@ -105,13 +108,15 @@ class Audit {
       const bool in_use = (reference.link.get() & Reference::in_use) != 0;
       const State state = load_state(reference.state);
       const std::optional<Location> block = target_of(metadata_, reference);
+      const std::optional<Span> span = retained_by(metadata_, reference);
       if (state.has_references() || (!in_use && !state.is_free()) ||
-          (derived_ && in_use && !block)) {
+          (derived_ && in_use && !block && !span)) {
         return corruption("reference ", index, " leads to no cloned block");
       }
       PINYARD_TRY(check_word(reference.state, geometry.offset_of_reference(index),
                              geometry.card_of_reference(index)));
       if (block) link_balance_ -= scrambled(block->offset);
+      if (span) link_balance_ -= scrambled(~std::size_t{span->start});
       vacant_references_ += in_use ? 0 : 1;
     }
     return {};

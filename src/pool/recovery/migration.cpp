@@ -2,9 +2,9 @@
 
 #include <cerrno>
 #include <cstring>
-#include <thread>
 
 #include "base/deadline.hpp"
+#include "os/futex.hpp"
 #include "pool/format/identity.hpp"
 
 namespace pinyard::pool {
@@ -28,7 +28,7 @@ bool is_migrated(Header& header) noexcept {
 // Succeeds once we have locked every serial, which shows that no member lives and lets none join;
 // or once another process has migrated the file.
 Result<void> exclude_members(int file, Header& header) noexcept {
-  for (const Deadline deadline{30s}; !deadline.passed(); std::this_thread::sleep_for(1ms)) {
+  for (const Deadline deadline{30s}; !deadline.passed(); os::sleep_for(1ms)) {
     struct flock all = serial_range(F_WRLCK, 0, serial_mask + 1);
     if (set_lock(file, all)) return {};
     if (errno != EAGAIN || ::fcntl(file, F_OFD_GETLK, &all) != 0) {
