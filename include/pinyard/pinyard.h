@@ -300,6 +300,7 @@ typedef struct pinyard_pool_options {
   int32_t device;
   int32_t node;
   pinyard_heap heap;
+  const char* name; /* for pinyard_pool_find(); implies PINYARD_POOL_SHARED. NULL: none */
 } pinyard_pool_options;
 
 typedef struct pinyard_pool_stats {
@@ -322,8 +323,15 @@ PINYARD_API pinyard_status pinyard_pool_over(pinyard_buffer range, pinyard_heap 
 PINYARD_API pinyard_status pinyard_pool_attach(const void* descriptor, size_t descriptor_size,
                                                pinyard_pool** pool);
 PINYARD_API pinyard_status pinyard_pool_open(const char* path, pinyard_pool** pool);
+/* This user's pool of that name. PINYARD_GONE: nobody has it. */
+PINYARD_API pinyard_status pinyard_pool_find(const char* name, pinyard_pool** pool);
+/* With a name or a path. Processes may race, and all end in one pool. */
+PINYARD_API pinyard_status pinyard_pool_join_or_create(const pinyard_pool_options* options,
+                                                       pinyard_pool** pool);
 PINYARD_API void pinyard_pool_destroy(pinyard_pool* pool);
 
+/* Random, and the same in every member. */
+PINYARD_API pinyard_status pinyard_pool_id(const pinyard_pool* pool, uint64_t id[2]);
 /* For pinyard_pool_attach(). The bytes live as long as the handle; none unless it is shared. */
 PINYARD_API const void* pinyard_pool_descriptor(const pinyard_pool* pool, size_t* size);
 /* The range that holds every block. Register it once, and every block is a hit. */

@@ -6,6 +6,7 @@
 // any thread. Calls on an empty one answer Errc::invalid.
 #pragma once
 
+#include <array>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -36,6 +37,9 @@ struct PoolOptions {
   std::size_t page_size = 0;   // 0: huge pages where they can be had
   int node = -1;               // the NUMA node to bind it to; -1: none
   Heap heap = Heap::automatic;
+  // An anonymous shared pool that this user's processes can find(), in one network namespace. It
+  // takes memory as it is used, and its name, of 1 to 63 bytes, goes with its last member.
+  std::string_view name = {};
 };
 
 // Moves one block between members of a pool, over the caller's own transport.
@@ -112,8 +116,8 @@ class Pool {
   explicit operator bool() const noexcept { return core_ != nullptr; }
   PINYARD_EXPORT void reset() noexcept;
 
-  // busy: a file is at options.path already, and is never replaced. A file appears there only as a
-  // whole pool, so processes may race to create it, and the losers open() it.
+  // busy: the name is taken, or a file is at options.path already, which is never replaced. A file
+  // appears there only as a whole pool.
   PINYARD_EXPORT static Result<Pool> create(const PoolOptions& options) noexcept;
 
   // As create(), from text such as "size=1G,shared,page_size=2M".
@@ -129,6 +133,17 @@ class Pool {
   // Joins the pool in a file. invalid: there is none. corrupt: not a sound pool. unsupported: a
   // newer format. A file that is refused is left as it was.
   PINYARD_EXPORT static Result<Pool> open(std::string_view path) noexcept;
+
+  // Joins this user's pool of that name. gone: nobody has it. denied: another user occupies the
+  // name. timed_out: all its members are stopped.
+  PINYARD_EXPORT static Result<Pool> find(std::string_view name) noexcept;
+
+  // With a name or a path. Processes may race, and all end in one pool. A pool that is there
+  // already is joined as it is, whatever its size and other options.
+  PINYARD_EXPORT static Result<Pool> join_or_create(const PoolOptions& options) noexcept;
+
+  // Random, and the same in every member. Zeroes for an empty Pool.
+  [[nodiscard]] PINYARD_EXPORT std::array<std::uint64_t, 2> id() const noexcept;
 
   // Whoever has these bytes can join. They live as long as the Pool. Empty unless it is shared.
   [[nodiscard]] PINYARD_EXPORT Wire descriptor() const noexcept;

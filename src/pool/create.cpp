@@ -1,12 +1,16 @@
 // The ways to come by a Pool.
 #include <filesystem>
 
+#include "base/log.hpp"
 #include "component/device.hpp"
 #include "component/setting.hpp"
+#include "os/futex.hpp"
 #include "pool/alloc/core.hpp"
 #include "pool/alloc/heaps.hpp"
 #include "pool/format/identity.hpp"
 #include "pool/member/descriptor.hpp"
+#include "pool/member/name.hpp"
+#include "pool/member/registry.hpp"
 #include "pool/recovery/audit.hpp"
 #include "pool/recovery/migration.hpp"
 
@@ -15,6 +19,7 @@ namespace {
 
 constexpr std::size_t slab_unit = std::size_t{1} << slab_unit_shift;
 constexpr std::size_t longest_path = 4000;  // so that it fits in a descriptor
+constexpr std::chrono::seconds name_timeout{20};
 
 Result<std::string> absolute_path(std::string_view path) {
   std::error_code error;
@@ -105,7 +110,14 @@ Result<Pool> create_private(const PoolOptions& options) {
   return start_private({.extent = extent, .storage = std::move(*storage)}, options.heap);
 }
 
+const Membership& membership_of(Pool& pool) noexcept {
+  return core_of(detail::PoolAccess::core(pool)).membership();
+}
+
 Result<Pool> create_shared(const PoolOptions& options) {
+  // First, so that those who race with us wait for this pool rather than make one each.
+  auto name = options.name.empty() ? os::Socket{} : claim_name(options.name);
+  PINYARD_TRY(name);
   auto path = absolute_path(options.path);
   PINYARD_TRY(path);
   const Result<Heap> heap = choose_heap(options.heap, options.memory, options.size);
@@ -114,21 +126,35 @@ Result<Pool> create_shared(const PoolOptions& options) {
   auto storage = reserve_storage(options, geometry.file_size());
   PINYARD_TRY(storage);
   const Metadata metadata{storage->base(), geometry};
-  format(metadata, options.page_size != 0 ? fixed_page_size : 0);
+  if (*name) store_name(metadata, options.name);
+  format(metadata, (options.page_size != 0 ? fixed_page_size : 0) | (*name ? has_name : 0));
   auto pool = start_shared(std::move(*storage), metadata, std::move(*path));
   PINYARD_TRY(pool);
   PINYARD_TRY(core_of(detail::PoolAccess::core(*pool)).resources().storage.publish());
+  if (*name) PINYARD_TRY(registry().answer_to_name(membership_of(*pool).file, std::move(*name)));
   return pool;
 }
 
-Result<Pool> create(const PoolOptions& options) {
+Result<void> check_options(const PoolOptions& options) {
   PINYARD_TRY(settings::check());
+  if (!options.name.empty()) {
+    PINYARD_TRY(check_pool_name(options.name));
+    if (options.memory != Memory::host || !options.path.empty()) {
+      return fail(Errc::invalid, "a pool with a name is of host memory, and has no path");
+    }
+  }
   if (options.memory > Memory::cuda_managed) {
     return fail(Errc::invalid, "there is no kind of memory of number ",
                 static_cast<int>(options.memory));
   }
   // A window tells its own size.
   if (options.memory != Memory::mmio || options.size != 0) PINYARD_TRY(check_size(options.size));
+  return {};
+}
+
+Result<Pool> create(PoolOptions options) {
+  PINYARD_TRY(check_options(options));
+  options.shared = options.shared || !options.name.empty();
   if (options.memory == Memory::host) {
     const bool shared = options.shared || !options.path.empty();
     return shared ? create_shared(options) : create_private(options);
@@ -178,8 +204,16 @@ Result<Pool> attach(Wire descriptor) {
   auto storage = attach_storage(std::move(*file));
   PINYARD_TRY(storage);
   auto pool = join_existing(std::move(*storage), std::move(fields->path), &fields->id);
-  // Starts this member's listener, so that the descriptor outlives its author.
-  if (pool) (void)pool->descriptor();
+  PINYARD_TRY(pool);
+  // This member listens too, so that the descriptor and the name outlive the others.
+  (void)pool->descriptor();
+  auto name = share_name(membership_of(*pool));
+  if (!name) {
+    log::write(log::Level::warning,
+               "the pool's name will not last for this member: ", name.error().message());
+  } else if (*name) {
+    PINYARD_TRY(registry().answer_to_name(membership_of(*pool).file, std::move(*name)));
+  }
   return pool;
 }
 
@@ -192,6 +226,41 @@ Result<Pool> open_path(std::string_view path) {
   auto pool = join_existing(std::move(*storage), std::move(*absolute), nullptr);
   if (!pool) return with_context(pool.error(), Quoted{path});
   return pool;
+}
+
+Result<Pool> find(std::string_view name) {
+  PINYARD_TRY(settings::check());
+  PINYARD_TRY(check_pool_name(name));
+  auto found = request_by_name(name, name_timeout);
+  PINYARD_TRY(found);
+  auto storage = attach_storage(std::move(found->file));
+  PINYARD_TRY(storage);
+  auto pool = join_existing(std::move(*storage), {}, nullptr);
+  PINYARD_TRY(pool);
+  PINYARD_TRY(registry().answer_to_name(membership_of(*pool).file, std::move(found->name)));
+  (void)pool->descriptor();  // as in attach()
+  return pool;
+}
+
+// Between any two steps another process may make the pool, or be the last to leave it.
+Result<Pool> join_or_create(const PoolOptions& options) {
+  PINYARD_TRY(check_options(options));
+  const bool named = !options.name.empty();
+  if (options.memory != Memory::host || (!named && options.path.empty())) {
+    return fail(Errc::invalid, "join_or_create needs host memory, and a name or a path");
+  }
+  // A creator may be preempted between bind() and listen(). A path is never half there.
+  for (const Deadline deadline{named ? name_timeout : std::chrono::seconds{1}};;) {
+    const bool last_try = deadline.passed();
+    auto joined = named ? find(options.name) : open_path(options.path);
+    if (joined ||
+        (named ? joined.error().code() != Errc::gone : joined.error().native() != ENOENT)) {
+      return joined;
+    }
+    auto made = create(options);
+    if (made || made.error().code() != Errc::busy || last_try) return made;
+    os::sleep_for(std::chrono::milliseconds{1});
+  }
 }
 
 }  // namespace
@@ -212,6 +281,14 @@ Result<Pool> Pool::over(Buffer range, Heap heap) noexcept {
 
 Result<Pool> Pool::attach(Wire descriptor) noexcept {
   return guarded([&] { return pool::attach(descriptor); });
+}
+
+Result<Pool> Pool::find(std::string_view name) noexcept {
+  return guarded([&] { return pool::find(name); });
+}
+
+Result<Pool> Pool::join_or_create(const PoolOptions& options) noexcept {
+  return guarded([&] { return pool::join_or_create(options); });
 }
 
 Result<Pool> Pool::open(std::string_view path) noexcept {

@@ -9,8 +9,10 @@
 #include <cstdio>
 #include <set>
 
+#include "base/text.hpp"
 #include "pool/channel/channel.hpp"
 #include "pool/format/identity.hpp"
+#include "pool/member/name.hpp"
 #include "pool/recovery/audit.hpp"
 #include "pool/recovery/census.hpp"
 
@@ -63,6 +65,7 @@ Result<PoolReport> report_pool(const Metadata& metadata, int file) {
   std::vector<Holdings> holdings;
   const Census census = quiet_census(metadata, file, holdings);
   PoolReport report{.id = hexadecimal(metadata.header().identity.id),
+                    .name = stored_name(metadata),
                     .format = metadata.header().identity.version,
                     .heap = metadata.geometry().heap,
                     .stats = census.stats,
@@ -96,6 +99,31 @@ bool is_locked_through(int pid, std::string_view fd) {
   return about && about->find("OFDLCK") != std::string::npos;
 }
 
+struct FoundPools {
+  Result<void> add_those_of(int pid) {
+    const std::string folder = concat("/proc/", pid, "/fd/");
+    const auto entries = os::list_folder(folder);
+    if (!entries && entries.error().native() == ENOENT) {
+      return fail_native(Errc::gone, ENOENT, "there is no process ", pid);
+    }
+    if (!entries)
+      return system_failure(entries.error().native(), "cannot list the files of process ", pid);
+    for (const std::string& entry : *entries) {
+      std::string path = folder + entry;
+      struct stat status {};
+      if (is_locked_through(pid, entry) && ::stat(path.c_str(), &status) == 0 &&
+          S_ISREG(status.st_mode) && seen.emplace(status.st_dev, status.st_ino).second &&
+          begins_as_pool(path)) {
+        paths.push_back(std::move(path));
+      }
+    }
+    return {};
+  }
+
+  std::vector<std::string> paths;
+  std::set<std::pair<dev_t, ino_t>> seen;
+};
+
 }  // namespace
 
 Result<PoolReport> inspect(std::string_view path) { return look_into(path, report_pool); }
@@ -108,25 +136,25 @@ Result<void> check_file(std::string_view path) {
 
 Result<std::vector<std::string>> pools_of(int pid) {
   return guarded([pid]() -> Result<std::vector<std::string>> {
-    const std::string folder = concat("/proc/", pid, "/fd/");
-    const auto entries = os::list_folder(folder);
-    if (!entries && entries.error().native() == ENOENT) {
-      return fail_native(Errc::gone, ENOENT, "there is no process ", pid);
-    }
-    if (!entries)
-      return system_failure(entries.error().native(), "cannot list the files of process ", pid);
-    std::vector<std::string> paths;
-    std::set<std::pair<dev_t, ino_t>> seen;
+    FoundPools found;
+    PINYARD_TRY(found.add_those_of(pid));
+    return found.paths;
+  });
+}
+
+Result<std::vector<std::string>> pools_of_user() {
+  return guarded([]() -> Result<std::vector<std::string>> {
+    const auto entries = os::list_folder("/proc");
+    PINYARD_TRY(entries);
+    FoundPools found;
     for (const std::string& entry : *entries) {
-      std::string path = folder + entry;
+      const auto pid = parse_integer(entry);
       struct stat status {};
-      if (::stat(path.c_str(), &status) == 0 && S_ISREG(status.st_mode) &&
-          is_locked_through(pid, entry) && seen.emplace(status.st_dev, status.st_ino).second &&
-          begins_as_pool(path)) {
-        paths.push_back(std::move(path));
+      if (pid && ::stat(("/proc/" + entry).c_str(), &status) == 0 && status.st_uid == ::geteuid()) {
+        (void)found.add_those_of(static_cast<int>(*pid));  // it may have ended since
       }
     }
-    return paths;
+    return found.paths;
   });
 }
 

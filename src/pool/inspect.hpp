@@ -27,7 +27,8 @@ struct ChannelReport {
 };
 
 struct PoolReport {
-  std::string id;  // in hexadecimal
+  std::string id;    // in hexadecimal
+  std::string name;  // any bytes; empty if it has none
   unsigned format = 0;
   Heap heap = Heap::automatic;
   PoolStats stats = {};
@@ -46,5 +47,8 @@ Result<void> check_file(std::string_view path);
 
 // A path under /proc for each shared pool that the process has open. Pool::open() takes them too.
 Result<std::vector<std::string>> pools_of(int pid);
+
+// One such path for each shared pool that a process of this user has open.
+Result<std::vector<std::string>> pools_of_user();
 
 }  // namespace pinyard::pool

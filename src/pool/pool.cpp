@@ -26,6 +26,10 @@ Wire Pool::descriptor() const noexcept {
   return core_ != nullptr ? pool::core_of(*core_).descriptor() : Wire{};
 }
 
+std::array<std::uint64_t, 2> Pool::id() const noexcept {
+  return core_ != nullptr ? pool::core_of(*core_).id() : pool::PoolId{};
+}
+
 Buffer Pool::extent() const noexcept {
   return core_ != nullptr ? pool::core_of(*core_).resources().extent : Buffer{};
 }

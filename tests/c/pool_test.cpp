@@ -19,6 +19,27 @@ pinyard_pool_stats stats_of(const pinyard_pool* pool) {
   return stats;
 }
 
+TEST(CPoolTest, IsFoundByItsName) {
+  const std::string name = "c-" + std::to_string(::getpid());
+  pinyard_pool_options options{
+      .struct_size = sizeof options, .size = 1 << 20, .name = name.c_str()};
+  CPool made;
+  CPool found;
+  EXPECT_EQ(pinyard_pool_find(name.c_str(), found.out()), PINYARD_GONE);
+  EXPECT_EQ(pinyard_pool_find(nullptr, found.out()), PINYARD_INVALID);
+  ASSERT_C_OK(pinyard_pool_join_or_create(&options, made.out()));
+  ASSERT_C_OK(pinyard_pool_find(name.c_str(), found.out()));
+  std::array<std::uint64_t, 2> id{};
+  std::array<std::uint64_t, 2> same{1};
+  ASSERT_C_OK(pinyard_pool_id(made, id.data()));
+  ASSERT_C_OK(pinyard_pool_id(found, same.data()));
+  EXPECT_EQ(id, same);
+
+  CPool older;
+  options.struct_size = offsetof(pinyard_pool_options, name);  // as the first release has it
+  EXPECT_C_OK(pinyard_pool_create(&options, older.out()));
+}
+
 TEST(CPoolTest, ABlockCrossesAChannelBetweenProcesses) {
   Child producer{[](Link& link) {
     const auto descriptor = link.receive();

@@ -49,6 +49,19 @@ TEST_F(PoolCommands, StatShowsALivePoolAndLeavesItAsItWas) {
   EXPECT_TRUE(contents_of(path) == before);
 }
 
+TEST_F(PoolCommands, StatAloneListsEachOfThisUsersPoolsOnce) {
+  const std::string name = "frames\x1b" + std::to_string(::getpid());
+  const Pool pool = must(Pool::create({.size = 1 << 20, .name = name}));
+  const Pool again = must(Pool::find(name));
+  const Json pools = Json::parse(command({"stat", "--json"}).out).at("pools");
+  EXPECT_EQ(named(pools, path, "path")["name"], nullptr);
+  EXPECT_EQ(named(pools, name)["members"].size(), 2U);
+  EXPECT_EQ(std::ranges::count_if(pools, [&](const Json& each) { return each["name"] == name; }),
+            1);
+  EXPECT_THAT(command({"stat"}).out, HasSubstr("frames\\x1b" + std::to_string(::getpid())));
+  EXPECT_THAT(command({"stat", name}).out, HasSubstr("named frames"));
+}
+
 TEST_F(PoolCommands, AChannelsNameIsEscaped) {
   EXPECT_THAT(command({"stat", path}).out,
               HasSubstr("caf\u00e9\\x1b[2J\\x0a\"\\xc2\\x9b\\xe2\\x80\\xae\\xff"));

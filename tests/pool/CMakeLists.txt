@@ -1,6 +1,6 @@
 pinyard_add_test(pool_test OPTIMIZED LIBRARIES rapidcheck SOURCES
   allocate_test.cpp channel_test.cpp clone_test.cpp file_test.cpp lifetime_test.cpp members_test.cpp
-  model_test.cpp trim_test.cpp wait_test.cpp)
+  model_test.cpp names_test.cpp trim_test.cpp wait_test.cpp)
 target_compile_definitions(pool_test PRIVATE
   PINYARD_POOL_FIXTURE="${CMAKE_CURRENT_SOURCE_DIR}/data/format-1.pool")
 

@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include <filesystem>
 #include <thread>
 
 #include "base/text.hpp"
@@ -10,13 +11,34 @@
 namespace pinyard::tool {
 namespace {
 
-std::vector<std::string> pool_paths(const std::string& target) {
-  const auto pid = parse_integer(target);
-  if (!pid) return {target};
-  if (*pid <= 0 || *pid > INT32_MAX) throw std::runtime_error{target + " is no process id"};
-  std::vector<std::string> paths = pool::pools_of(static_cast<int>(*pid)).value();
-  if (paths.empty()) throw std::runtime_error{"process " + target + " has no shared pool open"};
-  return paths;
+using Pools = std::vector<std::pair<std::string, pool::PoolReport>>;  // each under its path
+
+// A pool that ends meanwhile, or is of a later format, is left out.
+Pools pools_of_user() {
+  Pools pools;
+  for (const std::string& open : pool::pools_of_user().value()) {
+    std::error_code error;
+    const std::string file = std::filesystem::read_symlink(open, error);
+    const bool reachable = std::filesystem::equivalent(file, open, error);
+    if (auto report = pool::inspect(open)) pools.emplace_back(reachable ? file : open, *report);
+  }
+  return pools;
+}
+
+Pools pools_meant_by(const std::string& target) {
+  std::vector<std::string> paths{target};
+  Pools pools;
+  if (const auto pid = parse_integer(target)) {
+    if (*pid <= 0 || *pid > INT32_MAX) throw std::runtime_error{target + " is no process id"};
+    paths = pool::pools_of(static_cast<int>(*pid)).value();
+    if (paths.empty()) throw std::runtime_error{"process " + target + " has no shared pool open"};
+  } else if (::access(target.c_str(), F_OK) != 0) {
+    pools = pools_of_user();
+    std::erase_if(pools, [&](const auto& each) { return each.second.name != target; });
+    if (!pools.empty()) return pools;
+  }
+  for (const std::string& path : paths) pools.emplace_back(path, pool::inspect(path).value());
+  return pools;
 }
 
 std::string heap_name(Heap heap) {
@@ -41,6 +63,7 @@ Json pool_json(const std::string& path, const pool::PoolReport& report) {
                         {"has_receiver", channel.has_receiver}});
   }
   return {{"path", path},
+          {"name", report.name.empty() ? Json{} : Json(report.name)},
           {"id", report.id},
           {"format", report.format},
           {"heap", heap_name(report.heap)},
@@ -84,6 +107,7 @@ void print_pool(const std::string& path, const pool::PoolReport& report) {
   const PoolStats& stats = report.stats;
   print_line(fmt::format("{}: {}, {} heap, {} resident, id {}", path, size_text(stats.capacity),
                          heap_name(report.heap), size_text(report.resident), report.id));
+  if (!report.name.empty()) print_line("  named " + report.name);
   print_table({{"used", bar(stats.used, stats.capacity),
                 fmt::format("{} in {} block{}", size_text(stats.used), report.blocks,
                             report.blocks == 1 ? "" : "s")},
@@ -94,12 +118,23 @@ void print_pool(const std::string& path, const pool::PoolReport& report) {
   print_channels(report);
 }
 
+void print_list(const Pools& pools) {
+  if (pools.empty()) return print_line("This user has no shared pool open.");
+  std::vector<Row> rows = {{"NAME", "SIZE", "USED", "MEMBERS", "PATH"}};
+  for (const auto& [path, report] : pools) {
+    rows.push_back({report.name.empty() ? "-" : report.name, size_text(report.stats.capacity),
+                    bar(report.stats.used, report.stats.capacity),
+                    std::to_string(report.stats.members), path});
+  }
+  print_table(rows);
+}
+
 class Stat final : public Command {
   CLI::App* declare(CLI::App& program) override {
     CLI::App* stat = program.add_subcommand(
         "stat", "Show a pool's use, members and channels, without joining it");
-    stat->add_option("PATH|PID", target_, "A pool's file, or a process for all its shared pools")
-        ->required();
+    stat->add_option("PATH|NAME|PID", target_,
+                     "A pool, or a process for all its shared pools; without it, list this user's");
     stat->add_flag("-w,--watch", watch_, "Show it again and again");
     stat->add_option("--interval", interval_, "Seconds between two views (1); implies --watch")
         ->check(CLI::Range(0.01, 86400.0));
@@ -119,16 +154,14 @@ class Stat final : public Command {
   }
 
   void show(bool json) const {
-    std::vector<std::pair<std::string, pool::PoolReport>> pools;
-    for (const std::string& path : pool_paths(target_)) {
-      pools.emplace_back(path, pool::inspect(path).value());
-    }
+    const Pools pools = target_.empty() ? pools_of_user() : pools_meant_by(target_);
     if (json) {
       Json all = Json::array();
       for (const auto& [path, report] : pools) all.push_back(pool_json(path, report));
       return print_json({{"pools", all}}, watch_);
     }
     if (watch_ && ::isatty(STDOUT_FILENO) != 0) std::fputs("\x1b[H\x1b[J", stdout);
+    if (target_.empty()) return print_list(pools);
     for (const auto& [path, report] : pools) {
       print_pool(path, report);
       if (watch_ || &path != &pools.back().first) print_line();

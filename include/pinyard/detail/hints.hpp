@@ -7,7 +7,8 @@
 
 namespace pinyard::inline v1::detail {
 
-// The path borrows from the text, which has at most 8,192 bytes. Without a size hint, size is 0.
+// The path and the name borrow from the text, of at most 8,192 bytes. Without a size hint, size is
+// 0.
 PINYARD_EXPORT Result<PoolOptions> parse_hints(std::string_view text) noexcept;
 
 }  // namespace pinyard::inline v1::detail

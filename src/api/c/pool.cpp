@@ -30,7 +30,8 @@ Result<PoolOptions> pool_options_from(const pinyard_pool_options* options) noexc
                      .path = text_from(given->path),
                      .page_size = given->page_size,
                      .node = on_node ? given->node : -1,
-                     .heap = *heap};
+                     .heap = *heap,
+                     .name = text_from(given->name)};
 }
 
 }  // namespace
@@ -65,6 +66,28 @@ pinyard_status pinyard_pool_attach(const void* descriptor, size_t descriptor_siz
 
 pinyard_status pinyard_pool_open(const char* path, pinyard_pool** pool) {
   return c::create(pool, [&] { return Pool::open(c::text_from(path)); });
+}
+
+pinyard_status pinyard_pool_find(const char* name, pinyard_pool** pool) {
+  return c::create(pool, [&] { return Pool::find(c::text_from(name)); });
+}
+
+pinyard_status pinyard_pool_join_or_create(const pinyard_pool_options* options,
+                                           pinyard_pool** pool) {
+  return c::create(pool, [&]() -> Result<Pool> {
+    const auto converted = c::pool_options_from(options);
+    PINYARD_TRY(converted);
+    return Pool::join_or_create(*converted);
+  });
+}
+
+pinyard_status pinyard_pool_id(const pinyard_pool* pool, uint64_t id[2]) {
+  return c::run([&]() -> Result<void> {
+    PINYARD_TRY(c::require(pool, "the pool"));
+    PINYARD_TRY(c::require(id, "the place for the id"));
+    std::ranges::copy(c::owner(pool).id(), id);
+    return {};
+  });
 }
 
 void pinyard_pool_destroy(pinyard_pool* pool) { c::destroy(pool); }

@@ -43,7 +43,7 @@ Core::~Core() {
     all.shared_pools.erase(base());
   }
   for (const auto& callback : end_callbacks) callback();
-  if (is_listening_) all.stop_listening(membership_.file);
+  if (is_shared()) all.stop_listening(membership_.file);
   if (!owned_.empty()) watch::disown(owned_);
   detach_caches(*this);
   if (membership_.id != nobody && !gave_tickets && released_blocks == 0) {

@@ -75,6 +75,7 @@ Geometry::Geometry(std::size_t capacity, Heap heap_kind, Memory memory) noexcept
   pending_offsets[0] = table(divide_up(pending_bits[0], 8));
   cards_offset = table(std::size_t{member_limit} * card_words * sizeof(std::uint64_t));
   references_offset = table(references * sizeof(Reference));
+  name_offset = table(sizeof(PoolName));
   extension_size = end;
 }
 

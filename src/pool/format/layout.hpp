@@ -69,6 +69,15 @@ using PoolId = std::array<std::uint64_t, 2>;
 using Secret = std::array<std::uint64_t, 2>;
 
 inline constexpr std::uint16_t fixed_page_size = 1;  // a flag: no member asks for huge pages
+inline constexpr std::uint16_t has_name = 2;
+
+inline constexpr std::size_t longest_pool_name = 63;
+
+// In the extension, and written with the identity.
+struct PoolName {
+  std::array<char, longest_pool_name + 1> text;
+  std::uint32_t user;
+};
 
 // Written once, before any other process can reach the pool.
 struct Identity {
@@ -276,6 +285,7 @@ struct Geometry {
   unsigned pending_levels = 0;  // from the leaves up
   std::array<std::uint32_t, most_pending_levels> pending_bits = {};
   std::array<std::size_t, most_pending_levels> pending_offsets = {};
+  std::size_t name_offset = 0;
   std::size_t extension_size = 0;
 };
 

@@ -63,6 +63,9 @@ class Metadata {
   [[nodiscard]] std::byte* base() const noexcept { return base_; }
   [[nodiscard]] const Geometry& geometry() const noexcept { return geometry_; }
   [[nodiscard]] Header& header() const noexcept { return *at<Header>(0); }
+  [[nodiscard]] PoolName& name() const noexcept {
+    return *in_extension<PoolName>(geometry_.name_offset);
+  }
   [[nodiscard]] Extension& extension() const noexcept { return *in_extension<Extension>(0); }
   [[nodiscard]] Record& record(Unit unit) const noexcept {
     return at<Record>(geometry_.records_offset)[unit];

@@ -15,9 +15,9 @@ namespace pinyard::pool {
 namespace {
 
 constexpr std::size_t longest_hints = 8192;
-constexpr std::array<std::string_view, 10> hint_keys{"size", "shared",        "path",   "page_size",
-                                                     "node", "heap",          "memory", "device",
-                                                     "near", "high_bandwidth"};
+constexpr std::array<std::string_view, 11> hint_keys{
+    "size",   "shared", "path", "page_size",      "node", "heap",
+    "memory", "device", "near", "high_bandwidth", "name"};
 // In the order of their enumerators.
 constexpr std::array<std::string_view, 4> heap_hints{"automatic", "slab", "range", "bump"};
 constexpr std::array<std::string_view, 4> memory_hints{"host", "mmio", "cuda", "cuda_managed"};
@@ -67,7 +67,7 @@ Result<void> apply_hint(Hints& hints, std::string_view key, std::optional<std::s
     const bool shortened = canonical_word(value) == "auto";
     return store_hint(options.heap, position_among(shortened ? "automatic" : value, heap_hints));
   }
-  (key == "path" ? options.path : hints.placement.near) = value;
+  (key == "path" ? options.path : key == "name" ? options.name : hints.placement.near) = value;
   return {};
 }
 

@@ -3,6 +3,7 @@
 #include "base/lifetime.hpp"
 #include "component/settings/pool.hpp"
 #include "os/membarrier.hpp"
+#include "pool/member/name.hpp"
 
 namespace pinyard::pool {
 namespace {
@@ -34,16 +35,20 @@ Result<void> Registry::start_listening(const Membership& membership) {
   return add_listener(membership.file, std::move(*socket), file_service(membership));
 }
 
-Result<void> Registry::add_listener(int file, os::Socket socket, os::Listener::Options options) {
-  auto added = listeners_.end();
+Result<void> Registry::answer_to_name(int file, os::Socket name) {
+  auto service = name_service(file, name.get());
+  const Lock lock{threads};
+  return add_listener(~file, std::move(name), std::move(service));
+}
+
+Result<void> Registry::add_listener(int key, os::Socket socket, os::Listener::Options options) {
   AtScopeEnd undo{[&]() PINYARD_UNCHECKED_LOCKING {
-    if (added != listeners_.end()) listeners_.erase(added);
+    listeners_.erase(key);
     if (listeners_.empty()) loop_.reset();
   }};
   if (!loop_) PINYARD_TRY(loop_.emplace().open());
-  added = listeners_.emplace(std::piecewise_construct, std::tuple{file},
-                             std::forward_as_tuple(*loop_, std::move(socket), std::move(options)));
-  PINYARD_TRY(added->second.start());
+  const auto added = listeners_.try_emplace(key, *loop_, std::move(socket), std::move(options));
+  PINYARD_TRY(added.first->second.start());
   PINYARD_TRY(start_loop());
   undo.dismiss();
   return {};
@@ -57,6 +62,7 @@ Result<void> Registry::start_loop() {
 void Registry::stop_listening(int file) noexcept {
   const Lock lock{threads};
   listeners_.erase(file);
+  listeners_.erase(~file);
   if (listeners_.empty()) loop_.reset();
 }
 

@@ -37,7 +37,9 @@ class Registry final : public component::Participant {
   Result<void> enrol();
 
   Result<void> start_listening(const Membership& membership);
-  void stop_listening(int file) noexcept;
+  // Whatever pool.socket says: nobody else could pass the name on.
+  Result<void> answer_to_name(int file, os::Socket name);
+  void stop_listening(int file) noexcept;  // on both sockets
 
   Mutex cache_lifetimes;  // settles whether a thread or a pool ends first
 
@@ -54,12 +56,13 @@ class Registry final : public component::Participant {
   void suspend() noexcept override;
   Result<void> resume(bool restarted) override;
 
-  Result<void> add_listener(int file, os::Socket socket, os::Listener::Options options)
+  Result<void> add_listener(int key, os::Socket socket, os::Listener::Options options)
       PINYARD_REQUIRES(threads);
   Result<void> start_loop() PINYARD_REQUIRES(threads);
 
   std::optional<os::EventLoop> loop_ PINYARD_GUARDED_BY(threads);  // while there are listeners
-  std::multimap<int, os::Listener> listeners_ PINYARD_GUARDED_BY(threads);  // by the pool's file
+  std::map<int, os::Listener> listeners_
+      PINYARD_GUARDED_BY(threads);  // by the pool's file; a name's, by its complement
   Mutex enrolling_;
   std::optional<component::Enrolment> enrolment_ PINYARD_GUARDED_BY(enrolling_);
 };
