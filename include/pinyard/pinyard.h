@@ -489,6 +489,9 @@ PINYARD_API pinyard_status pinyard_endpoint_share(pinyard_endpoint* endpoint, pi
                                                   pinyard_access access,
                                                   const pinyard_share_options* options,
                                                   pinyard_export** loan);
+/* Lends all host memory of this process, now and later: an offset is an address. */
+PINYARD_API pinyard_status pinyard_endpoint_share_all(pinyard_endpoint* endpoint,
+                                                      pinyard_access access, pinyard_export** loan);
 PINYARD_API pinyard_status pinyard_endpoint_connect(pinyard_endpoint* endpoint, const void* address,
                                                     size_t address_size, pinyard_peer** peer);
 PINYARD_API void pinyard_endpoint_destroy(pinyard_endpoint* endpoint);
@@ -505,6 +508,12 @@ PINYARD_API pinyard_status pinyard_peer_map(pinyard_peer* peer, const void* hand
                                             size_t handle_size, pinyard_access access,
                                             const pinyard_map_options* options,
                                             pinyard_view** view);
+/* Aliases a part of the buffer. */
+PINYARD_API pinyard_status pinyard_peer_map_range(pinyard_peer* peer, const void* handle,
+                                                  size_t handle_size, size_t offset, size_t size,
+                                                  pinyard_access access,
+                                                  const pinyard_map_options* options,
+                                                  pinyard_view** view);
 PINYARD_API pinyard_status pinyard_peer_read(pinyard_peer* peer, const void* handle,
                                              size_t handle_size, size_t offset, pinyard_buffer to);
 PINYARD_API pinyard_status pinyard_peer_write(pinyard_peer* peer, const void* handle,
@@ -513,6 +522,10 @@ PINYARD_API pinyard_status pinyard_peer_write(pinyard_peer* peer, const void* ha
 /* What a read would use, such as "cma". The name lives as long as the process. */
 PINYARD_API pinyard_status pinyard_peer_mechanism(const pinyard_peer* peer, const void* handle,
                                                   size_t handle_size, const char** name);
+/* The same for one range. After pinyard_endpoint_share_all the answer depends on it. */
+PINYARD_API pinyard_status pinyard_peer_mechanism_at(pinyard_peer* peer, const void* handle,
+                                                     size_t handle_size, size_t offset, size_t size,
+                                                     const char** name);
 /* PINYARD_OK if the mechanism works with this peer; otherwise the last error says why not. */
 PINYARD_API pinyard_status pinyard_peer_supports(const pinyard_peer* peer, const char* mechanism);
 PINYARD_API void pinyard_peer_destroy(pinyard_peer* peer);

@@ -90,7 +90,7 @@ class PINYARD_EXPORT View {
 
   // Read-only unless it was mapped for writing.
   [[nodiscard]] Buffer buffer() const noexcept { return buffer_; }
-  // The loan has ended or the owner has gone: stop using the bytes. True for an empty View.
+  // The loan, the owner or its pool has ended: stop using the bytes. True for an empty View.
   [[nodiscard]] bool stale() const noexcept;
 
  private:
@@ -120,6 +120,9 @@ class PINYARD_EXPORT Peer {
 
   // Aliases the whole buffer or fails (unsupported); never copies.
   Result<View> map(Wire handle, Access access, MapOptions options = {}) noexcept;
+  // Aliases a part of the buffer.
+  Result<View> map(Wire handle, std::size_t offset, std::size_t size, Access access,
+                   MapOptions options = {}) noexcept;
   // Fills `to`, which may be any kind of memory, from `offset` in the buffer.
   Result<void> read(Wire handle, std::size_t offset, Buffer to) noexcept;
   Result<void> write(Wire handle, std::size_t offset, Buffer from) noexcept;
@@ -127,6 +130,8 @@ class PINYARD_EXPORT Peer {
   // What read() would use: "mapped", "xpmem", "cma", "relay", "cuda" or a plug-in's name. The text
   // lives as long as the process, and a null byte follows it.
   Result<std::string_view> mechanism(Wire handle) const noexcept;
+  // The same for one range. After share_all() the answer depends on it.
+  Result<std::string_view> mechanism_at(Wire handle, std::size_t offset, std::size_t size) noexcept;
   // Success if the named mechanism works with this peer; otherwise why not, and the cure.
   Result<void> supports(std::string_view mechanism) const noexcept;
 
@@ -162,6 +167,10 @@ class PINYARD_EXPORT Endpoint {
 
   // Lends a buffer for remote_read, remote_write or both. unsupported: no mechanism carries it.
   Result<Export> share(Buffer buffer, Access access, ShareOptions options = {}) noexcept;
+
+  // Lends all host memory of this process, now and later, as XPMEM does: an offset is an address.
+  // Each transfer takes the best mechanism for its range, so pool memory is mapped.
+  Result<Export> share_all(Access access) noexcept;
 
   // Connects, also to this very endpoint, and tries each mechanism. gone: nobody is there.
   // denied: the owner does not admit this user. timed_out: it does not answer.

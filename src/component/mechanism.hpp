@@ -19,6 +19,7 @@
 
 #include "base/deadline.hpp"
 #include "base/failure.hpp"
+#include "base/range.hpp"
 #include "component/component.hpp"
 #include "os/descriptor.hpp"
 
@@ -27,6 +28,12 @@ namespace pinyard::component {
 inline constexpr std::size_t max_address_data_size = 64;  // in an address, for each mechanism
 inline constexpr std::size_t max_payload_size = 240;      // in a handle, for each mechanism
 inline constexpr std::size_t max_post_size = 64;
+
+// What share_all() exports. No other buffer that has bytes starts at address 0.
+inline constexpr Buffer all_memory{Memory::host, 0, INT64_MAX};
+constexpr bool is_all_memory(const Buffer& buffer) noexcept {
+  return buffer.address() == 0 && buffer.size() == all_memory.size();
+}
 
 // Names something that borrowers cache, such as a pool or a GPU allocation. 0 names nothing.
 using CacheKey = std::uint64_t;
@@ -157,7 +164,14 @@ class Link {
                             const MapOptions& /*options*/) {
     return Error::literal(Errc::unsupported, "it copies, and cannot map");
   }
+  // For an export of all memory. The range is the owner's, and may be empty or have holes.
+  virtual Result<Alias> map_range(const RemoteBuffer& /*exported*/, Range /*range*/,
+                                  Access /*access*/) {
+    return Error::literal(Errc::unsupported, "it copies, and cannot map");
+  }
   virtual void unmap(void* /*hold*/) noexcept {}
+  // False once the owner has other memory, or none, where the Alias came from.
+  virtual bool is_current(void* /*hold*/) const noexcept { return true; }
 
   // The range is inside the export and not empty.
   virtual Result<void> read(const RemoteBuffer& exported, std::size_t offset, Buffer to) = 0;
@@ -165,6 +179,10 @@ class Link {
 
   // Fails, with the reason, once the Link has stopped working for good.
   virtual Result<void> health() const noexcept { return {}; }
+  // Fails, with the reason, if a read of this range of the owner's would be passed on.
+  virtual Result<void> reaches(const RemoteBuffer& /*exported*/, Range /*range*/) {
+    return health();
+  }
 
   // These two run on the borrower's service thread, even if the borrower makes no further call.
   virtual void invalidate(CacheKey /*key*/) noexcept {}

@@ -32,6 +32,30 @@ void when_region_ends(const SharedRegion& region, std::function<void()> action) 
   core->end_callbacks.push_back(std::move(action));
 }
 
+void observe_regions(RegionObserver& observer) {
+  Registry& all = registry();
+  const Lock lock{all.lookup};
+  all.observers.push_back(&observer);
+  observer.regions_changed(all.shared_pools);
+}
+
+void stop_observing_regions(RegionObserver& observer) noexcept {
+  Registry& all = *existing_registry();
+  const Lock lock{all.lookup};
+  std::erase(all.observers, &observer);
+}
+
+Result<os::Descriptor> pass_region_file(int file) {
+  Registry& all = registry();
+  const Lock lock{all.lookup};
+  for (auto& [address, pool] : all.shared_pools) {
+    if (pool.region->file != file) continue;
+    pool.file_passed = true;
+    return os::duplicate(file);
+  }
+  return Error::literal(Errc::stale, "the owner has no such pool");
+}
+
 void prefer_huge_pages(std::uintptr_t address, std::size_t size) noexcept {
   if (size < huge_page / 2) return;
   if (const std::shared_ptr<Core> core = shared_pool_around(Range::of(address, size))) {

@@ -59,6 +59,17 @@ Result<Export> Endpoint::share(Buffer buffer, Access access, ShareOptions option
   });
 }
 
+Result<Export> Endpoint::share_all(Access access) noexcept {
+  return with_state(state_, "Endpoint", [&](detail::EndpointState& endpoint) -> Result<Export> {
+    const CancelDeferred deferred;
+    auto state = detail::ExportState::create_for_all(endpoint, access);
+    PINYARD_TRY(state);
+    Export exported;
+    exported.state_ = state->release();
+    return exported;
+  });
+}
+
 Result<Peer> Endpoint::connect(Wire address) noexcept {
   return with_state(state_, "Endpoint", [&](detail::EndpointState& endpoint) -> Result<Peer> {
     const CancelDeferred deferred;
@@ -104,6 +115,12 @@ Result<View> Peer::map(Wire handle, Access access, MapOptions options) noexcept 
   return with_state(state_, "Peer", [&](auto& peer) { return peer.map(handle, access, options); });
 }
 
+Result<View> Peer::map(Wire handle, std::size_t offset, std::size_t size, Access access,
+                       MapOptions options) noexcept {
+  return with_state(state_, "Peer",
+                    [&](auto& peer) { return peer.map(handle, offset, size, access, options); });
+}
+
 Result<void> Peer::read(Wire handle, std::size_t offset, Buffer to) noexcept {
   return with_state(state_, "Peer", [&](detail::PeerState& peer) {
     return peer.transfer<share::Direction::read>(handle, offset, to);
@@ -118,6 +135,12 @@ Result<void> Peer::write(Wire handle, std::size_t offset, Buffer from) noexcept 
 
 Result<std::string_view> Peer::mechanism(Wire handle) const noexcept {
   return with_state(state_, "Peer", [&](auto& peer) { return peer.mechanism(handle); });
+}
+
+Result<std::string_view> Peer::mechanism_at(Wire handle, std::size_t offset,
+                                            std::size_t size) noexcept {
+  return with_state(state_, "Peer",
+                    [&](auto& peer) { return peer.mechanism(handle, offset, size); });
 }
 
 Result<void> Peer::supports(std::string_view mechanism) const noexcept {

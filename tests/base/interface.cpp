@@ -214,6 +214,8 @@ void sharing() {
   has<View, Buffer() const>(&View::buffer);
   has<View, bool() const>(&View::stale);
   has<Peer, Result<View>(Wire, Access, MapOptions)>(&Peer::map);
+  has<Peer, Result<View>(Wire, size_t, size_t, Access, MapOptions)>(&Peer::map);
+  has<Peer, Result<string_view>(Wire, size_t, size_t)>(&Peer::mechanism_at);
   has<Peer, Result<void>(Wire, size_t, Buffer)>(&Peer::read);
   has<Peer, Result<void>(Wire, size_t, Buffer)>(&Peer::write);
   has<Peer, Result<string_view>(Wire) const>(&Peer::mechanism);
@@ -221,6 +223,7 @@ void sharing() {
   has<Result<Endpoint>(const EndpointOptions&)>(&Endpoint::create);
   has<Endpoint, Wire() const>(&Endpoint::address);
   has<Endpoint, Result<Export>(Buffer, Access, ShareOptions)>(&Endpoint::share);
+  has<Endpoint, Result<Export>(Access)>(&Endpoint::share_all);
   has<Endpoint, Result<Peer>(Wire)>(&Endpoint::connect);
 }
 

@@ -69,5 +69,30 @@ TEST_F(CShareTest, AViewAliasesABlockUntilItIsRevoked) {
   EXPECT_C_OK(pinyard_export_revoke(loan, PINYARD_FOREVER));
 }
 
+TEST_F(CShareTest, SharesByAddress) {
+  char text[] = "abcdef";
+  lend_and_connect("mapped,relay", pinyard_host(text, 6), PINYARD_ACCESS_REMOTE_READ);
+  CExport all;
+  ASSERT_C_OK(pinyard_endpoint_share_all(endpoint, PINYARD_ACCESS_REMOTE_READ, all.out()));
+  const void* bytes = pinyard_export_handle(all, &size);
+  CPool pool;
+  CBlock block;
+  ASSERT_C_OK(pinyard_pool_from_hints("size=1M,shared", pool.out()));
+  ASSERT_C_OK(pinyard_pool_allocate(pool, 100, 0, block.out()));
+  const pinyard_buffer target = pinyard_block_buffer(block);
+  const auto in_pool = reinterpret_cast<std::size_t>(target.address);
+  const auto on_stack = reinterpret_cast<std::size_t>(text);
+
+  const char* mechanism = nullptr;
+  ASSERT_C_OK(pinyard_peer_mechanism_at(peer, bytes, size, on_stack, 7, &mechanism));
+  EXPECT_STREQ(mechanism, "relay");
+  ASSERT_C_OK(pinyard_peer_read(peer, bytes, size, on_stack, pinyard_host(target.address, 7)));
+  CView view;
+  EXPECT_C_FAILS(pinyard_peer_map_range(peer, bytes, size, on_stack, 7, 0, nullptr, view.out()),
+                 PINYARD_UNSUPPORTED);
+  ASSERT_C_OK(pinyard_peer_map_range(peer, bytes, size, in_pool + 2, 5, 0, nullptr, view.out()));
+  EXPECT_STREQ(static_cast<char*>(pinyard_view_buffer(view).address), "cdef");
+}
+
 }  // namespace
 }  // namespace pinyard::test

@@ -37,6 +37,17 @@ Result<std::optional<Stream>> stream_from(const Options* options) noexcept {
   return std::optional{Stream{given->stream}};
 }
 
+template <class Ask>
+pinyard_status store_name(const char** name, Ask ask) {
+  return run([&]() -> Result<void> {
+    PINYARD_TRY(require(name, "the place for the name"));
+    const Result<std::string_view> answer = ask();
+    *name = answer ? answer->data() : nullptr;
+    PINYARD_TRY(answer);
+    return {};
+  });
+}
+
 }  // namespace
 }  // namespace pinyard::c
 
@@ -72,6 +83,11 @@ pinyard_status pinyard_endpoint_share(pinyard_endpoint* endpoint, pinyard_buffer
   });
 }
 
+pinyard_status pinyard_endpoint_share_all(pinyard_endpoint* endpoint, pinyard_access access,
+                                          pinyard_export** loan) {
+  return c::create(loan, [&] { return c::owner(endpoint).share_all(Access{access}); });
+}
+
 pinyard_status pinyard_endpoint_connect(pinyard_endpoint* endpoint, const void* address,
                                         size_t address_size, pinyard_peer** peer) {
   return c::create(peer,
@@ -101,6 +117,17 @@ pinyard_status pinyard_peer_map(pinyard_peer* peer, const void* handle, size_t h
   });
 }
 
+pinyard_status pinyard_peer_map_range(pinyard_peer* peer, const void* handle, size_t handle_size,
+                                      size_t offset, size_t size, pinyard_access access,
+                                      const pinyard_map_options* options, pinyard_view** view) {
+  return c::create(view, [&]() -> Result<View> {
+    const auto before = c::stream_from(options);
+    PINYARD_TRY(before);
+    return c::owner(peer).map(c::wire_from(handle, handle_size), offset, size, Access{access},
+                              {.before = *before});
+  });
+}
+
 pinyard_status pinyard_peer_read(pinyard_peer* peer, const void* handle, size_t handle_size,
                                  size_t offset, pinyard_buffer to) {
   return c::run([&]() -> Result<void> {
@@ -121,12 +148,14 @@ pinyard_status pinyard_peer_write(pinyard_peer* peer, const void* handle, size_t
 
 pinyard_status pinyard_peer_mechanism(const pinyard_peer* peer, const void* handle,
                                       size_t handle_size, const char** name) {
-  return c::run([&]() -> Result<void> {
-    PINYARD_TRY(c::require(name, "the place for the name"));
-    const auto mechanism = c::owner(peer).mechanism(c::wire_from(handle, handle_size));
-    *name = mechanism ? mechanism->data() : nullptr;
-    PINYARD_TRY(mechanism);
-    return {};
+  return c::store_name(name,
+                       [&] { return c::owner(peer).mechanism(c::wire_from(handle, handle_size)); });
+}
+
+pinyard_status pinyard_peer_mechanism_at(pinyard_peer* peer, const void* handle, size_t handle_size,
+                                         size_t offset, size_t size, const char** name) {
+  return c::store_name(name, [&] {
+    return c::owner(peer).mechanism_at(c::wire_from(handle, handle_size), offset, size);
   });
 }
 

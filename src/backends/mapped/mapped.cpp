@@ -4,11 +4,12 @@
 
 #include <bit>
 #include <cstring>
-#include <map>
 #include <set>
 
+#include "backends/mapped/pool_directory.hpp"
 #include "base/lifetime.hpp"
 #include "base/mutex.hpp"
+#include "base/sanitizers.hpp"
 #include "component/chunked_copy.hpp"
 #include "os/mapping.hpp"
 #include "pool/shared_region.hpp"
@@ -22,12 +23,6 @@ using component::RemoteBuffer;
 
 constexpr std::size_t huge_page_size = 2 * MiB;
 
-struct PoolPayload {
-  CacheKey pool = 0;
-  std::uint64_t base = 0;  // the owner's address of the file's first byte
-  std::uint64_t page_size = 0;
-};
-
 // ---- The owner's side
 
 // Names the pools that this process has exported from, and tells borrowers when one ends: their
@@ -36,9 +31,9 @@ class ExportedPools {
  public:
   CacheKey cache_key_of(const pool::SharedRegion& region) {
     const Lock lock{mutex_};
-    if (const auto found = keys_.find(&region); found != keys_.end()) return found->second;
-    pool::when_region_ends(region, [this, ended = &region] { announce_end(ended); });
-    return keys_[&region] = ++last_key_;
+    if (keys_.contains(region.serial)) return region.serial;
+    pool::when_region_ends(region, [this, key = region.serial] { announce_end(key); });
+    return *keys_.insert(region.serial).first;
   }
 
   void add(component::Subscribers& subscribers) {
@@ -51,17 +46,15 @@ class ExportedPools {
   }
 
  private:
-  void announce_end(const pool::SharedRegion* region) noexcept {
+  void announce_end(CacheKey key) noexcept {
     const Lock lock{mutex_};
-    const auto ended = keys_.extract(region);
-    if (!ended) return;
-    for (component::Subscribers* subscribers : subscribers_) subscribers->notify(ended.mapped());
+    if (keys_.erase(key) == 0) return;
+    for (component::Subscribers* subscribers : subscribers_) subscribers->notify(key);
   }
 
   Mutex mutex_;  // taken before an endpoint's list of sessions
-  std::map<const pool::SharedRegion*, CacheKey> keys_ PINYARD_GUARDED_BY(mutex_);
+  std::set<CacheKey> keys_ PINYARD_GUARDED_BY(mutex_);
   std::set<component::Subscribers*> subscribers_ PINYARD_GUARDED_BY(mutex_);
-  CacheKey last_key_ PINYARD_GUARDED_BY(mutex_) = 0;
 };
 
 constinit os::PerProcess<ExportedPools> exported_pools;
@@ -85,6 +78,19 @@ class PoolOffer final : public component::Offer {
   const PoolPayload payload_;
 };
 
+class AllPoolsOffer final : public component::Offer {
+ public:
+  explicit AllPoolsOffer(const PoolDirectory& directory) noexcept : directory_{directory} {}
+
+  Wire payload() const noexcept override { return {}; }
+  Result<component::SharedFile> file(std::uint32_t index) override {
+    return directory_.file(index);
+  }
+
+ private:
+  const PoolDirectory& directory_;
+};
+
 class PoolExporter final : public component::Exporter {
  public:
   explicit PoolExporter(component::Subscribers& subscribers) : subscribers_{subscribers} {
@@ -93,12 +99,14 @@ class PoolExporter final : public component::Exporter {
   ~PoolExporter() override { exported_pools->remove(subscribers_); }
 
   bool carries(Buffer buffer) const noexcept override {
+    if (component::is_all_memory(buffer)) return true;
     return buffer.memory() == Memory::host &&
            pool::find_shared_region(buffer.address(), buffer.size()) != nullptr;
   }
 
   Result<std::unique_ptr<component::Offer>> offer(Buffer buffer, Access,
                                                   const ShareOptions&) override {
+    if (component::is_all_memory(buffer)) return offer_all();
     auto region = pool::find_shared_region(buffer.address(), buffer.size());
     if (region == nullptr) return Error::literal(Errc::invalid, "the buffer's pool has ended");
     // Huge pages take their memory at once, which would ruin a large pool that is used sparsely.
@@ -109,10 +117,26 @@ class PoolExporter final : public component::Exporter {
   }
 
  private:
+  Result<std::unique_ptr<component::Offer>> offer_all() {
+    const Lock lock{mutex_};
+    if (directory_ == nullptr) {
+      auto directory = PoolDirectory::create(subscribers_);
+      PINYARD_TRY(directory);
+      directory_ = std::move(*directory);
+    }
+    return std::make_unique<AllPoolsOffer>(*directory_);
+  }
+
   component::Subscribers& subscribers_;
+  Mutex mutex_;
+  std::unique_ptr<PoolDirectory> directory_ PINYARD_GUARDED_BY(mutex_);  // links keep it mapped
 };
 
 // ---- The borrower's side
+
+struct MappedPool : os::Mapping {
+  PoolPayload payload;
+};
 
 // The pools of all peers. A key stands in for an address, since a pool's own may be used again.
 struct MappedPools {
@@ -120,7 +144,7 @@ struct MappedPools {
     return Range::of(key % (1ULL << 48U) * 4096, 4096);
   }
 
-  ranges::Table<os::Mapping> table;
+  ranges::Table<MappedPool> table;
   std::atomic<ranges::Space> last_space{0};
 };
 
@@ -132,23 +156,46 @@ class PoolLink final : public component::Link {
       : owner_{owner}, table_{mapped_pools->table}, space_{++mapped_pools->last_space} {}
   ~PoolLink() override { table_.retire(space_); }
 
-  Result<component::Alias> map(const RemoteBuffer& exported, Access, const MapOptions&) override {
+  Result<component::Alias> map(const RemoteBuffer& exported, Access access,
+                               const MapOptions&) override {
+    return map_range(exported, Range::of(exported.buffer), access);
+  }
+  Result<component::Alias> map_range(const RemoteBuffer& exported, Range range, Access) override {
     Resolved resolved;
-    PINYARD_TRY(resolve(exported, resolved));
+    PINYARD_TRY(resolve(exported, range, resolved));
     return component::Alias{.address = reinterpret_cast<std::uintptr_t>(resolved.bytes),
                             .hold = std::move(resolved.pool).untyped().into_handle()};
   }
   void unmap(void* hold) noexcept override { ranges::Hold::from_handle(hold); }
+  bool is_current(void* hold) const noexcept override {
+    const MappedPool& pool = ranges::Held<MappedPool>::value_in(ranges::Hold::entry_of(hold));
+    return !directory_.is_open() || directory_.lists(pool.payload);
+  }
+
+  Result<void> reaches(const RemoteBuffer& exported, Range range) override {
+    ListedPool listed;
+    return component::is_all_memory(exported.buffer) ? find_listed(exported.id, range, listed)
+                                                     : Result<void>{};
+  }
 
   Result<void> read(const RemoteBuffer& exported, std::size_t offset, Buffer to) override {
     Resolved resolved;
-    PINYARD_TRY(resolve(exported, resolved));
-    return transfer(to, {resolved.bytes + offset, to.size()});
+    const Range range = Range::of(exported.buffer.address() + offset, to.size());
+    PINYARD_TRY(resolve(exported, range, resolved));
+    PINYARD_TRY(transfer(to, {resolved.bytes, to.size()}));
+    if (!component::is_all_memory(exported.buffer)) return {};
+    // The copy precedes the check: other members may reuse the blocks of one that has left.
+    if constexpr (!under_tsan) std::atomic_thread_fence(std::memory_order_acquire);
+    if (directory_.lists(resolved.pool->payload)) [[likely]] {
+      return {};
+    }
+    return Error::literal(Errc::stale, "the owner ended the pool during the read");
   }
   Result<void> write(const RemoteBuffer& exported, std::size_t offset, Buffer from) override {
     Resolved resolved;
-    PINYARD_TRY(resolve(exported, resolved));
-    return transfer({resolved.bytes + offset, from.size()}, from);
+    const Range range = Range::of(exported.buffer.address() + offset, from.size());
+    PINYARD_TRY(resolve(exported, range, resolved));
+    return transfer({resolved.bytes, from.size()}, from);
   }
 
   void invalidate(CacheKey key) noexcept override {
@@ -163,32 +210,47 @@ class PoolLink final : public component::Link {
 
  private:
   struct Resolved {
-    ranges::Held<os::Mapping> pool;
-    std::byte* bytes = nullptr;  // of the export
+    ranges::Held<MappedPool> pool;
+    std::byte* bytes = nullptr;  // of the range
   };
 
-  [[gnu::always_inline]] Result<void> resolve(const RemoteBuffer& exported, Resolved& resolved) {
-    PoolPayload payload;
-    if (exported.payload.size() != sizeof payload) [[unlikely]] {
+  [[gnu::always_inline]] Result<void> resolve(const RemoteBuffer& exported, Range range,
+                                              Resolved& resolved) {
+    ListedPool listed;
+    PoolPayload& payload = listed.payload;
+    if (exported.payload.size() == sizeof payload) {
+      std::memcpy(&payload, exported.payload.data(), sizeof payload);
+    } else if (component::is_all_memory(exported.buffer)) {
+      PINYARD_TRY(find_listed(exported.id, range, listed));
+    } else {
       return Error::literal(Errc::corrupt, "the handle names no pool");
     }
-    std::memcpy(&payload, exported.payload.data(), sizeof payload);
     resolved.pool = table_.find(space_, MappedPools::range_of(payload.pool));
     if (!resolved.pool) [[unlikely]] {
-      PINYARD_TRY(map_pool(exported.id, payload, resolved.pool));
+      PINYARD_TRY(map_pool(exported, listed, resolved.pool));
     }
-    const std::uint64_t offset = exported.buffer.address() - payload.base;
-    if (!fits(offset, exported.buffer.size(), resolved.pool->size())) [[unlikely]] {
+    const std::uint64_t offset = range.begin - payload.base;
+    if (!fits(offset, range.size(), resolved.pool->size())) [[unlikely]] {
       return Error::literal(Errc::corrupt, "the handle names bytes outside its pool");
     }
     resolved.bytes = resolved.pool->data() + offset;
     return {};
   }
 
-  [[gnu::cold]] Result<void> map_pool(component::ExportId id, const PoolPayload& payload,
-                                      ranges::Held<os::Mapping>& pool) {
+  [[gnu::always_inline]] Result<void> find_listed(component::ExportId id, Range range,
+                                                  ListedPool& listed) {
+    PINYARD_TRY(directory_.open(owner_, id));
+    if (directory_.find(range, listed)) return {};
+    return Error::literal(Errc::unsupported, "the range is not within a shared pool");
+  }
+
+  [[gnu::cold]] Result<void> map_pool(const RemoteBuffer& exported, const ListedPool& listed,
+                                      ranges::Held<MappedPool>& pool) {
+    const PoolPayload& payload = listed.payload;
     const std::uint64_t invalidations_before = invalidations_.load();
-    const auto shared = owner_.fetch(id, 0);
+    const auto shared = component::is_all_memory(exported.buffer)
+                            ? directory_.fetch_pool(owner_, exported.id, listed)
+                            : owner_.fetch(exported.id, 0);
     PINYARD_TRY(shared);
     const auto file_size = os::file_size(shared->file.get());
     PINYARD_TRY(file_size);
@@ -204,7 +266,7 @@ class PoolLink final : public component::Link {
     }
 
     const Range place = MappedPools::range_of(payload.pool);
-    pool = table_.insert(space_, place, std::move(*mapping));
+    pool = table_.insert(space_, place, {std::move(*mapping), payload});
     // The invalidation of this pool's end may have come while it was not yet in the table.
     if (invalidations_.load() != invalidations_before) table_.retire(space_, place);
     table_.trim({settings::mapped_max_pools.get(), SIZE_MAX});
@@ -226,9 +288,10 @@ class PoolLink final : public component::Link {
   }
 
   component::Remote& owner_;
-  ranges::Table<os::Mapping>& table_;
+  ranges::Table<MappedPool>& table_;
   const ranges::Space space_;
   std::atomic<std::uint64_t> invalidations_{0};
+  RemoteDirectory directory_;  // opened by the first use of an export of all memory
 };
 
 class MappedMechanism final : public component::Mechanism {

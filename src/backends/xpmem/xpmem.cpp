@@ -77,6 +77,23 @@ class XpmemLink final : public component::Link {
     return component::Alias{.address = reinterpret_cast<std::uintptr_t>((*held)->locate(address)),
                             .hold = std::move(*held).untyped().into_handle()};
   }
+  // A hole would raise SIGBUS under the View, so each page is tried first.
+  Result<component::Alias> map_range(const RemoteBuffer&, Range range, Access) override {
+    const Range pages =
+        Range::of(range.begin, std::max<std::size_t>(range.size(), 1)).rounded_out(os::page_size());
+    auto held = attachments_.cover(pages);
+    PINYARD_TRY(held);
+    const Range attached = Range::of((*held)->locate(pages.begin), pages.size());
+    for (std::uintptr_t page = pages.begin; page < pages.end; page += os::page_size()) {
+      if (std::byte seen{}; !copy_guarded(&seen, (*held)->locate(page), 1, 1, attached)) {
+        return fail_native(Errc::invalid, EFAULT, "the owner's page at ", Hex{page},
+                           " is unmapped or protected");
+      }
+    }
+    return component::Alias{
+        .address = reinterpret_cast<std::uintptr_t>((*held)->locate(range.begin)),
+        .hold = std::move(*held).untyped().into_handle()};
+  }
   void unmap(void* hold) noexcept override { ranges::Hold::from_handle(hold); }
 
   Result<void> read(const RemoteBuffer& exported, std::size_t offset, Buffer to) override {

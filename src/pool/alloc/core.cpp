@@ -15,9 +15,7 @@ Result<Pool> Core::start(Resources resources, const Metadata& metadata) {
   PINYARD_TRY(join(core->membership_, core->resources_.path));
   PINYARD_TRY(core->announce());
   if (core->is_shared()) {
-    Registry& all = registry();
-    const Lock lock{all.lookup};
-    all.shared_pools[core->base()] = {Range::of(core->resources_.extent), core};
+    registry().add_shared({Range::of(core->resources_.extent), core, &core->region_});
   }
   core->self_ = core;
   return detail::PoolAccess::pool(*core);
@@ -38,10 +36,7 @@ Core::Core(Resources resources, const Metadata& metadata) noexcept
 
 Core::~Core() {
   Registry& all = registry();
-  if (is_shared()) {
-    const Lock lock{all.lookup};
-    all.shared_pools.erase(base());
-  }
+  if (is_shared()) all.remove_shared(base());
   for (const auto& callback : end_callbacks) callback();
   if (is_shared()) all.stop_listening(membership_.file);
   if (!owned_.empty()) watch::disown(owned_);

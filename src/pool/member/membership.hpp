@@ -15,6 +15,8 @@ namespace pinyard::pool {
 // When in doubt it says yes: nothing may be taken from the living.
 bool is_alive(int file, Serial serial) noexcept;
 
+std::uint64_t next_region_serial() noexcept;
+
 // This process's mapping of the whole file of a shared pool.
 struct SharedRegion {
   PoolId id = {};           // random, and equal in every member; a copy of a pool's file has it too
@@ -22,7 +24,8 @@ struct SharedRegion {
   std::uintptr_t base = 0;  // where offset 0 of the file is mapped
   std::size_t size = 0;
   std::size_t page_size = 0;
-  std::uintptr_t extent = 0;  // where the blocks begin
+  std::uintptr_t extent = 0;                    // where the blocks begin
+  std::uint64_t serial = next_region_serial();  // never 0, and never repeats in a process
 };
 
 struct Membership {

@@ -15,6 +15,27 @@ constinit os::PerProcess<Registry> registries;
 Registry& registry() { return *registries; }
 Registry* existing_registry() noexcept { return registries.existing(); }
 
+std::uint64_t next_region_serial() noexcept {
+  static constinit std::atomic<std::uint64_t> last{0};
+  return ++last;
+}
+
+void Registry::add_shared(const SharedPool& pool) {
+  const Lock lock{lookup};
+  shared_pools[pool.extent.begin] = pool;
+  for (RegionObserver* observer : observers) observer->regions_changed(shared_pools);
+}
+
+void Registry::remove_shared(std::uintptr_t extent) noexcept {
+  const Lock lock{lookup};
+  const auto ended = shared_pools.extract(extent);
+  if (!ended) return;
+  for (RegionObserver* observer : observers) {
+    observer->regions_changed(shared_pools);
+    if (ended.mapped().file_passed) observer->passed_region_ended(*ended.mapped().region);
+  }
+}
+
 Result<void> Registry::enrol() {
   const Lock lock{enrolling_};
   if (enrolment_) return {};

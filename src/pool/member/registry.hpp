@@ -25,16 +25,33 @@ class Pausable {
   ~Pausable() = default;
 };
 
+struct SharedPool {
+  Range extent;
+  std::weak_ptr<Core> core;
+  const SharedRegion* region = nullptr;
+  bool file_passed = false;  // by pass_region_file()
+};
+using SharedPools = std::map<std::uintptr_t, SharedPool>;  // by the start of the extent
+
+// Follows the shared pools of this process. It is called under Registry::lookup, before a new pool
+// can be used, and before an ended one is unmapped.
+class RegionObserver {
+ public:
+  virtual void regions_changed(const SharedPools& pools) noexcept = 0;
+  virtual void passed_region_ended(const SharedRegion& region) noexcept = 0;
+
+ protected:
+  ~RegionObserver() = default;
+};
+
 // No two of its mutexes are held at once.
 class Registry final : public component::Participant {
  public:
-  struct SharedPool {
-    Range extent;
-    std::weak_ptr<Core> core;
-  };
-
   // Takes part in checkpoints from then on.
   Result<void> enrol();
+
+  void add_shared(const SharedPool& pool);
+  void remove_shared(std::uintptr_t extent) noexcept;
 
   Result<void> start_listening(const Membership& membership);
   // Whatever pool.socket says: nobody else could pass the name on.
@@ -44,7 +61,8 @@ class Registry final : public component::Participant {
   Mutex cache_lifetimes;  // settles whether a thread or a pool ends first
 
   Mutex lookup;
-  std::map<std::uintptr_t, SharedPool> shared_pools PINYARD_GUARDED_BY(lookup);
+  SharedPools shared_pools PINYARD_GUARDED_BY(lookup);
+  std::vector<RegionObserver*> observers PINYARD_GUARDED_BY(lookup);
 
   Mutex threads;  // starts and stops them
   std::vector<Pausable*> pausables PINYARD_GUARDED_BY(threads);

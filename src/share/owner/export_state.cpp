@@ -44,6 +44,19 @@ Result<std::unique_ptr<ExportState>> ExportState::create(EndpointState& endpoint
     return Error::literal(Errc::unsupported,
                           "only GPU memory can be shared after a stream; synchronise it first");
   }
+  return start(endpoint, buffer, access, options);
+}
+
+Result<std::unique_ptr<ExportState>> ExportState::create_for_all(EndpointState& endpoint,
+                                                                 Access access) {
+  PINYARD_TRY(endpoint.check_usable());
+  PINYARD_TRY(check_shareable({}, access));
+  return start(endpoint, component::all_memory, access, {});
+}
+
+Result<std::unique_ptr<ExportState>> ExportState::start(EndpointState& endpoint, Buffer buffer,
+                                                        Access access,
+                                                        const ShareOptions& options) {
   auto state = std::make_unique<ExportState>(endpoint);
   state->record_.exported = {buffer, access};
   PINYARD_TRY(endpoint.lend(state->record_, options));

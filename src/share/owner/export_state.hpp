@@ -11,6 +11,8 @@ class ExportState {
  public:
   static Result<std::unique_ptr<ExportState>> create(EndpointState& endpoint, Buffer buffer,
                                                      Access access, const ShareOptions& options);
+  static Result<std::unique_ptr<ExportState>> create_for_all(EndpointState& endpoint,
+                                                             Access access);
   explicit ExportState(EndpointState& endpoint) noexcept : endpoint_{endpoint.reference()} {}
   ExportState(const ExportState&) = delete;
   ExportState& operator=(const ExportState&) = delete;
@@ -21,6 +23,8 @@ class ExportState {
   Result<void> revoke(Deadline deadline);
 
  private:
+  static Result<std::unique_ptr<ExportState>> start(EndpointState& endpoint, Buffer buffer,
+                                                    Access access, const ShareOptions& options);
   Result<void> await_leases(Deadline deadline);
   Result<void> await_invalidations(Deadline deadline);
 

@@ -34,9 +34,12 @@ class PeerState final : os::Reader, component::Participant {
 
   bool stale(const ViewState& view) const noexcept;
   Result<View> map(Wire handle, Access access, const MapOptions& options);
+  Result<View> map(Wire handle, std::size_t offset, std::size_t size, Access access,
+                   const MapOptions& options);
   template <share::Direction direction>
   Result<void> transfer(Wire handle, std::size_t offset, Buffer local);
   Result<std::string_view> mechanism(Wire handle) const;
+  Result<std::string_view> mechanism(Wire handle, std::size_t offset, std::size_t size);
   Result<void> supports(std::string_view mechanism) const;
 
  private:
@@ -58,7 +61,8 @@ class PeerState final : os::Reader, component::Participant {
   void leave(share::CachedMapping& cached) noexcept {
     if (cached.leave()) release(one_view);
   }
-  Result<View> map_uncached(Wire wire, Access access, const MapOptions& options);
+  Result<View> map_uncached(Wire wire, Access access, const MapOptions& options,
+                            const Range* of_all_memory = nullptr);
   void cache_mapping(Wire wire, Access access, const share::Route& route) noexcept;
   bool check_handle(Wire wire, Access needed, share::Handle& handle) const noexcept;
   [[gnu::cold]] Error why_refused(Wire wire, Access needed) const noexcept;

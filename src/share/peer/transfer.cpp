@@ -26,6 +26,15 @@ bool declines(const Result<T>& result) noexcept {
   return fail(Errc::denied, "the buffer was shared without Access::", right);
 }
 
+[[gnu::cold]] Error outside(std::size_t offset, std::size_t size, Buffer exported) noexcept {
+  if (component::is_all_memory(exported)) {
+    return fail(Errc::invalid, size, " bytes at ", Hex{offset},
+                " lie outside any process's memory");
+  }
+  return fail(Errc::invalid, size, " bytes at offset ", offset,
+              " lie outside the shared buffer of ", exported.size(), " bytes");
+}
+
 // Writing to a View, whatever the caller names it, is a remote write.
 Access needed_to_map(Access asked) noexcept {
   Access needed = asked & (Access::remote_read | Access::remote_write | Access::remote_atomic);
@@ -109,8 +118,7 @@ Result<void> PeerState::transfer(Wire wire, std::size_t offset, Buffer local) {
   share::Handle handle;
   if (!check_handle(wire, needed, handle)) return why_refused(wire, needed);
   if (!fits(offset, local.size(), handle.buffer().size())) [[unlikely]] {
-    return fail(Errc::invalid, local.size(), " bytes at offset ", offset,
-                " lie outside the shared buffer of ", handle.buffer().size(), " bytes");
+    return outside(offset, local.size(), handle.buffer());
   }
   if (local.size() == 0) return {};
   PINYARD_TRY(check_local(direction, local));
@@ -153,12 +161,33 @@ Result<View> PeerState::map(Wire wire, Access access, const MapOptions& options)
   return map_uncached(wire, access, options);
 }
 
+Result<View> PeerState::map(Wire wire, std::size_t offset, std::size_t size, Access access,
+                            const MapOptions& options) {
+  share::Handle handle;
+  if (!check_handle(wire, Access::none, handle)) return why_refused(wire, Access::none);
+  if (!fits(offset, size, handle.buffer().size())) return outside(offset, size, handle.buffer());
+  if (component::is_all_memory(handle.buffer())) {
+    const Range range = Range::of(offset, size);
+    return map_uncached(wire, access, options, &range);
+  }
+  Result<View> view = map(wire, access, options);
+  if (view) view->buffer_ = *view->buffer_.slice(offset, size);
+  return view;
+}
+
 [[gnu::noinline]] Result<View> PeerState::map_uncached(Wire wire, Access access,
-                                                       const MapOptions& options) {
+                                                       const MapOptions& options,
+                                                       const Range* of_all_memory) {
   const Access needed = needed_to_map(access);
   share::Handle handle;
   if (!check_handle(wire, needed, handle)) return why_refused(wire, needed);
   const Access rights = rights_of_view(needed);
+  const bool whole = of_all_memory == nullptr;
+  if (whole && component::is_all_memory(handle.buffer())) [[unlikely]] {
+    return Error::literal(Errc::unsupported, "this export is all of a process; give map() a range");
+  }
+  const Buffer viewed =
+      whole ? handle.buffer() : Buffer{Memory::host, of_all_memory->begin, of_all_memory->size()};
 
   users_.fetch_add(one_view);
   AtScopeEnd uncount{[this] { users_.fetch_sub(one_view); }};
@@ -171,15 +200,17 @@ Result<View> PeerState::map(Wire wire, Access access, const MapOptions& options)
     const share::Route& route = *routes_[place];
     if (!handle.carried_by(route.index())) continue;
     connection_.leases().subscribe(route.index());
-    auto alias = route.link().map(handle.exported(route.index()), rights, options);
+    const component::RemoteBuffer exported = handle.exported(route.index());
+    auto alias = whole ? route.link().map(exported, rights, options)
+                       : route.link().map_range(exported, *of_all_memory, rights);
     if (alias) [[likely]] {
-      if (route.mechanism().traits().cacheable_aliases &&
+      if (whole && route.mechanism().traits().cacheable_aliases &&
           mappings_.of(handle.id()).is_repeat(handle.id())) [[unlikely]] {
         cache_mapping(wire, access, route);
       }
       lease.pass_on();
       uncount.dismiss();
-      return View{buffer_of(*alias, handle.buffer(), rights),
+      return View{buffer_of(*alias, viewed, rights),
                   {this, alias->hold, handle.id().serial, handle.id().slot, place}};
     }
     if (!connection_.is_live(handle.id())) return connection_.why_ended();
@@ -217,7 +248,8 @@ void PeerState::release_view(const ViewState& view) noexcept {
 bool PeerState::stale(const ViewState& view) const noexcept {
   // Pairs with the fence in ExportTable::end(): a View that is not stale has shown good bytes.
   share::memory_fence(std::memory_order_acquire);
-  return mark_.inherited() || !connection_.is_live({view.serial, view.slot});
+  if (mark_.inherited() || !connection_.is_live({view.serial, view.slot})) return true;
+  return view.route != from_cache && !routes_[view.route]->link().is_current(view.hold);
 }
 
 Result<std::string_view> PeerState::mechanism(Wire wire) const {
@@ -229,6 +261,23 @@ Result<std::string_view> PeerState::mechanism(Wire wire) const {
     auto health = route->link().health();
     if (health) return route->mechanism().name();
     declined.add(route->mechanism().name(), std::move(health).error());
+  }
+  return no_route("reach", handle.buffer().memory(), declined);
+}
+
+Result<std::string_view> PeerState::mechanism(Wire wire, std::size_t offset, std::size_t size) {
+  share::Handle handle;
+  if (!check_handle(wire, Access::none, handle)) return why_refused(wire, Access::none);
+  if (!fits(offset, size, handle.buffer().size())) return outside(offset, size, handle.buffer());
+  if (frozen_.load()) return component::frozen_error();
+  const Range range = Range::of(handle.buffer().address() + offset, size);
+  component::Reasons declined;
+  for (const auto& route : routes_) {
+    if (!handle.carried_by(route->index())) continue;
+    auto reached = route->link().reaches(handle.exported(route->index()), range);
+    if (reached) return route->mechanism().name();
+    if (!declines(reached)) return std::move(reached).error();
+    declined.add(route->mechanism().name(), std::move(reached).error());
   }
   return no_route("reach", handle.buffer().memory(), declined);
 }
