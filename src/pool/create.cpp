@@ -5,6 +5,7 @@
 #include "component/device.hpp"
 #include "component/setting.hpp"
 #include "os/futex.hpp"
+#include "os/pages.hpp"
 #include "pool/alloc/core.hpp"
 #include "pool/alloc/heaps.hpp"
 #include "pool/format/identity.hpp"
@@ -73,9 +74,9 @@ Result<Pool> start_shared(Storage storage, const Metadata& metadata, std::string
   const Buffer extent{storage.base() + geometry.extent_offset, geometry.capacity()};
   // Has effect where shmem_enabled is "advise". A pool that is hardly used stays on small pages.
   const bool chooses_pages = (metadata.header().identity.flags & fixed_page_size) == 0;
-  if (storage.lazy() && chooses_pages && extent.size() > huge_page) {
-    (void)::madvise(extent.writable_bytes().data() + huge_page, extent.size() - huge_page,
-                    MADV_HUGEPAGE);
+  if (storage.lazy() && chooses_pages && extent.size() > os::huge_page_size()) {
+    (void)::madvise(extent.writable_bytes().data() + os::huge_page_size(),
+                    extent.size() - os::huge_page_size(), MADV_HUGEPAGE);
   }
   return Core::start({.extent = extent,
                       .storage = std::move(storage),
@@ -85,6 +86,7 @@ Result<Pool> start_shared(Storage storage, const Metadata& metadata, std::string
 }
 
 Result<Pool> create_on_device(const PoolOptions& options) {
+  constexpr std::size_t device_page = 2 * MiB;
   if (options.page_size != 0 || options.node != -1 || !options.path.empty()) {
     return fail(Errc::invalid, "a pool of ", to_string(options.memory),
                 " memory takes no path, page size or node");
@@ -92,7 +94,7 @@ Result<Pool> create_on_device(const PoolOptions& options) {
   const Result<component::DeviceDriver*> driver = component::driver_for(options.memory);
   PINYARD_TRY(driver);
   const Result<Buffer> memory =
-      (*driver)->allocate(options.memory, options.device, align_up(options.size, huge_page));
+      (*driver)->allocate(options.memory, options.device, align_up(options.size, device_page));
   PINYARD_TRY(memory);
   const auto free_memory = [from = *driver, all = *memory](void*) { from->free(all); };
   return start_private({.extent = *memory, .device_memory = {nullptr, free_memory}}, options.heap);
@@ -102,8 +104,8 @@ Result<Pool> create_private(const PoolOptions& options) {
   auto storage = reserve_storage(options, options.size);
   PINYARD_TRY(storage);
   // A pool that is hardly used stays on small pages.
-  if (options.page_size == 0 && storage->size() > huge_page) {
-    storage->prefer_huge(huge_page, storage->size() - huge_page);
+  if (options.page_size == 0 && storage->size() > os::huge_page_size()) {
+    storage->prefer_huge(os::huge_page_size(), storage->size() - os::huge_page_size());
   }
   const Buffer extent{options.memory, reinterpret_cast<std::uintptr_t>(storage->base()),
                       storage->size()};

@@ -1,5 +1,6 @@
 #include "pool/shared_region.hpp"
 
+#include "os/pages.hpp"
 #include "pool/alloc/core.hpp"
 #include "pool/member/registry.hpp"
 
@@ -57,9 +58,9 @@ Result<os::Descriptor> pass_region_file(int file) {
 }
 
 void prefer_huge_pages(std::uintptr_t address, std::size_t size) noexcept {
-  if (size < huge_page / 2) return;
+  if (size < os::huge_page_size() / 2) return;
   if (const std::shared_ptr<Core> core = shared_pool_around(Range::of(address, size))) {
-    core->collapser().collapse(Range::of(address, size).rounded_out(huge_page));
+    core->collapser().collapse(Range::of(address, size).rounded_out(os::huge_page_size()));
   }
 }
 

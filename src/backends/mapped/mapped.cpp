@@ -12,6 +12,7 @@
 #include "base/sanitizers.hpp"
 #include "component/chunked_copy.hpp"
 #include "os/mapping.hpp"
+#include "os/pages.hpp"
 #include "pool/shared_region.hpp"
 #include "ranges/table.hpp"
 
@@ -20,8 +21,6 @@ namespace {
 
 using component::CacheKey;
 using component::RemoteBuffer;
-
-constexpr std::size_t huge_page_size = 2 * MiB;
 
 // ---- The owner's side
 
@@ -258,9 +257,10 @@ class PoolLink final : public component::Link {
       return Error::literal(Errc::corrupt, "the pool's file is not as its owner describes it");
     }
     // Aligned as the owner's is, or the file's huge pages would be mapped as small ones.
-    auto mapping = os::Mapping::create({.size = shared->size,
-                                        .fd = shared->file.get(),
-                                        .alignment = std::max(huge_page_size, payload.page_size)});
+    auto mapping =
+        os::Mapping::create({.size = shared->size,
+                             .fd = shared->file.get(),
+                             .alignment = std::max(os::huge_page_size(), payload.page_size)});
     if (!mapping) {  // another mechanism may need less
       return fail_native(Errc::unsupported, mapping.error().native(), mapping.error().message());
     }

@@ -1,12 +1,13 @@
 #include "pool/alloc/collapser.hpp"
 
+#include "os/pages.hpp"
 #include "pool/backing/huge_pages.hpp"
 #include "pool/backing/space.hpp"
 
 namespace pinyard::pool {
 
 void Collapser::start() {
-  const std::size_t units = extent_.size() / huge_page;
+  const std::size_t units = extent_.size() / os::huge_page_size();
   if (!storage_.lazy() || (header_.identity.flags & fixed_page_size) != 0 || units == 0) return;
   offered_ = std::vector<std::atomic<std::uint64_t>>(divide_up(units, 64));
   const Lock lock{mutex_};
@@ -25,19 +26,20 @@ void Collapser::collapse(Range range) noexcept {
     }
     const std::size_t offset =
         pages_of(unit).begin - reinterpret_cast<std::uintptr_t>(storage_.base());
-    if (!storage_.prefer_huge(offset, huge_page)) return;
+    if (!storage_.prefer_huge(offset, os::huge_page_size())) return;
   }
 }
 
 Range Collapser::units_around(Range range) const noexcept {
   const Range inside = range.intersection(extent_);
   if (inside.empty()) return {};
-  return {(inside.begin - extent_.begin) / huge_page,
-          std::min(divide_up(inside.end - extent_.begin, huge_page), extent_.size() / huge_page)};
+  return {(inside.begin - extent_.begin) / os::huge_page_size(),
+          std::min(divide_up(inside.end - extent_.begin, os::huge_page_size()),
+                   extent_.size() / os::huge_page_size())};
 }
 
 Range Collapser::pages_of(std::size_t unit) const noexcept {
-  return Range::of(extent_.begin + unit * huge_page, huge_page);
+  return Range::of(extent_.begin + unit * os::huge_page_size(), os::huge_page_size());
 }
 
 bool Collapser::was_offered(Range block) const noexcept {
@@ -67,17 +69,17 @@ bool Collapser::charge(Range block, Range& spared) noexcept {
   for (std::size_t unit = units.begin; unit < units.end; ++unit) {
     offered_[unit / 64].fetch_or(std::uint64_t{1} << unit % 64, std::memory_order_relaxed);
     if (collapsed_[unit]) continue;
-    cost += huge_page;
+    cost += os::huge_page_size();
     const Range part = pages_of(unit).intersection(block);
-    if (part.size() >= std::max(candidate.size(), huge_page / 2)) candidate = part;
+    if (part.size() >= std::max(candidate.size(), os::huge_page_size() / 2)) candidate = part;
   }
   if (!probe_.empty() && 2 * resident_bytes(probe_.rounded_out(os::page_size())) > probe_.size()) {
-    credit_ = std::max(first_credit, probed_size_ + huge_page);
+    credit_ = std::max(first_credit, probed_size_ + os::huge_page_size());
     probe_ = {};
   }
   const bool affordable = cost <= credit_;
   if (affordable) credit_ -= cost;
-  if (credit_ < cost + huge_page && !candidate.empty()) {
+  if (credit_ < cost + os::huge_page_size() && !candidate.empty()) {
     spared = probe_ = candidate;
     probed_size_ = block.size();
   }

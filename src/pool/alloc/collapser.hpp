@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "base/mutex.hpp"
+#include "os/pages.hpp"
 #include "pool/backing/storage.hpp"
 #include "pool/format/layout.hpp"
 
@@ -18,17 +19,20 @@ namespace pinyard::pool {
 class Collapser {
  public:
   Collapser(Storage& storage, const Header& header, Range extent) noexcept
-      : storage_(storage), header_(header), extent_(extent) {}
+      : storage_(storage),
+        header_(header),
+        extent_(extent.intersection({align_up(extent.begin, os::huge_page_size()), UINTPTR_MAX})) {}
 
   // For a shared pool. Until then the other calls do nothing.
   void start();
 
-  // For a range that is in use, and begins and ends at multiples of 2 MiB. Cheap when repeated.
+  // For a range that is in use, and begins and ends at huge pages. Cheap when repeated.
   void collapse(Range range) noexcept;
 
   // For a block that has just been allocated. Takes no lock and no system call when repeated.
   void offer(Range block) noexcept {
-    if (block.size() >= huge_page && !offered_.empty() && !was_offered(block)) consider(block);
+    if (block.size() >= os::huge_page_size() && !offered_.empty() && !was_offered(block))
+      consider(block);
   }
 
  private:
@@ -43,9 +47,9 @@ class Collapser {
 
   Storage& storage_;
   const Header& header_;
-  Range extent_;
+  Range extent_;  // from its first whole huge page
 
-  // A bit for each 2 MiB of the extent. Written under the mutex.
+  // A bit for each huge page of the extent. Written under the mutex.
   std::vector<std::atomic<std::uint64_t>> offered_;
   std::atomic<std::uint32_t> trim_count_ = 0;
 

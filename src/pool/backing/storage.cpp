@@ -7,6 +7,7 @@
 
 #include "base/failure.hpp"
 #include "os/kernel_abi.hpp"
+#include "os/pages.hpp"
 #include "os/raw_syscall.hpp"
 #include "pool/backing/backings.hpp"
 #include "pool/backing/huge_pages.hpp"
@@ -126,11 +127,12 @@ Result<Storage> attach_storage(os::Descriptor file, int protection) {
 Result<void> Storage::map(std::size_t size, int protection) {
   const bool huge = page_size_ > os::page_size();
   const int private_flags = huge ? MAP_HUGETLB | huge_page_flags(page_size_) : MAP_NORESERVE;
-  auto mapping = os::Mapping::create({.size = size,
-                                      .fd = file_.get(),
-                                      .alignment = huge ? 0 : huge_page,  // hugetlb aligns itself
-                                      .protection = protection,
-                                      .flags = file_ ? 0 : private_flags});
+  auto mapping =
+      os::Mapping::create({.size = size,
+                           .fd = file_.get(),
+                           .alignment = huge ? 0 : os::huge_page_size(),  // hugetlb aligns itself
+                           .protection = protection,
+                           .flags = file_ ? 0 : private_flags});
   PINYARD_TRY(mapping);
   mapping_ = std::move(*mapping);
   size_ = size;
@@ -180,7 +182,7 @@ std::size_t Storage::give_back(std::size_t offset, std::size_t size) noexcept {
 }
 
 bool Storage::prefer_huge(std::size_t offset, std::size_t size) noexcept {
-  const Range units = whole_units(offset, size, huge_page);
+  const Range units = whole_units(offset, size, os::huge_page_size());
   if (!lazy_ || units.empty()) return false;
   const auto advise = [](std::uintptr_t address, std::size_t length, int advice) {
     return os::raw_syscall(SYS_madvise, static_cast<long>(address), static_cast<long>(length),
@@ -188,9 +190,9 @@ bool Storage::prefer_huge(std::size_t offset, std::size_t size) noexcept {
   };
   if (!file_) return advise(units.begin, units.size(), MADV_HUGEPAGE) == 0;
   // Collapsing works even where shmem_enabled is "never", but skips a unit that has no page yet.
-  for (std::uintptr_t unit = units.begin; unit < units.end; unit += huge_page) {
+  for (std::uintptr_t unit = units.begin; unit < units.end; unit += os::huge_page_size()) {
     advise(unit, page_size_, MADV_POPULATE_WRITE);
-    const long result = advise(unit, huge_page, MADV_COLLAPSE);
+    const long result = advise(unit, os::huge_page_size(), MADV_COLLAPSE);
     if (result == -EINVAL || result == -ENOMEM) return false;
   }
   return true;

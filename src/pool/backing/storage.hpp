@@ -15,9 +15,7 @@
 
 namespace pinyard::pool {
 
-inline constexpr std::size_t huge_page = 2 * MiB;
-
-// Mapped at a multiple of 2 MiB and of its page size. It stays in a forked child unless destroyed.
+// Aligned to a huge page and to its own page size. It stays in a forked child unless destroyed.
 class Storage {
  public:
   Storage() noexcept = default;
@@ -48,7 +46,7 @@ class Storage {
   // Tells how many bytes that was: 0 unless lazy().
   std::size_t give_back(std::size_t offset, std::size_t size) noexcept;
 
-  // Backs the whole 2 MiB units of a range with huge pages, if the kernel can. That makes a shared
+  // Backs the whole huge pages of a range with such pages, if the kernel can. That makes a shared
   // range resident. Not for a pool that was asked to have small pages.
   // False if it cannot.
   bool prefer_huge(std::size_t offset, std::size_t size) noexcept;

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 
 #include "os/identity.hpp"
+#include "os/kernel_abi.hpp"
 #include "os/mapping.hpp"
 #include "os/raw_syscall.hpp"
 

@@ -8,6 +8,7 @@
 #include "doctor/partner.hpp"
 #include "doctor/trial.hpp"
 #include "os/identity.hpp"
+#include "os/pages.hpp"
 #include "output.hpp"
 
 namespace pinyard::tool {
@@ -41,8 +42,9 @@ Finding try_shared_pool() {
 }
 
 Finding try_huge_pages() {
-  use_a_block(Pool::create({.size = 2 * MiB, .page_size = 2 * MiB}).value());
-  return {Verdict::works, "made a pool of 2 MiB pages"};
+  const std::size_t huge = os::huge_page_size();
+  use_a_block(Pool::create({.size = huge, .page_size = huge}).value());
+  return {Verdict::works, concat("made a pool of ", Size{huge}, " pages")};
 }
 
 Finding try_dev_shm() {
@@ -72,8 +74,9 @@ std::vector<Trial> allocate_trials() {
       {"shared pool", "allocate", try_shared_pool, "processes cannot share pools",
        "Mount /proc, and allow memfd_create and Unix sockets in the seccomp profile."},
       {"huge pages", "", try_huge_pages,
-       "pools that ask for page_size=2M fail; the others use transparent huge pages where they can",
-       "As root, `sysctl vm.nr_hugepages=512` sets 1 GiB aside."},
+       "pools that ask for a huge page_size fail; the others use transparent huge pages where they "
+       "can",
+       "As root, `sysctl vm.nr_hugepages=512` sets 512 of them aside."},
       {"/dev/shm", "", try_dev_shm, "no pools with a path there; anonymous pools do not need it",
        "As root, run `mount -o remount,size=4G /dev/shm`; for a container, pass `--shm-size=4g`."},
       {"CUDA", "", try_cuda, "no GPU memory in pools, caches or transfers; host memory needs none",
