@@ -77,9 +77,9 @@ endif()
   set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES "${script}")
 endfunction()
 
-set(folders backing base c cache component pool ranges share)
-if(NOT CMAKE_CROSSCOMPILING)  # these start programs, or judge the kernel
-  list(APPEND folders camera command cuda docs faults fuzz host mpi scale soak stream watch)
+set(folders backing base c cache component pool ranges share watch)
+if(NOT CMAKE_CROSSCOMPILING)  # these start programs
+  list(APPEND folders camera command cuda docs faults fuzz host mpi scale soak stream)
 endif()
 foreach(folder IN LISTS folders)
   add_subdirectory(${folder})

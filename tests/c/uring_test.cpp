@@ -5,13 +5,15 @@
 #include "c/handles.hpp"
 #include "os/descriptor.hpp"
 #include "support/results.hpp"
+#include "support/uring.hpp"
 
 namespace pinyard::test {
 namespace {
 
 TEST(CUring, TheKeyServesAFixedRead) {
+  SKIP_WITHOUT_IO_URING();
   io_uring ring{};
-  if (io_uring_queue_init(2, &ring, 0) != 0) GTEST_SKIP() << "io_uring is denied here";
+  ASSERT_EQ(io_uring_queue_init(2, &ring, 0), 0);
   const AtScopeEnd end_ring{[&] { io_uring_queue_exit(&ring); }};
   std::string bytes(4096, 'x');
   CCache cache;

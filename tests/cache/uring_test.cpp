@@ -11,6 +11,7 @@
 #include "support/child.hpp"
 #include "support/pattern.hpp"
 #include "support/restrictions.hpp"
+#include "support/uring.hpp"
 #include "support/usage.hpp"
 
 namespace pinyard::test {
@@ -58,6 +59,10 @@ class Uring : public testing::Test {
   void SetUp() override {
     const Ring probe;
     if (probe.status() != 0) GTEST_SKIP() << "io_uring is denied: " << errno_text(-probe.status());
+    if (io_uring_works()) return;
+    Ring ring;
+    EXPECT_FAILS(UringRegistrar::create(ring.native()), Errc::unsupported, "Linux 5.19");
+    GTEST_SKIP() << "this kernel has no sparse buffer tables";
   }
 
   // Newer kernels do not count root's pins, not even in VmPin.

@@ -101,7 +101,7 @@ TEST(Faults, StartsWhileThirtyTwoThreadsMapAndUnmap) {
 
 TEST(Faults, DeadPagesAreUnpinnedWithNoFurtherCall) {
   SKIP_WITHOUT_USERFAULTFD();
-  if (!io_uring_works()) GTEST_SKIP() << "io_uring is denied here";
+  SKIP_WITHOUT_IO_URING();
   limit_memlock(8 * MiB);  // some kernels do not count what root pins
   const auto judge = make_uring_judge(Watch::automatic);
   for (const Via via : {Via::libc, Via::instruction}) {

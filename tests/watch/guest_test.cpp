@@ -1,5 +1,5 @@
 // On Debian's kernel, with Soft-RoCE and huge pages. The cases share a boot, so each runs in a
-// child. boot.
+// child.
 #include <gtest/gtest.h>
 
 #include "watch/fixture.hpp"
@@ -11,6 +11,7 @@ namespace {
 
 // The host runs the other modes before this judge.
 TEST(Guest, StalenessBeforeIoUring) {
+  SKIP_WITHOUT_IO_URING();
   for (const Mode mode : {Mode::ordinary_user, Mode::watching_off}) {
     run_staleness_suite(mode, make_uring_judge);
   }
@@ -23,7 +24,18 @@ TEST(Guest, StalenessBeforeVerbs) {
 TEST(Guest, AnOrdinaryUserGetsTheBestLevel) {
   EXPECT_TRUE(in_child([] {
     enter(Mode::ordinary_user);
-    EXPECT_EQ(level(), watch::Level::full);
+    EXPECT_EQ(level(), userfaultfd_can_run() ? watch::Level::full : watch::Level::hooks_only);
+  }));
+}
+
+TEST(Guest, AKernelThatCannotMakeStrictSafeDoesNotOfferIt) {
+  if (userfaultfd_can_run()) GTEST_SKIP() << "this kernel can";
+  EXPECT_TRUE(in_child([] {
+    auto strict = snapshot_cache(Watch::strict);
+    const Plot plot{pages(1)};
+    EXPECT_FALSE(caches_afresh(strict, plot.bytes().data()));
+    EXPECT_EQ(strict.stats().unwatched, 1U);
+    EXPECT_FAILS(must(watch::start_watcher()).userfaultfd, Errc::unsupported, "Linux 5.15");
   }));
 }
 
@@ -33,7 +45,7 @@ TEST(Guest, WholeHugePagesAreCachedInEveryMode) {
       auto cache = snapshot_cache(enter(mode));
       const Bytes huge = map(Via::libc, 4 * MiB, nullptr, MAP_HUGETLB);
       ASSERT_OK(cache.acquire(huge, Access::all));
-      EXPECT_TRUE(cache.find(huge, Access::all));
+      EXPECT_EQ(bool{cache.find(huge, Access::all)}, mode != Mode::strict || userfaultfd_can_run());
     })) << mode;
   }
 }
@@ -48,7 +60,7 @@ TEST(Guest, TwoThreadsNeverHitStale) {
     }));
   };
   expect_clean(Mode::automatic, mapping_via<Via::libc>);
-  expect_clean(Mode::strict, mapping_via<Via::instruction>);
+  if (userfaultfd_can_run()) expect_clean(Mode::strict, mapping_via<Via::instruction>);
 }
 
 TEST(Guest, LibfabricsCacheKeepsWorking) {

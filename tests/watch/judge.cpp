@@ -75,13 +75,6 @@ bool Judge::agrees_on(Bytes memory) {
          has_pattern(memory, by_device);
 }
 
-bool io_uring_works() {
-  io_uring ring{};
-  if (io_uring_queue_init(2, &ring, 0) != 0) return false;
-  io_uring_queue_exit(&ring);
-  return true;
-}
-
 std::unique_ptr<Judge> make_uring_judge(Watch mode) { return std::make_unique<UringJudge>(mode); }
 
 }  // namespace pinyard::test

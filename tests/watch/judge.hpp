@@ -5,6 +5,7 @@
 
 #include <pinyard/cache.hpp>
 
+#include "support/uring.hpp"
 #include "watch/memory.hpp"
 
 namespace pinyard::test {
@@ -51,7 +52,6 @@ class JudgeWithCache : public Judge {
   Cache<Key> cache_;
 };
 
-bool io_uring_works();
 std::unique_ptr<Judge> make_uring_judge(Watch mode);
 std::unique_ptr<Judge> make_verbs_judge(Watch mode);
 

@@ -121,7 +121,7 @@ TEST_F(Neighbours, AnInterposerThatBypassesTheHooksIsNoticed) {
 
 void expect_safety_under(const char* allocator, const char* variable, const char* value) {
   if (*allocator == '\0') GTEST_SKIP() << "that allocator was not found at build time";
-  if (!io_uring_works()) GTEST_SKIP() << "io_uring is denied here";
+  SKIP_WITHOUT_IO_URING();
   const auto preload = [&] {
     setenv("LD_PRELOAD", allocator, 1);
     setenv(variable, value, 1);

@@ -12,6 +12,7 @@
 
 #include "base/sanitizers.hpp"
 #include "os/kernel_abi.hpp"
+#include "os/pages.hpp"
 #include "support/child.hpp"
 #include "support/restrictions.hpp"
 #include "support/results.hpp"
@@ -121,7 +122,9 @@ std::ostream& operator<<(std::ostream& out, Mode mode) {
 Watch enter(Mode mode) {
   switch (mode) {
     case Mode::automatic: break;
-    case Mode::ordinary_user: limit_memlock(8 * MiB); break;
+    case Mode::ordinary_user:  // io_uring charges for the whole of a huge page
+      limit_memlock(4 * os::huge_page_size());
+      break;
     case Mode::strict: return Watch::strict;
     case Mode::hooks_refused: configure("watch.hooks=off").value(); break;
     case Mode::userfaultfd_denied: deny_syscalls({SYS_userfaultfd}, EPERM); break;

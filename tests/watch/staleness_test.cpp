@@ -8,7 +8,7 @@ namespace {
 using StalenessBeforeIoUring = testing::TestWithParam<Mode>;
 
 TEST_P(StalenessBeforeIoUring, OnlyTheDocumentedHolesAreStale) {
-  if (!io_uring_works()) GTEST_SKIP() << "io_uring is denied here";
+  SKIP_WITHOUT_IO_URING();
   run_staleness_suite(GetParam(), make_uring_judge);
 }
 
