@@ -52,23 +52,28 @@ class ChannelEnd {
     if (entry.offset == Ring::no_block) {
       return pass(entry) ? std::optional{Block{}} : std::nullopt;
     }
-    const auto queued = ring_.queued_block(core().metadata(), entry.position, entry.offset);
-    if (queued) core().will_hold(queued->location);
-    // From this write on the block is ours, and if we die it is reclaimed, not delivered again.
-    const bool won =
-        queued && replace_state(*queued->location.state, queued->state,
-                                queued->state.passed(State::Status::held, core().membership().id));
+    if (core().memory == Memory::host && entry.offset < core().metadata().geometry().capacity()) {
+      __builtin_prefetch(reinterpret_cast<const void*>(core().base() + entry.offset));
+    }
+    const std::optional<Location> location = core().metadata().locate(entry.offset);
+    const State state = location ? load_for_writing(*location->state) : free_state;
+    bool won = location && ring_.is_queued_at(entry.position, state);
+    if (won) {
+      core().will_hold(*location);
+      // From this write on the block is ours, and if we die it is reclaimed, not delivered again.
+      won = replace_state(*location->state, state,
+                          state.passed(State::Status::held, core().membership().id));
+    }
     pass(entry);
     if (!won) return std::nullopt;
-    return core().make_block(queued->location, queued->state);
+    return core().make_block(*location, state);
   }
 
   // A taker may have died or stopped after it took a block, before it moved the head.
   void pass_taken_entry() const noexcept {
     const std::optional<Ring::Entry> entry = ring_.front();
-    if (entry && entry->offset != Ring::no_block &&
-        (channel().has_many_takers.get() != 0 || channel().receiver.get() != 0) &&
-        !ring_.queued_block(core().metadata(), entry->position, entry->offset)) {
+    if (entry && (channel().has_many_takers.get() != 0 || channel().receiver.get() != 0) &&
+        !ring_.still_holds(core().metadata(), *entry)) {
       pass(*entry);
     }
   }
@@ -77,6 +82,16 @@ class ChannelEnd {
   Spinner& spinner() noexcept { return spinner_; }
 
  private:
+  // The sender's core has the line. Asking for it once, to write, saves a round between the two.
+  static State load_for_writing(const StateWord& word) noexcept {
+#if defined(__x86_64__)
+    asm("prefetchw %0" : : "m"(word));
+#else
+    __builtin_prefetch(&word, 1);
+#endif
+    return load_state(word);
+  }
+
   bool pass(Ring::Entry entry) const noexcept {  // NOLINT(modernize-use-nodiscard)
     if (!ring_.pass(entry.position)) return false;
     ChannelEvent::room(channel()).announce();

@@ -25,10 +25,6 @@ class Ring {
     std::uint64_t position;
     std::size_t offset;
   };
-  struct Queued {
-    Location location;
-    State state;
-  };
   enum class Push : std::uint8_t { done, full, damaged };
 
   Ring(const Metadata& metadata, std::uint32_t index) noexcept
@@ -74,15 +70,15 @@ class Ring {
   [[nodiscard]] bool empty() const noexcept { return !front(); }
   [[nodiscard]] std::size_t length() const noexcept;
 
-  // The block that was sent at this position, unless it has been taken.
-  [[nodiscard]] std::optional<Queued> queued_block(const Metadata& metadata, std::uint64_t position,
-                                                   std::size_t offset) const noexcept {
-    const std::optional<Location> location = metadata.locate(offset);
-    const State state = location ? load_state(*location->state) : free_state;
-    if (state.status() != State::Status::queued || state.tag() != tag(position)) {
-      return std::nullopt;
-    }
-    return Queued{*location, state};
+  [[nodiscard]] bool is_queued_at(std::uint64_t position, State state) const noexcept {
+    return state.status() == State::Status::queued && state.tag() == tag(position);
+  }
+
+  // False once the block that was sent at this position has been taken.
+  [[nodiscard]] bool still_holds(const Metadata& metadata, Entry entry) const noexcept {
+    if (entry.offset == no_block) return true;
+    const std::optional<Location> location = metadata.locate(entry.offset);
+    return location && is_queued_at(entry.position, load_state(*location->state));
   }
 
   // Whether the cell still has the position one lap before this one.

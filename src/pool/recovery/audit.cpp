@@ -176,8 +176,7 @@ class Audit {
     for (std::uint64_t position = head; position - head < channel_depth; ++position) {
       if (position >= tail && ring.awaits(position)) continue;
       const std::optional<std::size_t> offset = ring.sent_at(position);
-      if (offset == Ring::no_block) continue;
-      if (offset && ring.queued_block(metadata_, position, *offset)) continue;
+      if (offset && ring.still_holds(metadata_, {position, *offset})) continue;
       // Somebody has taken it since, or is doing so, or died doing so.
       const bool has_taker = channel.receiver.get() != 0 || channel.has_many_takers.get() != 0;
       if (position >= channel.head.get() + (has_taker ? 1 : 0)) return false;
