@@ -1,4 +1,4 @@
-// Takes about 100 frames a second, and deals them to the workers. See frames.hpp.
+// Takes about 100 frames a second, and gives each to every consumer. See frames.hpp.
 #include <chrono>
 #include <cinttypes>
 #include <cstdio>
@@ -6,6 +6,7 @@
 #include <span>
 #include <stdexcept>
 #include <thread>
+#include <vector>
 
 #include "frames.hpp"
 
@@ -25,29 +26,36 @@ void expose(const FrameHeader& frame, std::span<std::byte> pixels) {
   std::this_thread::sleep_for(10ms);
 }
 
-// A camera cannot wait: false if the pool or the channel is full.
-bool shoot(const FrameHeader& frame, Pool& pool, Sender& worker) {
-  Result<Block> block = pool.allocate(sizeof frame + std::size_t{frame.width} * frame.height);
+// A camera cannot wait: false if the pool is full.
+bool shoot(const FrameHeader& frame, Pool& pool, std::span<Sender> senders) {
+  const Result<Block> block = allocate_message(
+      pool, {.header_size = sizeof frame, .payload_size = std::size_t{frame.width} * frame.height});
   if (!block && block.error().code() == Errc::exhausted) {
     std::this_thread::sleep_for(10ms);
     return false;
   }
-  const std::span<std::byte> bytes = block.value().buffer().writable_bytes();
-  std::memcpy(bytes.data(), &frame, sizeof frame);
-  expose(frame, bytes.subspan(sizeof frame));
-  return worker.send(*block, 0s).has_value();  // a block that was not sent is freed here
+  const MessageParts parts = message_parts(block.value()).value();
+  std::memcpy(parts.header.writable_bytes().data(), &frame, sizeof frame);
+  expose(frame, parts.payload.writable_bytes());
+  for (Sender& sender : senders) {
+    Block clone = block->clone().value();  // the pixels are freed with the last clone
+    sender.send(clone, 0s).value();
+  }
+  return true;
 }
 
 int main(int argc, char** argv) try {
   if (argc != 2) throw std::invalid_argument{"usage: camera POOL"};
   Pool pool = join_pool(argv[1]);
-  Sender next = pool.sender("left").value();
-  Sender other = pool.sender("right").value();
+  std::vector<Sender> senders;
+  senders.reserve(consumers.size());
+  for (const Consumer& consumer : consumers) {
+    const SenderOptions newest{.depth = consumer.depth, .when_full = WhenFull::drop_oldest};
+    senders.push_back(pool.sender(consumer.channel, newest).value());
+  }
   for (;;) {
-    // The workers take turns. While both are away, frames wait in the channel.
-    if (other.has_receiver()) std::swap(next, other);
     const FrameHeader frame = next_frame();
-    std::printf("%" PRId64 " %s\n", frame.time, shoot(frame, pool, next) ? "sent" : "dropped");
+    std::printf("%" PRId64 " %s\n", frame.time, shoot(frame, pool, senders) ? "sent" : "skipped");
     std::fflush(stdout);
   }
 } catch (const std::exception& failure) {
