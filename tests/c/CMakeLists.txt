@@ -1,4 +1,5 @@
-pinyard_add_test(c_test SOURCES cache_test.cpp conventions_test.cpp pool_test.cpp share_test.cpp)
+pinyard_add_test(c_test SOURCES
+  cache_test.cpp channel_test.cpp conventions_test.cpp pool_test.cpp share_test.cpp)
 
 foreach(vendor IN ITEMS URING FABRIC)
   if(TARGET PkgConfig::${vendor})

@@ -21,8 +21,11 @@ class Workout {
 
   void run(Input& input) {
     require_success(pool_.check());
-    Sender sender = pool_.sender(SamplePool::channel).value_or(Sender{});
-    Receiver receiver = pool_.receiver(SamplePool::channel).value_or(Receiver{});
+    const SenderOptions sending{input.below(9),
+                                input.flag() ? WhenFull::drop_oldest : WhenFull::wait};
+    Sender sender = pool_.sender(SamplePool::channel, sending).value_or(Sender{});
+    Receiver receiver =
+        pool_.receiver(SamplePool::channel, {.shared = input.flag()}).value_or(Receiver{});
     while (!input.empty()) step(input, sender, receiver);
     for (int count = 0; count < 8; ++count) hold(receiver.receive({}));
     for (const Ticket ticket : sample_.tickets) hold(pool_.take(ticket));
@@ -41,7 +44,9 @@ class Workout {
       case 2: return require_success(pool_.reclaim({.tickets = input.flag()}));
       case 3: return require_success(pool_.trim());
       case 4: return block.reset();
-      case 5: return require_no_damage(sender.send(block, {}));
+      case 5:
+        REQUIRE(sender.backlog() <= pool::channel_depth);
+        return require_no_damage(block ? sender.send(block, {}) : sender.send_empty({}));
       case 6:
         require_no_damage(block.resize(block_size_from(input)));
         return hold(std::move(block));

@@ -20,6 +20,7 @@ SamplePool::SamplePool(Heap heap, bool lock_held) : geometry{256 * KiB, heap} {
     tickets.push_back(first.allocate(size).value().give().value());
     held.push_back(first.allocate(size).value());
   }
+  sender.send_empty({}).value();
   held.push_back(receiver.receive({}).value());
   second.allocate(60).value().release();
 

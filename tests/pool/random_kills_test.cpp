@@ -15,6 +15,9 @@ constexpr std::size_t most_kills = under_sanitizer ? 100 : 1000;
 struct Scoreboard {
   std::array<std::atomic<std::uint32_t>, most_kills + 2> sends_finished;  // by worker
   std::atomic<std::uint32_t> faults;
+  std::atomic<std::uint64_t> last_job;
+  std::array<std::atomic<std::uint64_t>, 1 << 16> jobs_taken;  // the latest, by its low bits
+  std::atomic<std::uint64_t> jobs_done;
 };
 
 // Does everything that a member can, at random, until it is killed.
@@ -64,11 +67,34 @@ class Worker {
 
   void obtain(Block& block) {
     if (random_() % 4 != 0) return keep(block, pool_.allocate(any_size()));
+    if (random_() % 2 == 0) return take_job(block);
     if (from_peers_) return keep(block, from_peers_.receive(no_wait));
     if (random_() % 16 == 0) from_peers_ = pool_.receiver("peers").value_or(Receiver{});
   }
 
+  void take_job(Block& place) {
+    Result<Block> job = from_jobs_.receive(no_wait);
+    if (job && !*job) return;
+    if (job) {
+      const std::uint64_t number = stamp_of(*job);
+      // A block that was freed too early bears its next holder's mark.
+      const bool is_fresh =
+          number <= scores_.last_job &&
+          scores_.jobs_taken[number % scores_.jobs_taken.size()].exchange(number) != number;
+      ++scores_.jobs_done;
+      if (!is_fresh) ++scores_.faults;
+    }
+    keep(place, std::move(job));
+  }
+
+  void offer_job(Block& block) {
+    if (random_() % 8 == 0) must(to_jobs_.send_empty(no_wait));
+    stamp(block, ++scores_.last_job);
+    must(to_jobs_.send(block, no_wait));
+  }
+
   void dispose(Block& block) {
+    if (random_() % 8 == 0) return offer_job(block);
     switch (random_() % 8) {
       case 0: return report(block);
       case 1: tolerate(to_peers_.send(block, no_wait)); return;
@@ -94,6 +120,8 @@ class Worker {
   Sender to_test_ = must(pool_.sender("test"));
   Sender to_peers_ = must(pool_.sender("peers"));
   Receiver from_peers_;
+  Sender to_jobs_ = must(pool_.sender("jobs", {2 + id_ % 3, WhenFull::drop_oldest}));
+  Receiver from_jobs_ = must(pool_.receiver("jobs", {.shared = true}));
   std::array<Block, 64> blocks_;
 };
 
@@ -150,6 +178,10 @@ TEST_P(RandomKills, LoseNothing) {
       << "the workers hardly ran";
   for (Receiver peers = must(pool.receiver("peers")); peers.receive(no_wait);) {
   }
+  Receiver jobs = must(pool.receiver("jobs"));
+  while (jobs.receive(no_wait)) {
+  }
+  EXPECT_TRUE(scores.jobs_done != 0 && jobs.dropped() != 0);
   EXPECT_EQ(scores.faults, 0U);
   EXPECT_EQ(pool.stats().members, 1U);
   EXPECT_TRUE(is_whole(pool));

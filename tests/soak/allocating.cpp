@@ -50,6 +50,7 @@ class Allocating final : public Activity {
   void rest() override {
     held_ = {};
     drain(receiver_);
+    drain(from_jobs_);
     for (unsigned dead = 1; dead < rank_count; ++dead) {
       Receiver theirs = pool_.receiver(channel(dead)).value();
       drain(theirs);
@@ -72,7 +73,8 @@ class Allocating final : public Activity {
   }
 
   void obtain(Held& held, Random& random) {
-    if (auto sent = receiver_.receive({}); worked(sent, {Errc::timed_out})) {
+    Receiver& receiver = random() % 4 == 0 ? from_jobs_ : receiver_;
+    if (auto sent = receiver.receive({}); worked(sent, {Errc::timed_out})) {
       held.seed = check_seal(*sent);
       held.block = std::move(*sent);
       process_.tally.add(Count::deliveries);
@@ -85,6 +87,7 @@ class Allocating final : public Activity {
 
   void dispose(Held& held, Random& random) {
     Block& block = held.block;
+    if (random() % 4 == 0) return to_jobs_.send(block, {}).value();
     const std::size_t size = block.buffer().size();
     switch (random() % 6) {
       case 0: block = pool_.take(block.give().value()).value(); return;
@@ -101,6 +104,8 @@ class Allocating final : public Activity {
   Pool& pool_ = process_.pool;
   Receiver receiver_ = pool_.receiver(channel(process_.rank)).value();
   std::array<Sender, rank_count> senders_;
+  Sender to_jobs_ = pool_.sender("jobs", {4, WhenFull::drop_oldest}).value();
+  Receiver from_jobs_ = pool_.receiver("jobs", {.shared = true}).value();
   std::array<Held, 32> held_;
 };
 
