@@ -1,5 +1,3 @@
-#include <cstring>
-
 #include <pinyard/pool.hpp>
 
 #include "pool/cases.hpp"
@@ -38,38 +36,8 @@ void freed_by_receiver(benchmark::State& state) {
   }
 }
 
-struct ChannelLine {
-  struct End {
-    PoolHeap heap;
-    pinyard::Sender sender;
-    pinyard::Receiver receiver;
-
-    void send(const Message& message) {
-      pinyard::Block block = heap.allocate(sizeof message);
-      std::memcpy(block.buffer().writable_bytes().data(), &message, sizeof message);
-      sender.send(block, patience).value();
-    }
-    Message receive() {
-      Message message;
-      std::memcpy(&message, receiver.receive(patience).value().buffer().bytes().data(),
-                  sizeof message);
-      return message;
-    }
-  };
-
-  End end(int side) const {
-    End made{heap.join()};
-    made.sender = made.heap.pool.sender(side == 0 ? "out" : "back").value();
-    made.receiver = made.heap.pool.receiver(side == 0 ? "back" : "out").value();
-    return made;
-  }
-
-  PoolHeap heap;
-};
-
-[[maybe_unused]] const bool added = add_cases_of_shared_heap<PoolHeap>() &&
-                                    add("freed_by_receiver", freed_by_receiver) &&
-                                    add("round_trip", round_trip<ChannelLine>);
+[[maybe_unused]] const bool added =
+    add_cases_of_shared_heap<PoolHeap>() && add("freed_by_receiver", freed_by_receiver);
 
 }  // namespace
 }  // namespace bench

@@ -1,6 +1,6 @@
 #include <sys/socket.h>
 
-#include "pool/cases.hpp"
+#include "pool/channel_cases.hpp"
 
 namespace bench {
 namespace {
@@ -25,7 +25,31 @@ struct SocketLine {
   int ends[2];
 };
 
-[[maybe_unused]] const bool added = add("round_trip", round_trip<SocketLine>);
+struct PipeFunnel {
+  struct Writer {
+    int pipe;
+
+    void send(const Message& message) const {
+      require(::write(pipe, &message, sizeof message) == sizeof message, "write");
+    }
+  };
+
+  PipeFunnel() { require(::pipe(ends) == 0, "pipe"); }
+  Writer writer() const { return {ends[1]}; }
+  Message read() const {
+    Message message;
+    require(::read(ends[0], &message, sizeof message) == sizeof message, "read");
+    return message;
+  }
+
+  int ends[2];
+};
+
+// The socket blocks in recv() in both cases on one core, which is its fastest way.
+[[maybe_unused]] const bool added = add("round_trip", round_trip<SocketLine>) &&
+                                    add("one_core", on_one_core<round_trip<SocketLine>>) &&
+                                    add("one_core_poll", on_one_core<round_trip<SocketLine>>) &&
+                                    add("many_senders", many_senders<PipeFunnel>);
 
 }  // namespace
 }  // namespace bench
