@@ -1,0 +1,57 @@
+"""What the package's closable objects have in common."""
+
+import operator
+import sys
+from multiprocessing import context
+from typing import Generic, SupportsIndex, TypeVar
+
+from ._errors import InvalidError
+
+Native = TypeVar("Native")
+Self = TypeVar("Self", bound="Handle")  # type: ignore[type-arg]
+
+
+class Handle(Generic[Native]):
+    """Closing drops a reference, so calls on other threads, and arrays, keep what they use."""
+
+    _native: Native | None = None
+
+    def _open(self) -> Native:
+        native = self._native
+        if native is None:
+            raise InvalidError(f"this {type(self).__name__} is closed")
+        return native
+
+    @property
+    def closed(self) -> bool:
+        """Whether `close` has been called."""
+        return self._native is None
+
+    def close(self) -> None:
+        """End this object's use in this process. Arrays stay valid. It may be called again."""
+        self._native = None
+
+    def __enter__(self: Self) -> Self:
+        self._open()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+
+def keep_for_spawned_child(thing: object) -> None:
+    """Keep it as long as the Process that it is being pickled for, which joins pools through us."""
+    popen = context.get_spawning_popen()
+    if popen is not None:
+        vars(popen).setdefault("pinyard_kept", []).append(thing)
+
+
+def checked_count(what: str, value: SupportsIndex) -> int:
+    """A size or a count that the library can be given."""
+    try:
+        count = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{what} must be a whole number, not {value!r}") from None
+    if not 0 <= count <= sys.maxsize:
+        raise InvalidError(f"{what} must be from 0 to {sys.maxsize}, not {count}")
+    return count

@@ -1,0 +1,218 @@
+"""Pools, and the arrays in them."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import math
+import os
+import resource
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
+
+import numpy as np
+
+from . import _native
+from ._channel import Receiver, Sender
+from ._errors import GoneError, InvalidError, NotFoundError
+from ._handle import Handle, checked_count, keep_for_spawned_child
+
+if TYPE_CHECKING:
+    from ._native import Block, Member
+
+GiB = 1 << 30
+
+
+class PoolStats(NamedTuple):
+    """Bytes of room, in blocks, and sent but not yet received; and the live processes."""
+
+    capacity: int
+    used: int
+    in_transit: int
+    members: int
+
+
+class Pool(Handle["Member"]):
+    """Memory that processes share, any of which may be killed. It takes pages as they are used.
+
+    ``Pool(size)`` makes an anonymous pool, which ends with its last process. Without a size it can
+    grow to the machine's memory, up to 64 GiB. ``Pool(name=...)`` and ``Pool(path=...)`` join an
+    existing pool; given a size too, they make it if nobody has.
+
+    A pool can be inherited, or pickled while this process keeps it. Each process joins it once.
+    """
+
+    def __init__(
+        self,
+        size: SupportsIndex | None = None,
+        *,
+        name: str | None = None,
+        path: str | bytes | os.PathLike[str] | None = None,
+    ) -> None:
+        if name is not None and path is not None:
+            raise InvalidError("a pool has a name or a path, not both")
+        if not isinstance(name, str | None):
+            raise TypeError(f"a pool's name must be a str, not {name!r}")
+        raw_name = b"" if name is None else _checked_text("name", name)
+        raw_path = b"" if path is None else _checked_text("path", path)
+        if size is not None:
+            member = _native.create(checked_count("a pool's size", size), raw_name, raw_path)
+        elif raw_path:
+            member = _native.open(raw_path)
+        elif raw_name:
+            member = _find(raw_name)
+        else:
+            member = _native.create(automatic_size(64 * GiB), b"", b"")
+        self._native = member
+        self._id = member.id
+
+    @classmethod
+    def _of(cls, member: Member) -> Pool:
+        pool = cls.__new__(cls)
+        pool._native, pool._id = member, member.id
+        return pool
+
+    @classmethod
+    def attach(cls, descriptor: bytes) -> Pool:
+        """Join the pool that gave this descriptor, in Python, C or C++."""
+        return cls._of(_native.attach(descriptor))
+
+    def descriptor(self) -> bytes:
+        """Bytes with which another process can `attach`, while this one keeps the pool."""
+        return self._open().descriptor()
+
+    def allocate(self, size: SupportsIndex, *, timeout: float | None = 0) -> Block:
+        """A block of so many bytes, not cleared.
+
+        A full pool raises `ExhaustedError`, or, after waiting for `timeout` seconds,
+        `TimedOutError`. A timeout of None waits without end.
+        """
+        return self._open().allocate(checked_count("a block's size", size), timeout)
+
+    def empty(
+        self,
+        shape: SupportsIndex | Iterable[SupportsIndex],
+        dtype: Any = float,
+        *,
+        timeout: float | None = 0,
+    ) -> Any:
+        """As `numpy.empty`, in a block of this pool. A dtype of PyTorch's gives a tensor."""
+        sizes = shape if isinstance(shape, Iterable) else (shape,)
+        dimensions = tuple(checked_count("a dimension", size) for size in sizes)
+        if sys.modules.get("torch") and isinstance(dtype, sys.modules["torch"].dtype):
+            from . import _tensors
+
+            return _tensors.empty(
+                lambda size: self.allocate(size, timeout=timeout), dimensions, dtype
+            )
+        dtype = np.dtype(dtype)
+        if dtype.hasobject:
+            raise TypeError(f"the dtype {dtype} holds pointers, which processes cannot share")
+        if dtype.itemsize == 0:
+            return np.empty(dimensions, dtype)
+        block = self.allocate(math.prod(dimensions) * dtype.itemsize, timeout=timeout)
+        return np.ndarray(dimensions, dtype, buffer=block)  # type: ignore[arg-type]
+
+    def sender(self, channel: str, *, depth: int = 0, drop_oldest: bool = False) -> Sender:
+        """A sending end of the channel of this name.
+
+        For this sender it is full at `depth` blocks, or else at 1,024. `send` then waits, or with
+        `drop_oldest` frees the oldest block.
+        """
+        return Sender(self._copy(), channel, checked_count("a depth", depth), bool(drop_oldest))
+
+    def receiver(self, channel: str, *, shared: bool = False, senders: int = 0) -> Receiver:
+        """A receiving end of the channel of this name.
+
+        Several `shared` receivers may be open, and each block goes to one. With `senders`, the
+        channel ends once so many have opened it and all have closed or died; without, never.
+        """
+        return Receiver(self._copy(), channel, bool(shared), checked_count("senders", senders))
+
+    def stats(self) -> PoolStats:
+        """The pool's figures. `used` includes dead processes' blocks until they are reclaimed."""
+        return PoolStats(*self._open().stats())
+
+    def reclaim(self) -> int:
+        """Free what dead processes held, and return those bytes. A pool that grows does so too."""
+        return self._open().reclaim()
+
+    def trim(self) -> int:
+        """Give free pages back to the system, and return those bytes."""
+        return self._open().trim()
+
+    def _copy(self) -> Pool:
+        return Pool._of(self._open())
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pool) and self._id == other._id
+
+    def __hash__(self) -> int:
+        return hash(self._id)
+
+    def __repr__(self) -> str:
+        return f"<pinyard.Pool {self._id.hex()}{', closed' if self.closed else ''}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        keep_for_spawned_child(self._open())
+        return _rejoin, (self._id, self.descriptor(), self._open().origin)
+
+
+def _rejoin(pool_id: bytes, descriptor: bytes, origin: bytes) -> Pool:
+    try:
+        return Pool._of(_native.joined(pool_id) or _native.attach(descriptor))
+    except GoneError:
+        if not origin:
+            raise
+    return Pool._of(_native.attach(origin))
+
+
+def _find(name: bytes) -> Member:
+    try:
+        return _native.find(name)
+    except GoneError as error:
+        raise NotFoundError(errno.ENOENT, error.args[-1]) from None
+
+
+def _checked_text(what: str, text: str | bytes | os.PathLike[str]) -> bytes:
+    raw = os.fsencode(text)
+    if not raw or b"\0" in raw:
+        raise InvalidError(f"a pool's {what} can be neither empty nor hold a null byte: {text!r}")
+    return raw
+
+
+def automatic_size(most: int) -> int:
+    """A size that costs only address space, within what this process may have of that."""
+    size = min(most, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    for limit, share in (resource.RLIMIT_AS, 32), (resource.RLIMIT_FSIZE, 2):
+        allowed = resource.getrlimit(limit)[0]
+        if allowed != resource.RLIM_INFINITY:
+            size = min(size, allowed // share)
+    # Where the kernel never overcommits, a pool is reserved whole.
+    with contextlib.suppress(OSError):
+        if Path("/proc/sys/vm/overcommit_memory").read_bytes().startswith(b"2"):
+            size //= 64
+    return size
+
+
+# A forked child makes its own, so that what its death leaves in transit ends with it.
+_common_pool_ids: dict[int, bytes] = {}
+
+
+def common_pool() -> Pool:
+    """The pool of this process's loaders and unpickled blocks. It lasts while any of those does."""
+    member = _native.joined(_common_pool_ids.get(os.getpid(), b""))
+    if member is None:
+        member = _native.create(automatic_size(1024 * GiB), b"", b"")
+        member.trim_automatically()
+        _common_pool_ids[os.getpid()] = member.id
+    return Pool._of(member)
+
+
+def restore_block(data: bytes) -> Block:
+    """A pickle holds a copy of a block's bytes, so it can be loaded at any time, and often."""
+    block = common_pool().allocate(len(data))
+    memoryview(block)[:] = data  # type: ignore[arg-type]
+    return block

@@ -1,0 +1,47 @@
+"""Keeps the library's threads from troubling a program that forks."""
+
+import contextlib
+import os
+import sys
+import warnings
+from pathlib import Path
+
+from . import _native
+from ._errors import Error
+
+_FORK_WARNING = r"This process \(pid=\d+\) is multi-threaded(?#pinyard)"
+
+
+def prepare_for_forks() -> None:
+    # Without the socket an anonymous pool has no thread. A bad setting is reported at first use.
+    if "PINYARD_POOL_SOCKET" not in os.environ:
+        with contextlib.suppress(Error):
+            _native.configure("pool.socket=false")
+    if sys.version_info >= (3, 12):
+        os.register_at_fork(before=_filter_fork_warning)
+
+
+def _other_threads() -> list[bytes]:
+    names = []
+    with contextlib.suppress(OSError):
+        for thread in set(os.listdir("/proc/self/task")) - {_this_thread()}:
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                names.append(Path("/proc/self/task", thread, "comm").read_bytes())
+    return names
+
+
+def _this_thread() -> str:
+    return os.path.basename(os.readlink("/proc/thread-self"))
+
+
+def _filter_fork_warning() -> None:
+    """Python warns of any thread at a fork. Ours hold no lock that a child needs.
+
+    So the warning is off for this fork if all other threads are ours, and otherwise on.
+    """
+    for entry in list(warnings.filters):
+        if getattr(entry[1], "pattern", None) == _FORK_WARNING:
+            warnings.filters.remove(entry)  # type: ignore[attr-defined]
+    names = _other_threads()
+    if names and all(name.startswith(b"pinyard-") for name in names):
+        warnings.filterwarnings("ignore", _FORK_WARNING, DeprecationWarning)

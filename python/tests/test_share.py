@@ -1,0 +1,91 @@
+import pickle
+import weakref
+
+import numpy as np
+import pytest
+
+import pinyard
+from support import (
+    START_METHODS,
+    MiB,
+    fork,
+    overwrite_free_memory,
+    run,
+    succeeded,
+)
+
+
+@pytest.fixture
+def endpoint():
+    with pinyard.Endpoint() as made:
+        yield made
+
+
+@pytest.fixture
+def peer(endpoint):
+    with endpoint.connect(endpoint.address) as made:
+        yield made
+
+
+def double_second_half(peer, handle):
+    half = np.empty(500)
+    peer.read(handle, half, half.nbytes)
+    peer.write(handle, 2 * half, half.nbytes)
+
+
+@pytest.mark.parametrize("method", START_METHODS)
+def test_a_peer_reads_and_writes_an_ordinary_array(endpoint, peer, method):
+    array = np.ones(1000)
+    with endpoint.share(array, writable=True) as loan:
+        run(double_second_half, peer, loan.handle, method=method)
+    assert array.tolist() == [1] * 500 + [2] * 500
+
+
+def test_a_loan_keeps_its_buffer_alive_and_in_place(endpoint, peer):
+    data, into = bytearray(b"abc"), bytearray(3)
+    with endpoint.share(data):
+        pytest.raises(BufferError, data.clear)
+    data.clear()
+    loan = endpoint.share(np.full(3, 7, "u1"))
+    peer.read(loan.handle, into)
+    assert into == b"\7\7\7"
+
+
+def test_mistakes_raise_the_builtin_exceptions(endpoint, peer):
+    loan = endpoint.share(b"abc")
+    pytest.raises(PermissionError, peer.write, loan.handle, b"x")
+    pytest.raises(ValueError, peer.read, loan.handle, bytearray(4))
+    pytest.raises(ValueError, peer.read, loan.handle, bytearray(1), -1)
+    pytest.raises(ValueError, peer.read, loan.handle[:-1], bytearray(1))
+    pytest.raises(BufferError, peer.read, loan.handle, b"read-only")
+    pytest.raises(BufferError, endpoint.share, b"read-only", writable=True)
+    pytest.raises(TypeError, endpoint.share, np.array([None]), writable=True).match("objects")
+    pytest.raises(OSError, peer.map, loan.handle).match("Pool")
+    loan.revoke()
+    pytest.raises(pinyard.StaleError, peer.read, loan.handle, bytearray(1))
+    with pinyard.Endpoint() as other:
+        address = other.address
+    pytest.raises(ConnectionError, pinyard.Peer, address)
+    assert succeeded(fork(lambda: pytest.raises(RuntimeError, endpoint.share, b"abc")))
+
+
+def test_a_view_aliases_pool_memory_and_outlasts_the_loan(endpoint, peer):
+    pool = pinyard.Pool(4 * MiB)
+    array = pool.empty(MiB, "u1")
+    loan = endpoint.share(array, writable=True)
+    assert peer.mechanism(loan.handle) == "mapped"
+    assert memoryview(peer.map(loan.handle)).readonly
+    view = peer.map(loan.handle, writable=True)
+    np.frombuffer(view, "u1")[:] = 7
+    assert (array == 7).all() and not view.stale
+    pytest.raises(TimeoutError, loan.revoke, 0.01)
+    pytest.raises(TypeError, pickle.dumps, view)
+    lent = weakref.ref(array)
+    del array
+    loan.close()
+    peer.close()
+    overwrite_free_memory(pool, MiB)
+    assert view.stale and (np.from_dlpack(view) == 7).all()
+    del view
+    endpoint.share(b"the next loan ends those that lingered")
+    assert lent() is None
