@@ -8,6 +8,7 @@
 #include <pinyard/registrars/uring.hpp>
 
 #include "base/arithmetic.hpp"
+#include "base/failure.hpp"
 #include "os/mapping.hpp"
 #include "support/child.hpp"
 #include "support/files.hpp"
