@@ -109,6 +109,15 @@ TEST_P(Fabric, WritesAndReadsGoThroughCachedRegions) {
   EXPECT_EQ(cache.stats().misses, 3U);
 }
 
+TEST_P(Fabric, TheOptimalNumberOfRegionsIsNoLimit) {
+  info->domain_attr->mr_cnt = 2;
+  const auto memory = map_pages(5);
+  auto cache = must(make_cache(FabricRegistrar(domain, *info), {.watch = Watch::manual}));
+  std::vector<FabricHold> held;
+  for (std::size_t i = 0; i < 5; ++i) held.push_back(hold(cache, part(memory, i, 1)));
+  EXPECT_EQ(cache.stats().entries, 5U);
+}
+
 TEST(FabricFlags, GrantOnlyTheRemoteRightsAskedFor) {
   const auto remote = [](Access access) {
     return detail::fabric_flags(access) & (FI_REMOTE_READ | FI_REMOTE_WRITE);

@@ -51,8 +51,7 @@ class FabricRegistrar {
         endpoint_(endpoint),
         mode_(info.domain_attr->mr_mode == basic_mode ? FI_MR_VIRT_ADDR | FI_MR_PROV_KEY
                                                       : info.domain_attr->mr_mode),
-        key_bytes_(info.domain_attr->mr_key_size),
-        max_regions_(info.domain_attr->mr_cnt) {}
+        key_bytes_(info.domain_attr->mr_key_size) {}
 
   [[nodiscard]] Result<Key> pin(const PinRequest& request) const {
     const Buffer& range = request.range;
@@ -74,7 +73,9 @@ class FabricRegistrar {
 
   static void unpin(const Key& key) noexcept { fi_close(&key.region->fid); }
 
-  [[nodiscard]] RegistrarLimits limits() const noexcept { return {.max_entries = max_regions_}; }
+  // Not mr_cnt, which is only the provider's optimal number of regions. At its true limit it
+  // answers with a shortage, and the cache evicts.
+  [[nodiscard]] static RegistrarLimits limits() noexcept { return {}; }
 
  private:
   static constexpr int basic_mode = 1;  // FI_MR_BASIC, whose name libfabric 2 warns of
@@ -126,7 +127,6 @@ class FabricRegistrar {
   fid_ep* endpoint_;
   int mode_;
   std::size_t key_bytes_;
-  std::size_t max_regions_;
 };
 
 }  // namespace pinyard::inline v1
