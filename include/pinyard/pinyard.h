@@ -214,7 +214,8 @@ typedef struct pinyard_cuda_host_key {
 PINYARD_API pinyard_status pinyard_cache_create_mlock(const pinyard_cache_options* options,
                                                       pinyard_cache** cache);
 /* The key is a pinyard_cuda_host_key. Unless `keep_idle`, nothing stays registered after release,
- * since an idle entry makes the application's own cuMemHostRegister() fail. */
+ * since an idle entry makes the application's own cuMemHostRegister() fail. With it, pool memory
+ * does, and any memory under PINYARD_WATCH_MANUAL. */
 PINYARD_API pinyard_status pinyard_cache_create_cuda_host(int device, int keep_idle,
                                                           const pinyard_cache_options* options,
                                                           pinyard_cache** cache);
@@ -222,6 +223,19 @@ PINYARD_API pinyard_status pinyard_cache_create_cuda_host(int device, int keep_i
 PINYARD_API pinyard_status pinyard_cache_create_uring(struct io_uring* ring, unsigned slots,
                                                       const pinyard_cache_options* options,
                                                       pinyard_cache** cache);
+/* Pools that are pinned once for any number of rings, until this and every cache made from it have
+ * ended. `slots` is the size of each ring's table. PINYARD_UNSUPPORTED before Linux 6.12. */
+struct pinyard_pool;
+typedef struct pinyard_uring_buffers pinyard_uring_buffers;
+PINYARD_API pinyard_status pinyard_uring_buffers_create(struct pinyard_pool* const* pools,
+                                                        size_t count, unsigned slots,
+                                                        pinyard_uring_buffers** buffers);
+PINYARD_API void pinyard_uring_buffers_destroy(pinyard_uring_buffers* buffers);
+/* As pinyard_cache_create_uring(), but the ring's table starts with those pools in it. */
+PINYARD_API pinyard_status pinyard_cache_create_uring_shared(struct io_uring* ring,
+                                                             const pinyard_uring_buffers* buffers,
+                                                             const pinyard_cache_options* options,
+                                                             pinyard_cache** cache);
 /* The key is a pinyard_verbs_key. */
 PINYARD_API pinyard_status pinyard_cache_create_verbs(struct ibv_pd* domain,
                                                       const pinyard_cache_options* options,

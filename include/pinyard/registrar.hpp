@@ -36,7 +36,9 @@ struct RegistrarLimits {
   std::size_t max_entry_bytes = 0;
   // Registrations may not overlap: the cache asks for the exact bytes, never merges, and first
   // drops idle entries that are in the way. A held one in the way, or a second hold on memory that
-  // cannot be watched, is left to pin() to refuse.
+  // cannot be watched, is left to pin() to refuse. Such a driver goes by address, so
+  // Keep::cached keeps idle only what can be unpinned before its pages go: a pool's memory, whose
+  // end calls unpin(), and under Watch::manual, where the caller's invalidate() does.
   bool exclusive = false;
   bool keep_idle = true;  // false: Keep::cached acts as Keep::while_held
   // false: never call from a thread of pinyard's. Entries whose pages went then stay pinned until

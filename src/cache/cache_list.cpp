@@ -42,6 +42,10 @@ class CacheList final : public watch::Listener {
     for_each([](Core& core) { core.clean_up(); });
   }
 
+  void before_unmap() noexcept override {
+    for_each([](Core& core) { core.unpin_before_unmap(); });
+  }
+
   bool uses(Range pages) noexcept override {
     const Lock lock(mutex_);
     return std::ranges::any_of(cores_, [&](const auto& entry) { return entry.first->uses(pages); });

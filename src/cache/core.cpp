@@ -1,5 +1,8 @@
 #include "cache/core.hpp"
 
+#include <sys/utsname.h>
+
+#include <cstring>
 #include <utility>
 #include <vector>
 
@@ -57,13 +60,34 @@ void Core::disown() noexcept {
   Request request;
   PINYARD_TRY(request.read(buffer, access, options));
   if (limits_.registrar.exclusive) request.pages = request.bytes;
-  if (!limits_.registrar.keep_idle && request.keep == Keep::cached) request.keep = Keep::while_held;
+  if (request.keep == Keep::cached && !may_lie_idle(request)) request.keep = Keep::while_held;
+  if (request.pages.size() > limits_.entry_bytes && goes_in_pieces(request)) [[unlikely]] {
+    return acquire_in_pieces(request, options);
+  }
   const bool current = catch_up(request.pages, request.on_gpu());
   if (current && request.keep != Keep::bypass && may_have(request.bytes.begin)) {
     if (Hold hit = try_find(request.query(traits::of(request.keep)))) return hit;
   }
   if (request.on_gpu()) drop_freed_allocations(request);
   return Miss(*this, request, current).serve();
+}
+
+// A driver that allows no overlap finds its registrations by address, for the application's own
+// calls too. So none may outlast its pages, and the watcher learns of their end too late.
+bool Core::may_lie_idle(const Request& request) const noexcept {
+  return limits_.registrar.keep_idle && (!limits_.registrar.exclusive || watch_ == Watch::manual ||
+                                         request.on_gpu() || watch::is_owned(request.pages));
+}
+
+void Core::unpin_before_unmap() noexcept {
+  if (!limits_.registrar.exclusive) return;
+  Edit(*this).collect_retired();
+  Edit(*this).await_leaving();
+}
+
+void Core::collect_dead(Edit& edit) noexcept {
+  edit.collect_retired();
+  if (registrar_ != nullptr && !is_exiting()) registrar_->finish_unpins();
 }
 
 Hold Core::find(const Request& request) noexcept {
@@ -136,7 +160,7 @@ void Core::clean_up() noexcept {
 std::size_t Core::evict(std::size_t bytes) noexcept {
   deliver_losses();
   Edit edit(*this);
-  edit.collect_retired();
+  collect_dead(edit);
   return evict(edit, {0, bytes}).bytes;
 }
 
@@ -146,8 +170,17 @@ Usage Core::evict(Edit& edit, Usage goal, ranges::Match match) noexcept {
   return evicted;
 }
 
+// A pool's entries stay: they are large, and no allocator of the child's needs their pages. Before
+// Linux 5.12, though, the parent's next write would move it off a pinned private huge page.
 void Core::evict_for_fork() noexcept {
-  evict(SIZE_MAX);
+  utsname system{};
+  const bool pools_stay = uname(&system) == 0 && strverscmp(system.release, "5.12") >= 0;
+  deliver_losses();
+  {
+    Edit edit(*this);
+    collect_dead(edit);
+    evict(edit, {0, SIZE_MAX}, {pools_stay ? traits::in_pool : 0, 0});
+  }
   Edit(*this).await_leaving();
 }
 
@@ -169,7 +202,7 @@ void Core::thaw() noexcept { Edit(*this).thaw(); }
 void Core::suspend() noexcept {
   {
     Edit edit(*this);
-    edit.collect_retired();
+    collect_dead(edit);
     counts_.evictions += (edit.usage() - edit.leaving()).entries;
     edit.evict_everything();
   }
@@ -217,7 +250,7 @@ void Core::print_statistics() noexcept {
 CacheStats Core::stats() noexcept {
   deliver_losses();
   Edit edit(*this);
-  edit.collect_retired();
+  collect_dead(edit);
   CacheStats stats = counts_;
   const Usage staying = edit.usage() - edit.leaving();
   stats.hits = edit.hits();

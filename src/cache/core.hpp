@@ -40,6 +40,7 @@ class Core final : public ranges::Store, public component::Participant {
   bool uses(Range range) noexcept { return Edit(*this).overlaps_any(range); }
   void clean_up() noexcept;
   void evict_for_fork() noexcept;
+  void unpin_before_unmap() noexcept;
 
   // Frees idle entries, or waits for those that are on their way out. False if there were none.
   bool free_entries(std::size_t entries) noexcept;
@@ -55,6 +56,11 @@ class Core final : public ranges::Store, public component::Participant {
   void suspend() noexcept override;
   Result<void> resume(bool /*restarted*/) override { return {}; }
 
+  [[nodiscard]] bool may_lie_idle(const Request& request) const noexcept;
+  [[nodiscard, gnu::noinline]] bool goes_in_pieces(const Request& request) const noexcept;
+  [[gnu::noinline]] Result<ranges::Hold> acquire_in_pieces(const Request& request,
+                                                           AcquireOptions options);
+  void collect_dead(Edit& edit) noexcept;
   [[nodiscard]] bool catch_up(Range pages, bool on_gpu) const noexcept;
   void deliver_losses() const noexcept;
   [[gnu::noinline]] void drop_freed_allocations(const Request& request);

@@ -9,6 +9,7 @@
 #include "cache/cache_list.hpp"
 #include "cache/gpu.hpp"
 #include "cache/handlers.hpp"
+#include "cache/mapped_files.hpp"
 #include "watch/watch.hpp"
 
 namespace pinyard::cache {
@@ -61,7 +62,7 @@ Result<ranges::Hold> Miss::serve() {
     if (const Result<void> pinned = pin(); !pinned) {
       Edit(core_).cancel(*entry_);
       if (!retry_after(pinned.error())) {
-        return request_.refusal(pinned.error());
+        return request_.refusal(blame_mapped_file(pinned.error(), request_.pages));
       }
       continue;
     }

@@ -89,6 +89,13 @@ void Delivery::request_clean_up() noexcept {
   events_.wakeup().wake();
 }
 
+void Delivery::before_unmap() noexcept {
+  deliver();
+  for (const auto& slot : listeners_) {
+    if (Listener* listener = slot.load()) listener->before_unmap();
+  }
+}
+
 void Delivery::clean_up() noexcept {
   if (!clean_up_requested_.exchange(false)) return;
   for (const auto& slot : listeners_) {

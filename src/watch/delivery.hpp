@@ -43,6 +43,7 @@ class Delivery {
   void request_clean_up() noexcept;
   [[nodiscard]] bool clean_up_requested() const noexcept { return clean_up_requested_.load(); }
   void clean_up() noexcept;
+  void before_unmap() noexcept;
 
  private:
   void apply(Loss loss) noexcept PINYARD_REQUIRES(mutex_);

@@ -16,9 +16,11 @@ void disown(Range pages) noexcept {
   if (state == nullptr) return;
   const bool pinned = state->owned.remove(pages);
   state->events.report({pages});
-  // Not unpinned here: the caller may hold a lock that a registrar takes. Without the thread, the
-  // next call of a cache does it.
-  if (pinned) std::ignore = state->janitor.start();
+  if (!pinned) return;
+  state->delivery.before_unmap();
+  // What can wait is not unpinned here: the caller may hold a lock that a registrar takes. Without
+  // the thread, the next call of a cache does it.
+  std::ignore = state->janitor.start();
 }
 
 }  // namespace pinyard::watch

@@ -117,6 +117,11 @@ bool was_deferred(Range pages) noexcept {
   return State::existing()->events.deferred().overlap(pages) != Overlap::none;
 }
 
+bool is_owned(Range range) noexcept {
+  State* state = State::existing();
+  return state != nullptr && state->owned.cover(range);
+}
+
 Result<bool> pinning(Range pages) noexcept {
   State* state = State::existing();
   if (state == nullptr || !state->owned.may_own(pages)) return false;

@@ -22,6 +22,10 @@ class Listener {
   // watcher's lock, so it may lock and allocate, but may call neither a registrar nor the watcher.
   virtual void lost(Range pages) noexcept = 0;
 
+  // A pool with pinned pages has been reported to lost(), and is unmapped when this returns. Runs
+  // on the thread that ends the pool, with no lock of pinyard's held.
+  virtual void before_unmap() noexcept {}
+
   // Whether an entry, or a pending one, may lie on these pages. Runs as lost() does.
   virtual bool uses(Range /*pages*/) noexcept { return true; }
 
@@ -82,6 +86,9 @@ struct Coverage {
 [[nodiscard]] bool defer_watching(Range pages, Watch mode) noexcept;
 // Whether defer_watching() was true of some of these pages, and they are still there.
 [[nodiscard]] bool was_deferred(Range pages) noexcept;
+
+// Whether one pool or more own all of the range.
+[[nodiscard]] bool is_owned(Range range) noexcept;
 
 // Call before every pin of host memory, cached or not: a pool must not give pinned pages back. If
 // it fails, do not pin. If it returns true, and only then, call unpinned() with the same range once

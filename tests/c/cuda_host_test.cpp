@@ -17,7 +17,9 @@ TEST(CCudaHost, RegistersWithTheDriverThatTheSettingNames) {
     CRegistration held;
     EXPECT_C_FAILS(pinyard_cache_create_cuda_host(99, 0, nullptr, cache.out()), PINYARD_UNSUPPORTED,
                    "GPU 99");
-    ASSERT_C_OK(pinyard_cache_create_cuda_host(0, 1, nullptr, cache.out()));
+    // Outside a pool, only then is an idle entry kept.
+    const pinyard_cache_options manual{.struct_size = sizeof manual, .watch = PINYARD_WATCH_MANUAL};
+    ASSERT_C_OK(pinyard_cache_create_cuda_host(0, 1, &manual, cache.out()));
     ASSERT_C_OK(pinyard_cache_acquire(cache, bytes.data(), bytes.size(), PINYARD_ACCESS_ALL,
                                       nullptr, held.out(), nullptr));
     EXPECT_EQ(key_of<pinyard_cuda_host_key>(held).host, bytes.data());

@@ -1,84 +1,16 @@
 // The io_uring registrar, against the real kernel. These tests run in the guest too.
+#include <fcntl.h>
+#include <gmock/gmock-matchers.h>
+#include <linux/magic.h>
 #include <sys/mman.h>
-#include <unistd.h>
-
-#include <vector>
+#include <sys/vfs.h>
 
 #include <pinyard/process.hpp>
-#include <pinyard/registrars/uring.hpp>
 
-#include "cache/fixture.hpp"
-#include "support/child.hpp"
-#include "support/pattern.hpp"
-#include "support/restrictions.hpp"
-#include "support/uring.hpp"
-#include "support/usage.hpp"
+#include "cache/ring.hpp"
 
 namespace pinyard::test {
 namespace {
-
-class Ring {
- public:
-  Ring() : status_(io_uring_queue_init(2, &ring_, 0)) {}
-  Ring(const Ring&) = delete;
-  ~Ring() {
-    if (status_ == 0) io_uring_queue_exit(&ring_);
-  }
-
-  int status() const { return status_; }
-  io_uring& native() { return ring_; }
-
-  Cache<int> cache(unsigned slots, CacheOptions options = {.watch = Watch::manual}) {
-    return must(make_cache(must(UringRegistrar::create(ring_, slots)), options));
-  }
-
-  // Whether a pattern that the kernel reads through the slot's pinned pages shows in `buffer`.
-  bool reads_into(Buffer buffer, int slot) {
-    std::vector<std::byte> bytes(buffer.size());
-    fill_pattern(bytes, ++seed_);
-    const os::Descriptor file = must(os::sealed_memfd("source", bytes.size()));
-    EXPECT_EQ(pwrite(file.get(), bytes.data(), bytes.size(), 0), std::ssize(bytes));
-    io_uring_prep_read_fixed(io_uring_get_sqe(&ring_), file.get(), Range::of(buffer).pointer(),
-                             static_cast<unsigned>(bytes.size()), 0, slot);
-    io_uring_submit(&ring_);
-    io_uring_cqe* completion = nullptr;
-    while (io_uring_wait_cqe(&ring_, &completion) == -EINTR) continue;
-    EXPECT_EQ(completion->res, std::ssize(bytes));
-    io_uring_cqe_seen(&ring_, completion);
-    return has_pattern(buffer.bytes(), seed_);
-  }
-
- private:
-  io_uring ring_{};
-  int status_;
-  std::uint64_t seed_ = 0;
-};
-
-class Uring : public testing::Test {
- protected:
-  void SetUp() override {
-    const Ring probe;
-    if (probe.status() != 0) GTEST_SKIP() << "io_uring is denied: " << errno_text(-probe.status());
-    if (io_uring_works()) return;
-    Ring ring;
-    EXPECT_FAILS(UringRegistrar::create(ring.native()), Errc::unsupported, "Linux 5.19");
-    GTEST_SKIP() << "this kernel has no sparse buffer tables";
-  }
-
-  // Newer kernels do not count root's pins, not even in VmPin.
-  static void as_ordinary_user(const std::function<void(Ring&)>& body, std::size_t memlock = MiB) {
-    EXPECT_TRUE(in_child([&] {
-      limit_memlock(memlock);
-      Ring ring;
-      ASSERT_EQ(ring.status(), 0);
-      body(ring);
-    }));
-  }
-
-  static bool nothing_is_pinned() {
-    return eventually([] { return status_bytes("VmPin") == 0; });
-  }
-};
 
 TEST_F(Uring, SlotsAreRecycledAndNameTheRightPages) {
   as_ordinary_user([](Ring& ring) {
@@ -139,6 +71,35 @@ TEST_F(Uring, NothingIsPinnedAtACheckpoint) {
     ASSERT_OK(checkpoint(Checkpoint::restart));
     EXPECT_TRUE(ring.reads_into(whole(memory), hold(cache, whole(memory)).key()));
   });
+}
+
+TEST_F(Uring, AMappedDiskFileIsNamed) {
+  // In the guest, only the working folder is not in memory.
+  const auto file = os::open_file(".", O_TMPFILE | O_RDWR, 0600);
+  struct statfs system {};
+  if (!file || fstatfs(file->get(), &system) != 0 || system.f_type == TMPFS_MAGIC) {
+    GTEST_SKIP() << "the working folder takes no temporary file on a disk";
+  }
+  ASSERT_OK(os::resize_file(file->get(), page));
+  const auto mapping = must(os::Mapping::create({.size = page, .fd = file->get()}));
+  Ring ring;
+  auto cache = ring.cache(1, {});
+  ASSERT_EQ(mprotect(mapping.data(), page, PROT_READ), 0);
+  EXPECT_FAILS(cache.acquire(whole(mapping), Access::none), Errc::invalid, "mapped file");
+  ASSERT_EQ(mprotect(mapping.data(), page, PROT_READ | PROT_WRITE), 0);
+  const auto pinned = cache.acquire(whole(mapping), Access::local_write);
+  if (pinned) return;  // a file system that does not track dirty pages
+  EXPECT_THAT(std::string{pinned.error().message()}, testing::HasSubstr("mapped file"));
+  EXPECT_THAT(std::string{pinned.error().message()},
+              testing::Not(testing::HasSubstr("Bad address")));
+}
+
+TEST_F(Uring, AMemoryFileWithoutRightsIsNotCalledADiskFile) {
+  const os::Descriptor file = must(os::sealed_memfd("frames", page));
+  const auto mapping = must(os::Mapping::create({.size = page, .fd = file.get()}));
+  ASSERT_EQ(mprotect(mapping.data(), page, PROT_READ), 0);
+  Ring ring;
+  EXPECT_FAILS(ring.cache(1).acquire(whole(mapping), Access::none), Errc::invalid, "rights");
 }
 
 }  // namespace

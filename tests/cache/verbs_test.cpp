@@ -7,6 +7,8 @@
 #include <pinyard/registrars/verbs.hpp>
 
 #include "cache/fixture.hpp"
+#include "support/child.hpp"
+#include "support/hole.hpp"
 #include "support/loopback.hpp"
 #include "support/pattern.hpp"
 #include "support/restrictions.hpp"
@@ -93,6 +95,29 @@ TEST(Verbs, EveryAccessAndOrderingRegisters) {
             unsigned{IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_ATOMIC});
   EXPECT_EQ(flags(Access::none, true, IBV_ACCESS_MW_BIND | IBV_ACCESS_REMOTE_WRITE),
             unsigned{IBV_ACCESS_MW_BIND});
+}
+
+TEST(Verbs, OnDemandPagingPinsNothingOrIsCalledUnsupported) {
+  Adapter adapter;
+  const auto memory = map_pages(2);
+  const auto held =
+      adapter.cache.acquire(whole(memory), Access::all, {.tag = IBV_ACCESS_ON_DEMAND});
+  if (!held) {
+    EXPECT_FAILS(held, Errc::unsupported, "on-demand paging");
+  }
+  EXPECT_EQ(status_bytes("VmPin"), 0U);
+}
+
+// A write after fork() must not move the parent off the pages that the adapter has.
+TEST(Verbs, APrivatePoolsRegionSurvivesAFork) {
+  Adapter adapter;
+  auto pool = must(Pool::create({.size = 2 * MiB}));
+  use(adapter.cache, pool.extent(), Access::all);
+  const Block local = must(pool.allocate(5000));
+  const Block remote = must(pool.allocate(5000));
+  Child child{[](Link& link) { link.await(); }};
+  adapter.expect_round_trip(local.buffer(), remote.buffer());
+  EXPECT_EQ(adapter.cache.stats().misses, 1U);
 }
 
 TEST(Verbs, RefusesHolesAndMissingRightsAndLeavesNothingPinned) {

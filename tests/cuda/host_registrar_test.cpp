@@ -18,7 +18,9 @@ HostCache make_host_cache(const CudaHostOptions& options = {}) {
 
 class CudaHost : public GpuTest {
  protected:
-  Buffer part(std::size_t offset, std::size_t size) { return {heap.data() + offset, size}; }
+  Buffer part(std::size_t offset, std::size_t size) {
+    return must(pool.extent().slice(offset, size));
+  }
 
   // What the application gets when it registers these bytes itself.
   static CUresult register_own(Buffer buffer) {
@@ -31,6 +33,7 @@ class CudaHost : public GpuTest {
   }
 
   std::vector<std::byte> heap = std::vector<std::byte>(20000);
+  Pool pool = must(Pool::create({.size = MiB}));
 };
 
 using Exit = GpuTest;
@@ -47,13 +50,37 @@ TEST_F(CudaHost, RegistersOnlyWhileHeldByDefault) {
   EXPECT_EQ(register_own(part(100, 300)), CUDA_SUCCESS);
 }
 
-TEST_F(CudaHost, KeepsIdleEntriesOnRequestUntilTheyAreFlushed) {
+TEST_F(CudaHost, KeepsIdleEntriesOfAPoolOnRequestUntilTheyAreFlushed) {
   HostCache cache = make_host_cache({.keep_idle = true});
   ASSERT_OK(cache.acquire(part(100, 300), Access::all));
   EXPECT_TRUE(cache.find(part(100, 300), Access::all));
   EXPECT_EQ(register_own(part(100, 300)), CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED);
   cache.evict();
   EXPECT_EQ(register_own(part(100, 300)), CUDA_SUCCESS);
+}
+
+// The application's own copies would use a registration that outlived its pages.
+TEST_F(CudaHost, NoIdleEntryOutlivesItsMemory) {
+  HostCache cache = make_host_cache({.keep_idle = true});
+  ASSERT_OK(cache.acquire(heap, Access::all));
+  EXPECT_EQ(register_own(heap), CUDA_SUCCESS);
+
+  const Buffer pooled = part(0, 100);
+  ASSERT_OK(cache.acquire(pooled, Access::all));
+  const std::size_t before = on_double() ? cuda_double::calls("cuMemHostUnregister") : 0;
+  pool.reset();
+  EXPECT_ON_DOUBLE(cuda_double::calls("cuMemHostUnregister") == before + 1);
+}
+
+TEST_F(CudaHost, WorksAfterAResetAndLeavesTheApplicationsRegistrationAlone) {
+  HostCache cache = make_host_cache();
+  auto held = must(cache.acquire(heap, Access::all));
+  CU(cuDevicePrimaryCtxReset(0));
+  EXPECT_OK(cache.acquire(part(0, 100), Access::all));
+  use_gpu();
+  CU(cuMemHostRegister(heap.data(), heap.size(), 0));
+  held.reset();
+  EXPECT_EQ(cuMemHostUnregister(heap.data()), CUDA_SUCCESS);
 }
 
 TEST_F(CudaHost, AnOverlapReplacesAnIdleEntryAndIsBusyForAHeldOne) {

@@ -10,6 +10,8 @@
 
 namespace pinyard::inline v1::detail {
 
+struct FinishUnpins {};  // selects the member that only pinyard's own registrars have
+
 template <Registrar R>
 class TypedRegistrar final : public UntypedRegistrar {
  public:
@@ -33,6 +35,12 @@ class TypedRegistrar final : public UntypedRegistrar {
   }
 
   const void* driver() const noexcept override { return &type_tag; }
+
+  void finish_unpins() noexcept override {
+    if constexpr (requires { registrar_.finish_unpins(FinishUnpins{}); }) {
+      registrar_.finish_unpins(FinishUnpins{});
+    }
+  }
 
  private:
   static inline char type_tag = 0;

@@ -25,6 +25,9 @@ class PINYARD_EXPORT UntypedRegistrar {
   // Builds a key in raw storage, which stays in place until unpin() has returned.
   virtual Result<void> pin(const PinRequest& request, void* key) = 0;
   virtual void unpin(void* key) = 0;
+  // Does the unpins that had to wait for a certain thread, if this is the one. Runs under the
+  // cache's lock.
+  virtual void finish_unpins() noexcept {}
   // Equal for registrars that run the same code.
   virtual const void* driver() const noexcept = 0;
 

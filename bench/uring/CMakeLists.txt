@@ -1,0 +1,7 @@
+if(TARGET PkgConfig::URING)
+  pinyard_add_benchmark(bench_uring SOURCES pinyard.cpp LIBRARIES pinyard::pinyard PkgConfig::URING)
+  pinyard_add_benchmark(bench_uring_plain SOURCES by_hand.cpp LIBRARIES PkgConfig::URING)
+  pinyard_add_benchmark(bench_uring_fixed SOURCES by_hand.cpp LIBRARIES PkgConfig::URING)
+  target_compile_definitions(bench_uring_plain PRIVATE FIXED=false)
+  target_compile_definitions(bench_uring_fixed PRIVATE FIXED=true)
+endif()
