@@ -9,15 +9,16 @@ endif()
 include_directories(SYSTEM "${PINYARD_CUDA_INCLUDE_DIR}")
 
 # The double bears the driver's name, so it has a folder to itself.
-add_library(cuda_double SHARED double/card.cpp double/contexts.cpp double/events.cpp
-  double/ipc_memory.cpp double/memory.cpp double/state.cpp double/streams.cpp
+add_library(cuda_double SHARED double/capture.cpp double/card.cpp double/contexts.cpp
+  double/events.cpp double/ipc_memory.cpp double/memory.cpp double/state.cpp double/streams.cpp
   double/virtual_memory.cpp)
 target_link_libraries(cuda_double PRIVATE Threads::Threads)
 set_target_properties(cuda_double PROPERTIES OUTPUT_NAME cuda SOVERSION 1
   LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/double")
 
 add_library(cuda_cases OBJECT cache_test.cpp driver_test.cpp gpu.cpp host_registrar_test.cpp
-  imports_test.cpp ordering_test.cpp owner.cpp pool_test.cpp sharing_test.cpp verbs_test.cpp)
+  imports_test.cpp ordering_test.cpp owner.cpp pool_test.cpp rules_test.cpp sharing_test.cpp
+  verbs_test.cpp)
 target_link_libraries(cuda_cases PUBLIC test_support cuda_double)
 pinyard_add_test(cuda_test SOURCES $<TARGET_OBJECTS:cuda_cases> LIBRARIES cuda_double)
 

@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 #include <stdexcept>
+#include <thread>
 #include <vector>
 
 #include "base/format.hpp"
@@ -109,6 +110,13 @@ Buffer allocate_managed(std::size_t size) {
   return {Memory::cuda_managed, address, size, current_ordinal()};
 }
 
+Buffer allocate_stream_ordered(std::size_t size) {
+  CUdeviceptr address = 0;
+  CU(cuMemAllocAsync(&address, size, nullptr));
+  CU(cuStreamSynchronize(nullptr));
+  return gpu_buffer(address, size);
+}
+
 void release(Buffer allocation) { CU(cuMemFree(allocation.address())); }
 
 std::size_t segment_size() {
@@ -155,6 +163,14 @@ CUstream create_stream() {
   CUstream stream = nullptr;
   CU(cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
   return stream;
+}
+
+CUresult capture_beside(const std::function<void()>& work) {
+  CUstream stream = create_stream();
+  CU(cuStreamBeginCapture(stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+  std::thread{work}.join();
+  CUgraph graph = nullptr;
+  return cuStreamEndCapture(stream, &graph);
 }
 
 PendingFill::PendingFill(Buffer target, std::uint64_t seed, CUstream stream) : stream_{stream} {

@@ -6,6 +6,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -60,6 +61,7 @@ Buffer gpu_buffer(CUdeviceptr address, std::size_t size);  // on the current GPU
 Buffer allocate(std::size_t size);
 Buffer allocate_filled(std::size_t size, std::uint64_t seed);
 Buffer allocate_managed(std::size_t size);
+Buffer allocate_stream_ordered(std::size_t size);
 void release(Buffer allocation);
 
 // Virtual memory: `count` segments of the smallest size, side by side.
@@ -73,6 +75,9 @@ void fill(Buffer gpu, std::uint64_t seed);
 bool holds(Buffer gpu, std::uint64_t seed, std::size_t offset = 0, CUstream stream = nullptr);
 
 CUstream create_stream();
+
+// How a graph's capture ends, when another thread does `work` during it.
+CUresult capture_beside(const std::function<void()>& work);
 
 // Work that stays pending: a stream that fills a buffer only after finish().
 class PendingFill {

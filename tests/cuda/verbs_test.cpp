@@ -18,12 +18,17 @@ struct VerbsCalls {
   std::uint64_t iova = 0;
   int by_descriptor = 0;
   int by_address = 0;
+  int windows = 1000;  // how many more dma-bufs fit into BAR1
+  int refusal = 0;     // an errno for every dma-buf
 } verbs_calls;
 
 }  // namespace
 
 ibv_mr* ibv_reg_dmabuf_mr(ibv_pd*, uint64_t offset, size_t length, uint64_t iova, int fd, int) {
   if (::fcntl(fd, F_GETFD) != FD_CLOEXEC) return nullptr;
+  errno = verbs_calls.windows == 0 ? ENOMEM : verbs_calls.refusal;
+  if (errno != 0) return nullptr;
+  --verbs_calls.windows;
   ++verbs_calls.by_descriptor;
   verbs_calls.offset = offset;
   verbs_calls.iova = iova;
@@ -36,7 +41,11 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd*, void*, size_t, uint64_t, unsigned) {
   return &verbs_calls.region;
 }
 
-int ibv_dereg_mr(ibv_mr*) { return 0; }
+int ibv_dereg_mr(ibv_mr*) {
+  ++verbs_calls.windows;
+  return 0;
+}
+
 int ibv_query_device(ibv_context*, ibv_device_attr*) { return EOPNOTSUPP; }
 
 namespace pinyard::test {
@@ -71,6 +80,24 @@ TEST_F(GpuVerbs, RegistersTheAddressWhereItDoesNot) {
   ASSERT_OK(cache.acquire(allocate(MiB), Access::all));
   EXPECT_EQ(verbs_calls.by_descriptor, 0);
   EXPECT_EQ(verbs_calls.by_address, 1);
+}
+
+TEST_F(GpuVerbs, RegistersTheAddressWhereTheAdapterTakesNoDmaBuf) {
+  use_gpu();
+  verbs_calls.refusal = EOPNOTSUPP;
+  ASSERT_OK(cache.acquire(allocate(MiB), Access::all));
+  EXPECT_EQ(verbs_calls.by_address, 1);
+}
+
+TEST_F(GpuVerbs, EvictsWhenBar1IsFullAndThenNamesIt) {
+  NEEDS_DOUBLE();
+  use_gpu();
+  verbs_calls.windows = 1;
+  ASSERT_OK(cache.acquire(allocate(MiB), Access::all));
+  const auto held = must(cache.acquire(allocate(MiB), Access::all));
+  EXPECT_EQ(cache.stats().evictions, 1U);
+  EXPECT_FAILS(cache.acquire(allocate(MiB), Access::all), Errc::exhausted, "BAR1");
+  EXPECT_EQ(verbs_calls.by_address, 0);
 }
 
 }  // namespace

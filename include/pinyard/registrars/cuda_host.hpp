@@ -14,8 +14,9 @@ namespace pinyard::inline v1 {
 
 struct CudaHostOptions {
   int device = 0;  // whose primary context registers; every context can use the result
-  // The driver refuses to register a byte twice, so an idle entry makes the application's own
-  // cuMemHostRegister of reused memory fail until Cache::evict() or invalidate().
+  // Keeps pool memory registered after release, and any memory under Watch::manual. The driver
+  // refuses to register a byte twice, so an idle entry makes the application's own
+  // cuMemHostRegister of those bytes fail until Cache::evict() or invalidate().
   bool keep_idle = false;
 };
 
@@ -26,7 +27,8 @@ class CudaHostRegistrar {
  public:
   struct Key {
     void* host = nullptr;
-    CUdeviceptr device_pointer = 0;  // of `host`, for kernels
+    CUdeviceptr device_pointer = 0;     // of `host`, for kernels
+    unsigned long long context_id = 0;  // a reset of the device ends the registration
   };
 
   // Starts the driver. unsupported: there is no such GPU.
@@ -55,7 +57,9 @@ class CudaHostRegistrar {
       return Error::literal(Errc::invalid, "the cuda_host registrar is for host and mmio memory");
     }
     Key key{reinterpret_cast<void*>(request.range.address())};
-    const CUresult code = in_context([&] { return register_range(request, key); });
+    CUresult code = revive_context();
+    if (code == CUDA_SUCCESS) code = cuCtxGetId(context_, &key.context_id);
+    if (code == CUDA_SUCCESS) code = in_context([&] { return register_range(request, key); });
     if (code == CUDA_SUCCESS) return key;
     if (code != CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED) {
       return failure(errc_of(code), "cuMemHostRegister", code);
@@ -63,15 +67,30 @@ class CudaHostRegistrar {
     return failure(Errc::busy, "the range overlaps one that is registered with CUDA already", code);
   }
 
-  // Quiet if the driver has shut down or the context is gone: so has the registration.
+  // Quiet if the driver has shut down or the context is gone: so has the registration, and one at
+  // that address now is the application's.
   void unpin(const Key& key) const noexcept {
+    unsigned long long id = 0;
+    if (cuCtxGetId(context_, &id) != CUDA_SUCCESS || id != key.context_id) return;
+    // It runs at times that the application does not choose, so perhaps while that captures a
+    // graph.
+    CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+    cuThreadExchangeStreamCaptureMode(&mode);
     in_context([&] { return cuMemHostUnregister(key.host); });
+    cuThreadExchangeStreamCaptureMode(&mode);
   }
 
   RegistrarLimits limits() const noexcept { return {.exclusive = true, .keep_idle = keep_idle_}; }
 
  private:
   explicit CudaHostRegistrar(bool keep_idle) noexcept : keep_idle_{keep_idle} {}
+
+  // After a reset the primary context is inactive until somebody retains it again.
+  CUresult revive_context() const noexcept {
+    CUcontext same = nullptr;
+    const CUresult code = cuDevicePrimaryCtxRetain(&same, device_);
+    return code == CUDA_SUCCESS ? cuDevicePrimaryCtxRelease(device_) : code;
+  }
 
   template <class Call>
   CUresult in_context(Call call) const noexcept {

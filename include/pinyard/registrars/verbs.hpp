@@ -50,15 +50,22 @@ class VerbsRegistrar {
     }
     const Buffer& range = request.range;
     const unsigned flags = detail::verbs_flags(request);
-    ibv_mr* region = range.memory() == Memory::cuda ? register_dma_buf(range, flags) : nullptr;
+    int refusal = 0;
+    ibv_mr* region =
+        range.memory() == Memory::cuda ? register_dma_buf(range, flags, refusal) : nullptr;
+    if (refusal == ENOMEM) {
+      return Error(
+          Errc::exhausted,
+          "ibv_reg_dmabuf_mr: the GPU's BAR1 window, or the adapter, is full; release other "
+          "registrations of GPU memory (`nvidia-smi -q -d MEMORY` shows BAR1)",
+          ENOMEM);
+    }
     if (region == nullptr) {
       // For GPU memory this needs a peer-memory module, such as nvidia-peermem.
       region = ibv_reg_mr_iova2(domain_, reinterpret_cast<void*>(range.address()), range.size(),
                                 range.address(), flags);
     }
-    if (region == nullptr) {
-      return pin_error("ibv_reg_mr", errno);
-    }
+    if (region == nullptr) return failure(errno, flags);
     return Key{region, region->lkey, region->rkey};
   }
 
@@ -74,14 +81,26 @@ class VerbsRegistrar {
   }
 
  private:
-  // Null where the GPU's driver or the adapter has no dma-buf.
-  [[nodiscard]] ibv_mr* register_dma_buf(const Buffer& range, unsigned flags) const noexcept {
+  static Error failure(int code, unsigned flags) noexcept {
+    if ((flags & IBV_ACCESS_ON_DEMAND) != 0 && (code == EINVAL || code == EOPNOTSUPP)) {
+      return {Errc::unsupported,
+              "ibv_reg_mr: the adapter has no on-demand paging for this memory; take "
+              "IBV_ACCESS_ON_DEMAND out of the tag",
+              code};
+    }
+    return pin_error("ibv_reg_mr", code);
+  }
+
+  // Null where the GPU's driver has no dma-buf, or the adapter refuses it with the errno `refusal`.
+  [[nodiscard]] ibv_mr* register_dma_buf(const Buffer& range, unsigned flags,
+                                         int& refusal) const noexcept {
     const Result<detail::DmaBuf> exported = detail::export_dma_buf(range);
     if (!exported) {
       return nullptr;
     }
     ibv_mr* region = ibv_reg_dmabuf_mr(domain_, exported->offset, range.size(), range.address(),
                                        exported->descriptor, static_cast<int>(flags));
+    refusal = region == nullptr ? errno : 0;
     close(exported->descriptor);  // the region keeps the dma-buf alive
     return region;
   }

@@ -27,6 +27,6 @@ if(PINYARD_CUDA_MISSING)
 endif()
 
 pinyard_room(cuda
-  allocation.cpp context.cpp device.cpp driver.cpp events.cpp exported.cpp
+  allocation.cpp context.cpp copy.cpp device.cpp driver.cpp events.cpp exported.cpp
   import.cpp import_cache.cpp exporter.cpp link.cpp mechanism.cpp)
 target_include_directories(pinyard_room_cuda SYSTEM PRIVATE "${PINYARD_CUDA_INCLUDE_DIR}")

@@ -12,14 +12,15 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 struct Attributes {
-  std::uint64_t type, managed, gpu, context, id, start, size, legacy_ipc, handle_types, pool;
+  std::uint64_t type, managed, gpu, context, id, start, size, handle_types, pool;
 };
 
 Origin origin_of(const Attributes& found) noexcept {
   if (found.managed != 0) return Origin::managed;
   if (found.type != CU_MEMORYTYPE_DEVICE) return Origin::host;
   if (found.pool != 0) return Origin::stream_ordered;
-  return found.legacy_ipc != 0 ? Origin::plain : Origin::mapped;
+  // Some drivers call cuMemAlloc's memory not legacy-IPC-capable. Virtual memory has no context.
+  return found.context != 0 ? Origin::plain : Origin::mapped;
 }
 
 // With these answers, no address can be GPU memory.
@@ -50,20 +51,15 @@ std::uint64_t digest(std::uint64_t so_far, std::uint64_t id) noexcept {
 }  // namespace
 
 Result<Pointer> query_pointer(std::uintptr_t address) noexcept {
-  std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-                   CU_POINTER_ATTRIBUTE_IS_MANAGED,
-                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
-                   CU_POINTER_ATTRIBUTE_CONTEXT,
-                   CU_POINTER_ATTRIBUTE_BUFFER_ID,
-                   CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-                   CU_POINTER_ATTRIBUTE_RANGE_SIZE,
-                   CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
-                   CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES,
+  std::array names{CU_POINTER_ATTRIBUTE_MEMORY_TYPE,    CU_POINTER_ATTRIBUTE_IS_MANAGED,
+                   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL, CU_POINTER_ATTRIBUTE_CONTEXT,
+                   CU_POINTER_ATTRIBUTE_BUFFER_ID,      CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
+                   CU_POINTER_ATTRIBUTE_RANGE_SIZE,     CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES,
                    CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE};
   Attributes found{};
-  std::array<void*, names.size()> values{
-      &found.type,  &found.managed, &found.gpu,        &found.context,      &found.id,
-      &found.start, &found.size,    &found.legacy_ipc, &found.handle_types, &found.pool};
+  std::array<void*, names.size()> values{&found.type,    &found.managed,      &found.gpu,
+                                         &found.context, &found.id,           &found.start,
+                                         &found.size,    &found.handle_types, &found.pool};
   const CUresult code =
       cu().cuPointerGetAttributes(names.size(), names.data(), values.data(), address);
   if (means_no_gpu_memory(code)) return Pointer{};

@@ -10,10 +10,10 @@ namespace pinyard::cuda {
 
 enum class Origin : std::uint8_t {
   host,            // or nothing at all
-  plain,           // cuMemAlloc
+  plain,           // cuMemAlloc, here or in a process whose handle was opened
   managed,         // cuMemAllocManaged
   stream_ordered,  // cuMemAllocAsync
-  mapped,          // cuMemMap, or another process's memory
+  mapped,          // cuMemMap
 };
 
 struct Pointer {

@@ -126,6 +126,27 @@ Result<Context> context_of(CUstream stream, int gpu) noexcept {
   return driver_failure(code, "the stream is not a usable CUstream");
 }
 
+Result<void> finish_default_streams() noexcept {
+  PINYARD_CUDA_TRY(cuStreamSynchronize, CU_STREAM_LEGACY);
+  PINYARD_CUDA_TRY(cuStreamSynchronize, CU_STREAM_PER_THREAD);
+  return {};
+}
+
+Result<void> make_copies_synchronous() noexcept {
+  constexpr unsigned sync_memops = 0x80;  // CU_CTX_SYNC_MEMOPS, which CUDA 12.0 lacks
+  if (cu().cuCtxSetFlags.pointer == nullptr) {
+    return Error::literal(Errc::unsupported,
+                          "a device could read this memory ahead of cudaMemcpy; registering "
+                          "virtual or stream-ordered memory needs the driver of CUDA 12.1");
+  }
+  unsigned flags = 0;
+  PINYARD_CUDA_TRY(cuCtxGetFlags, &flags);
+  if ((flags & sync_memops) != 0) return {};
+  // The call replaces every flag. CU_CTX_MAP_HOST may be reported, but is deprecated.
+  PINYARD_CUDA_TRY(cuCtxSetFlags, (flags & ~unsigned{CU_CTX_MAP_HOST}) | sync_memops);
+  return finish_default_streams();  // which the pointer's attribute does, and this flag does not
+}
+
 Result<ContextScope> ContextScope::enter(CUcontext context) noexcept {
   CUcontext current = nullptr;
   PINYARD_CUDA_TRY(cuCtxGetCurrent, &current);

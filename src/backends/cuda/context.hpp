@@ -47,6 +47,12 @@ Result<Context> primary_context(int gpu) noexcept;
 // taken to be that of the GPU's primary context.
 Result<Context> context_of(CUstream stream, int gpu) noexcept;
 
+// Waits for the current context's legacy stream, and for this thread's own in it.
+Result<void> finish_default_streams() noexcept;
+
+// From now on the current context's blocking copies end before they return, and earlier ones have.
+Result<void> make_copies_synchronous() noexcept;
+
 // Makes a context current, and then leaves the thread's contexts as it found them.
 class [[nodiscard]] ContextScope {
  public:

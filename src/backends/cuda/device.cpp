@@ -6,6 +6,7 @@
 #include "backends/cuda/allocation.hpp"
 #include "backends/cuda/components.hpp"
 #include "backends/cuda/context.hpp"
+#include "backends/cuda/copy.hpp"
 #include "backends/cuda/exported.hpp"
 #include "base/lifetime.hpp"
 #include "cache/handlers.hpp"
@@ -57,11 +58,23 @@ class CudaDriver final : public component::DeviceDriver {
   }
 
   Result<void> prepare_for_dma(const component::DeviceAllocation& allocation) override {
+    const auto pointer = device_pointer(allocation.range);
+    PINYARD_TRY(pointer);
+    if (pointer->context == nullptr) {
+      // Only a context's own memory has the attribute. Any context may copy into this; the
+      // runtime's and the caller's are those that can be known.
+      if (current_gpu()) PINYARD_TRY(make_copies_synchronous());
+      const auto scope = ContextScope::enter_primary(pointer->gpu);
+      PINYARD_TRY(scope);
+      return make_copies_synchronous();
+    }
+    const auto scope = ContextScope::enter(pointer->context);
+    PINYARD_TRY(scope);
     const unsigned on = 1;
     const CUresult code =
         cu().cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, allocation.range.begin);
-    // Virtual memory has no such attribute.
-    if (code == CUDA_SUCCESS || code == CUDA_ERROR_NOT_SUPPORTED) return {};
+    if (code == CUDA_SUCCESS) return {};
+    if (code == CUDA_ERROR_NOT_SUPPORTED) return make_copies_synchronous();
     return driver_failure(code, "cuPointerSetAttribute");
   }
 
@@ -112,28 +125,13 @@ class CudaDriver final : public component::DeviceDriver {
     // After a reset of the device the address may be the application's own.
     if (!pointer || pointer->origin == Origin::host || pointer->id != id) return;
     Exported::announce_freed(allocation.address());
+    const OutsideCapture outside;
     if (const auto scope = ContextScope::enter(pointer->context)) {
       cu().cuMemFree(allocation.address());
     }
   }
 
-  Result<void> copy(Buffer to, Buffer from) override {
-    Pointer device;
-    for (const Buffer side : {from, to}) {
-      if (side.memory() == Memory::host) continue;
-      auto pointer = device_pointer(Range::of(side));
-      PINYARD_TRY(pointer);
-      device = *pointer;
-    }
-    auto scope = ContextScope::enter_any(device.context, device.gpu);
-    PINYARD_TRY(scope);
-    // The blocking calls may return early. This stream follows the legacy default stream as they
-    // do, and lets threads copy side by side.
-    PINYARD_CUDA_TRY(cuMemcpyAsync, to.address(), from.address(), from.size(),
-                     CU_STREAM_PER_THREAD);
-    PINYARD_CUDA_TRY(cuStreamSynchronize, CU_STREAM_PER_THREAD);
-    return {};
-  }
+  Result<void> copy(Buffer to, Buffer from) override { return copy_bytes(to, from); }
 
  private:
   struct Allocated {

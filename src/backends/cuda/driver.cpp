@@ -1,6 +1,7 @@
 #include "backends/cuda/driver.hpp"
 
 #include <string>
+#include <tuple>
 
 #include "component/settings/cuda.hpp"
 #include "os/fork.hpp"
@@ -29,6 +30,7 @@ Result<void> open_driver(Driver& driver) {
   if (const auto bound = bind_functions(*library, driver); !bound) {
     return with_context(bound.error(), "pinyard needs the driver of CUDA 12.0 or later");
   }
+  std::ignore = library->bind(driver.cuCtxSetFlags.pointer, "cuCtxSetFlags");
   int version = 0;
   if (driver.cuDriverGetVersion(&version) == CUDA_ERROR_STUB_LIBRARY) {
     return fail_native(Errc::unsupported, CUDA_ERROR_STUB_LIBRARY,

@@ -23,6 +23,7 @@
   X(cuDevicePrimaryCtxRelease)         \
   X(cuCtxGetCurrent)                   \
   X(cuCtxGetDevice)                    \
+  X(cuCtxGetFlags)                     \
   X(cuCtxGetId)                        \
   X(cuCtxPushCurrent)                  \
   X(cuCtxPopCurrent)                   \
@@ -58,6 +59,7 @@
   X(cuMemAddressFree)                  \
   X(cuMemMap)                          \
   X(cuMemUnmap)                        \
+  X(cuMemGetAccess)                    \
   X(cuMemSetAccess)
 
 // Calls the driver, and returns an Error that names the call if it fails.
@@ -83,10 +85,11 @@ struct DriverCall<CUresult (*)(Parameters...)> {
 };
 
 struct Driver {
-// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a entry's name
+// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name
 #define PINYARD_CUDA_MEMBER(function) DriverCall<decltype(&::function)> function;
   PINYARD_CUDA_FUNCTIONS(PINYARD_CUDA_MEMBER)
 #undef PINYARD_CUDA_MEMBER
+  DriverCall<CUresult (*)(unsigned)> cuCtxSetFlags;  // null before CUDA 12.1
 };
 
 // Opens the library, once, without starting the driver. unsupported says why that failed; a driver

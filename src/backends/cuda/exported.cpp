@@ -17,8 +17,12 @@ Result<CUipcMemHandle> make_memory_handle(const Allocation& allocation) noexcept
   if (allocation.first.origin != Origin::plain) return handle;
   auto scope = ContextScope::enter(allocation.first.context);
   PINYARD_TRY(scope);
-  PINYARD_CUDA_TRY(cuIpcGetMemHandle, &handle, allocation.range.begin);
-  return handle;
+  const CUresult code = cu().cuIpcGetMemHandle(&handle, allocation.range.begin);
+  if (code == CUDA_SUCCESS) return handle;
+  if (code != CUDA_ERROR_INVALID_VALUE) return driver_failure(code, "cuIpcGetMemHandle");
+  return fail_native(Errc::unsupported, code,
+                     "the driver will not export this GPU memory; if it is another process's, "
+                     "only that one can share it");
 }
 
 }  // namespace

@@ -105,7 +105,8 @@ class CudaLink final : public component::Link {
     return Resolved{*std::move(held), address, gpu};
   }
 
-  // The driver copies between any two GPUs, so an import on the owner's does as well as any.
+  // copy() finds a GPU that has access to both sides, so an import on the owner's does as well as
+  // any.
   Result<Resolved> resolve_for_copy(const ImportRequest& request, Buffer local) {
     const bool on_gpu = local.memory() == Memory::cuda && !current_gpu();
     const int near = on_gpu ? local.device() : request.nearest_gpu();

@@ -210,3 +210,18 @@ CUresult cuCtxGetId(CUcontext context, unsigned long long* id) {
     return *id == 0 ? CUDA_ERROR_CONTEXT_IS_DESTROYED : CUDA_SUCCESS;
   });
 }
+
+CUresult cuCtxGetFlags(unsigned* flags) {
+  return call(__func__, Needs::context, [&] {
+    *flags = current_context()->flags;
+    return CUDA_SUCCESS;
+  });
+}
+
+// cuda.h declares it from 12.1 on.
+extern "C" CUresult cuCtxSetFlags(unsigned flags) {
+  return call(__func__, Needs::context, [&] {
+    current_context()->flags = flags;
+    return CUDA_SUCCESS;
+  });
+}

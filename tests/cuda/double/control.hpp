@@ -27,6 +27,10 @@ inline constexpr std::size_t device_bytes = std::size_t{512} << 20;
 // From now on the devices cannot reach each other's memory.
 [[gnu::weak]] void forbid_peer_access();
 
+// From now on cuMemAlloc's memory is reported as not legacy-IPC-capable, as some drivers do. It can
+// still be exported.
+[[gnu::weak]] void deny_legacy_ipc_capability();
+
 // From now on any call ends the process, as a call into an unloaded library would.
 [[gnu::weak]] void unload();
 

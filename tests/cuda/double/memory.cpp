@@ -77,7 +77,7 @@ Attributes attributes_at(CUdeviceptr address) {
   found.id = region->id;
   found.managed = region->kind == Kind::managed ? 1 : 0;
   found.device = region->storage->device();
-  found.legacy_capable = region->kind == Kind::plain ? 1 : 0;
+  found.legacy_capable = region->kind == Kind::plain && state().reports_legacy_ipc ? 1 : 0;
   found.mapped = 1;
   found.pool = region->kind == Kind::stream_ordered ? &state() : nullptr;
   if (region->kind == Kind::virtual_mapping) {
@@ -224,9 +224,10 @@ CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute* attributes,
 
 CUresult cuPointerSetAttribute(const void* value, CUpointer_attribute attribute,
                                CUdeviceptr address) {
-  return call(__func__, Needs::init, [&] {
+  return call(__func__, Needs::context, [&] {
     Region* region = region_at(address);
-    if (region == nullptr || attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS) {
+    if (region == nullptr || region->kind == Kind::stream_ordered ||
+        attribute != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS) {
       return CUDA_ERROR_INVALID_VALUE;
     }
     if (region->kind == Kind::virtual_mapping) {

@@ -65,6 +65,9 @@ CUresult call(const char* function, Needs needs, const std::function<CUresult()>
     --fault.times;
     return fault.code;
   }
+  if (spoils_capture(function)) {
+    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  }
   const CUresult ready = check_needs(needs);
   return ready == CUDA_SUCCESS ? body() : ready;
 }
@@ -88,6 +91,11 @@ std::size_t open_imports() {
 void forbid_peer_access() {
   const std::lock_guard lock(frame().mutex);
   state().peer_access = false;
+}
+
+void deny_legacy_ipc_capability() {
+  const std::lock_guard lock(frame().mutex);
+  state().reports_legacy_ipc = false;
 }
 
 void unload() {

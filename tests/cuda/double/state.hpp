@@ -22,6 +22,7 @@ struct CUctx_st {
   bool primary = false;
   unsigned long long id = 0;  // 0: destroyed, or a primary context that is not active
   int retained = 0;
+  unsigned flags = CU_CTX_SCHED_BLOCKING_SYNC;  // not 0, so that a test sees it kept
   CUstream legacy_stream = nullptr;
   std::map<std::thread::id, CUstream> thread_streams;
 };
@@ -76,11 +77,15 @@ struct HostRange {
   CUcontext context = nullptr;
 };
 
+enum class Capture { none, running, spoiled };
+
 // Guarded by the lock that call() holds.
 struct State {
   std::uint64_t process = 0;  // random, so it differs between pid namespaces too
   unsigned long long last_id = 0;
   bool peer_access = true;
+  bool reports_legacy_ipc = true;
+  Capture capture = Capture::none;
   std::array<CUctx_st, device_count> primaries;
   std::vector<std::unique_ptr<CUctx_st>> created_contexts;
   std::map<CUstream, std::unique_ptr<CUstream_st>> streams;
@@ -97,6 +102,9 @@ enum class Needs { nothing, init, context };
 
 // Runs one entry point: counts it, fails it if a test asked, and checks what it needs.
 CUresult call(const char* function, Needs needs, const std::function<CUresult()>& body);
+
+// Whether this call is one that a running capture forbids; the capture has then failed.
+bool spoils_capture(const char* function);
 
 CUcontext current_context();
 inline bool is_device(int ordinal) { return ordinal >= 0 && ordinal < device_count; }

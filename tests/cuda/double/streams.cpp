@@ -36,11 +36,20 @@ struct Run {
   std::shared_ptr<Storage> storage;
 };
 
-// The run that starts at `address`, if a copy of `size` bytes may use it.
-std::optional<Run> run_at(CUdeviceptr address, std::size_t size, int rights) {
+// A copy takes host memory that lies within one page-locked range, or outside them all.
+bool is_one_kind_of_host_memory(CUdeviceptr address, std::size_t size) {
+  return std::ranges::none_of(state().host_ranges, [&](const auto& entry) {
+    const CUdeviceptr end = entry.first + entry.second.size;
+    return entry.first < address + size && address < end &&
+           (address < entry.first || end < address + size);
+  });
+}
+
+// The run that starts at `address`, if a copy of `size` bytes by that device may use it.
+std::optional<Run> run_at(CUdeviceptr address, std::size_t size, int rights, int device) {
   const Region* region = region_at(address);
   if (region == nullptr) {
-    if (address == 0 || is_device_address(address)) {
+    if (address == 0 || is_device_address(address) || !is_one_kind_of_host_memory(address, size)) {
       return std::nullopt;
     }
     return Run{reinterpret_cast<std::byte*>(address), size, nullptr};
@@ -49,8 +58,9 @@ std::optional<Run> run_at(CUdeviceptr address, std::size_t size, int rights) {
   const std::size_t left = region->size - offset;
   const bool allowed =
       region->kind == Kind::virtual_mapping
-          ? std::ranges::any_of(region->access, [&](int has) { return (has & rights) == rights; })
-          : size <= left;
+          ? (region->access.at(static_cast<std::size_t>(device)) & rights) == rights
+          : size <= left &&
+                (region->kind != Kind::stream_ordered || region->storage->device() == device);
   if (!allowed) {
     return std::nullopt;
   }
@@ -58,10 +68,11 @@ std::optional<Run> run_at(CUdeviceptr address, std::size_t size, int rights) {
 }
 
 CUresult enqueue_copy(CUdeviceptr to, CUdeviceptr from, std::size_t size, CUstream stream) {
+  const int device = stream->context->device;
   std::vector<std::pair<Run, Run>> steps;
   for (std::size_t done = 0; done < size;) {
-    const auto target = run_at(to + done, size - done, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
-    const auto source = run_at(from + done, size - done, CU_MEM_ACCESS_FLAGS_PROT_READ);
+    const auto target = run_at(to + done, size - done, CU_MEM_ACCESS_FLAGS_PROT_READWRITE, device);
+    const auto source = run_at(from + done, size - done, CU_MEM_ACCESS_FLAGS_PROT_READ, device);
     if (!target || !source) {
       return CUDA_ERROR_INVALID_VALUE;
     }
@@ -146,14 +157,6 @@ CUresult cuStreamSynchronize(CUstream handle) {
   });
   wait();
   return result;
-}
-
-CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
-  thread_local CUstreamCaptureMode current = CU_STREAM_CAPTURE_MODE_GLOBAL;
-  return call(__func__, Needs::init, [&] {
-    std::swap(*mode, current);
-    return CUDA_SUCCESS;
-  });
 }
 
 CUresult cuLaunchHostFunc(CUstream handle, CUhostFn function, void* argument) {

@@ -196,3 +196,15 @@ CUresult cuMemSetAccess(CUdeviceptr address, size_t size, const CUmemAccessDesc*
     return mappings.empty() ? CUDA_ERROR_INVALID_VALUE : CUDA_SUCCESS;
   });
 }
+
+CUresult cuMemGetAccess(unsigned long long* flags, const CUmemLocation* location,
+                        CUdeviceptr address) {
+  return call(__func__, Needs::init, [&] {
+    const Region* region = region_at(address);
+    if (region == nullptr || region->kind != Kind::virtual_mapping || !is_device(location->id)) {
+      return CUDA_ERROR_INVALID_VALUE;
+    }
+    *flags = static_cast<unsigned>(region->access.at(static_cast<std::size_t>(location->id)));
+    return CUDA_SUCCESS;
+  });
+}

@@ -1,0 +1,112 @@
+// Copies with a GPU at one end or both: one call of the driver where it takes the two ranges.
+#include "backends/cuda/copy.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+
+#include "backends/cuda/allocation.hpp"
+#include "backends/cuda/context.hpp"
+#include "base/arithmetic.hpp"
+
+namespace pinyard::cuda {
+namespace {
+
+struct Side {
+  Range range;
+  Pointer pointer;
+  CUmemAccess_flags rights;
+
+  static Result<Side> of(Buffer buffer, CUmemAccess_flags rights) noexcept {
+    auto pointer = buffer.memory() == Memory::host ? Pointer{} : device_pointer(Range::of(buffer));
+    PINYARD_TRY(pointer);
+    return Side{Range::of(buffer), *pointer, rights};
+  }
+
+  bool on_host() const noexcept { return pointer.origin == Origin::host; }
+
+  // Memory that belongs to no context serves only the GPUs that were given access to it.
+  bool is_open_to(int gpu) const noexcept {
+    if (pointer.origin == Origin::stream_ordered) return gpu == pointer.gpu;
+    if (pointer.origin != Origin::mapped) return true;
+    CUmemLocation location = {};
+    location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+    location.id = gpu;
+    unsigned long long given = 0;
+    return cu().cuMemGetAccess(&given, &location, range.begin) == CUDA_SUCCESS &&
+           (given & rights) == rights;
+  }
+};
+
+// The caller's context if it will do, and else one that exists already if there is one.
+Result<ContextScope> enter_for(const Side& to, const Side& from) noexcept {
+  const auto reaches = [&](int gpu) { return to.is_open_to(gpu) && from.is_open_to(gpu); };
+  const std::optional<int> current = current_gpu();
+  if (current && reaches(*current)) return ContextScope::enter_any(nullptr, *current);
+  // Another context's streams do not follow the caller's.
+  if (current) PINYARD_TRY(finish_default_streams());
+  for (const Side* side : {&to, &from}) {
+    const Pointer& pointer = side->pointer;
+    if (side->on_host() || !reaches(pointer.gpu)) continue;
+    return pointer.context != nullptr ? ContextScope::enter(pointer.context)
+                                      : ContextScope::enter_primary(pointer.gpu);
+  }
+  for (int gpu = 0; gpu < std::ssize(gpus()); ++gpu) {
+    if (reaches(gpu)) return ContextScope::enter_primary(gpu);
+  }
+  return Error{Errc::invalid,
+               "no GPU has the access to this memory that the copy needs; "
+               "give it with cuMemSetAccess",
+               CUDA_ERROR_INVALID_VALUE};
+}
+
+Result<void> copy_directly(const Side& to, const Side& from) noexcept {
+  if (to.on_host() && from.on_host()) {
+    std::memcpy(to.range.pointer(), from.range.pointer(), from.range.size());
+    return {};
+  }
+  auto scope = enter_for(to, from);
+  PINYARD_TRY(scope);
+  // The blocking calls may return early. This stream follows the legacy default stream as they
+  // do, and lets threads copy side by side.
+  PINYARD_CUDA_TRY(cuMemcpyAsync, to.range.begin, from.range.begin, from.range.size(),
+                   CU_STREAM_PER_THREAD);
+  PINYARD_CUDA_TRY(cuStreamSynchronize, CU_STREAM_PER_THREAD);
+  return {};
+}
+
+Result<void> copy_through_host(Side to, Side from) {
+  const std::uintptr_t end = from.range.end;
+  const std::size_t most = std::min(from.range.size(), 4 * MiB);
+  const auto staging = std::make_unique_for_overwrite<std::byte[]>(most);
+  // Work that is pending may be filling page-locked host memory.
+  if (current_gpu()) PINYARD_TRY(finish_default_streams());
+  while (from.range.begin < end) {
+    const std::size_t size = std::min(most, end - from.range.begin);
+    const Side stage{Range::of(staging.get(), size), {}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    from.range = Range::of(from.range.begin, size);
+    to.range = Range::of(to.range.begin, size);
+    PINYARD_TRY(copy_directly(stage, from));
+    PINYARD_TRY(copy_directly(to, stage));
+    from.range.begin += size;
+    to.range.begin += size;
+  }
+  return {};
+}
+
+}  // namespace
+
+// The driver refuses a host range that is page-locked only in part, or in several pieces, as it
+// does two ranges that no one GPU reaches. It has no call that finds where the next locked piece
+// starts.
+Result<void> copy_bytes(Buffer to, Buffer from) {
+  const auto source = Side::of(from, CU_MEM_ACCESS_FLAGS_PROT_READ);
+  PINYARD_TRY(source);
+  const auto target = Side::of(to, CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+  PINYARD_TRY(target);
+  Result<void> copied = copy_directly(*target, *source);
+  if (copied || copied.error().native() != CUDA_ERROR_INVALID_VALUE) return copied;
+  return copy_through_host(*target, *source);
+}
+
+}  // namespace pinyard::cuda
