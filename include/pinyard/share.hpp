@@ -31,6 +31,7 @@ class PeerState;
 struct ViewState {
   PeerState* peer = nullptr;
   void* hold = nullptr;
+  void* hazard = nullptr;
   std::uint64_t serial = 0;
   std::uint32_t slot = 0;
   std::uint32_t route = 0;
@@ -60,6 +61,7 @@ class PINYARD_EXPORT Export {
 
   explicit operator bool() const noexcept { return state_ != nullptr; }
   // Ends the loan without waiting: a write that has begun, or a View, may still reach the buffer.
+  // A shared pool's block may be freed all the same, and is reused only after those.
   void reset() noexcept;
 
   // For any peer of the endpoint. The bytes live as long as this Export.
@@ -74,7 +76,8 @@ class PINYARD_EXPORT Export {
   detail::ExportState* state_ = nullptr;
 };
 
-// Another process's buffer, mapped into this one. The owner's revoke() waits for it to end.
+// Another process's buffer, mapped into this one. The owner's revoke() waits for it to end. The
+// bytes of a shared pool are not reused while it lasts, even if the loan ends or the owner dies.
 class PINYARD_EXPORT View {
  public:
   View() noexcept = default;
@@ -90,7 +93,8 @@ class PINYARD_EXPORT View {
 
   // Read-only unless it was mapped for writing.
   [[nodiscard]] Buffer buffer() const noexcept { return buffer_; }
-  // The loan, the owner or its pool has ended: stop using the bytes. True for an empty View.
+  // The loan, the owner or its pool has ended: stop using the bytes, unless they are a shared
+  // pool's. True for an empty View.
   [[nodiscard]] bool stale() const noexcept;
 
  private:

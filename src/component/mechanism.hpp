@@ -21,6 +21,7 @@
 #include "base/failure.hpp"
 #include "base/range.hpp"
 #include "component/component.hpp"
+#include "component/hazard.hpp"
 #include "os/descriptor.hpp"
 
 namespace pinyard::component {
@@ -56,6 +57,8 @@ class Offer {
   // Unless 0, revoke() has Link::invalidate(key) called in each borrower that has used this
   // mechanism, after the last lease has ended, and waits for that. A mere reset() does not.
   virtual CacheKey key() const noexcept { return 0; }
+  // The export has ended while a borrower still has a lease, and its owner may now free the buffer.
+  virtual void abandon(Buffer /*buffer*/) noexcept {}
   // Answers Remote::fetch(), on the service thread.
   virtual Result<SharedFile> file(std::uint32_t /*index*/) {
     return Error::literal(Errc::unsupported, "this export has no descriptor");
@@ -151,6 +154,7 @@ struct Alias {
   std::uintptr_t address = 0;
   int device = 0;
   void* hold = nullptr;  // for unmap()
+  Hazard hazard = {};    // the caller releases it before that
 };
 
 // Any number of threads at once. Errc::unsupported from map(), read() or write() passes the call to
@@ -170,6 +174,9 @@ class Link {
     return Error::literal(Errc::unsupported, "it copies, and cannot map");
   }
   virtual void unmap(void* /*hold*/) noexcept {}
+  // Exchanges the hold of an Alias with an exact hazard for one that may be kept, unasked, for
+  // later Views of its export.
+  virtual void* prolong(void* hold) noexcept { return hold; }
   // False once the owner has other memory, or none, where the Alias came from.
   virtual bool is_current(void* /*hold*/) const noexcept { return true; }
 
@@ -193,9 +200,8 @@ class Link {
 };
 
 struct MechanismTraits {
-  bool leases_reads = false;       // revoke() waits for reads too, not only for writes and Views
-  bool any_local_memory = false;   // otherwise `to` and `from` are staged through host memory
-  bool cacheable_aliases = false;  // an Alias may be kept, unasked, for later Views of its export
+  bool leases_reads = false;      // revoke() waits for reads too, not only for writes and Views
+  bool any_local_memory = false;  // otherwise `to` and `from` are staged through host memory
 };
 
 class Mechanism : public Component {

@@ -1,7 +1,7 @@
 pinyard_room(pool
   format/identity.cpp format/layout.cpp format/metadata.cpp format/pending.cpp
   format/references.cpp format/ring.cpp format/slabs.cpp format/spans.cpp
-  member/descriptor.cpp member/interrupts.cpp member/listener.cpp
+  member/borrower.cpp member/descriptor.cpp member/interrupts.cpp member/listener.cpp
   member/membership.cpp member/name.cpp member/pool_lock.cpp
   member/registry.cpp member/thread_slots.cpp
   recovery/audit.cpp recovery/census.cpp recovery/join.cpp recovery/migration.cpp

@@ -64,6 +64,7 @@ Result<std::size_t> Pool::trim() noexcept {
   if (!core.resources().storage.lazy()) return std::size_t{0};
   pool::PoolLock lock{core.membership()};
   PINYARD_TRY(lock.acquire());
+  pool::reclaim_dead(lock, {}, {});  // no member; only the spans that borrowers have left
   pool::take_back_all_slabs(lock, pool::find_cache(core));
   pool::Header& header = core.metadata().header();
   header.units_after_sweep.set(header.units_in_use.get());

@@ -1,7 +1,7 @@
 #include "pool/shared_region.hpp"
 
 #include "os/pages.hpp"
-#include "pool/alloc/core.hpp"
+#include "pool/alloc/clone.hpp"
 #include "pool/member/registry.hpp"
 
 namespace pinyard::pool {
@@ -55,6 +55,12 @@ Result<os::Descriptor> pass_region_file(int file) {
     return os::duplicate(file);
   }
   return Error::literal(Errc::stale, "the owner has no such pool");
+}
+
+Result<void> keep_while_viewed(Range range) noexcept {
+  const std::shared_ptr<Core> core = shared_pool_around(range);
+  if (!core || range.empty()) return {};
+  return retain_for_borrowers(*core, Range::of(range.begin - core->base(), range.size()));
 }
 
 void prefer_huge_pages(std::uintptr_t address, std::size_t size) noexcept {

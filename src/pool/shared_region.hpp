@@ -26,6 +26,9 @@ void stop_observing_regions(RegionObserver& observer) noexcept;
 // find_shared_region(), it never delays the end of a pool.
 Result<os::Descriptor> pass_region_file(int file);
 
+// For a range of a shared pool whose export has ended under a View.
+Result<void> keep_while_viewed(Range range) noexcept;
+
 // Asks for huge pages under a range of a shared pool that is in use. Cheap when repeated.
 void prefer_huge_pages(std::uintptr_t address, std::size_t size) noexcept;
 

@@ -2,8 +2,9 @@
 #include <csignal>
 #include <thread>
 
-#include "pool/alloc/clone.hpp"
+#include "pool/alloc/core.hpp"
 #include "pool/fixtures.hpp"
+#include "pool/member/pool_lock.hpp"
 
 namespace pinyard::test {
 namespace {
@@ -109,24 +110,6 @@ TEST_P(Clone, EndsWithoutTheLock) {
     clone.reset();
   }
   EXPECT_TRUE(is_whole(pool));
-}
-
-TEST_P(Clone, RetainingKeepsAFreedBlockFromBeingReused) {
-  for (const bool by_owner : {true, false}) {
-    Pool other = attach_to(pool);
-    Block block = stamped(pool, 7, size);
-    const Buffer bytes = block.buffer();
-    Block retained =
-        must(pool::retain(core_of(by_owner ? pool : other), offset_in(pool, block) + size / 2));
-    block.reset();
-    must(pool.trim());
-    overwrite_free_blocks();
-    EXPECT_EQ(bytes.bytes()[0], std::byte{7});
-    EXPECT_OK(pool.check());
-    retained.reset();
-    EXPECT_TRUE(is_whole(pool));
-    EXPECT_FAILS(pool::retain(core_of(pool), 5 * MiB), Errc::invalid, "no block");
-  }
 }
 
 TEST(Clones, NeedNoRoomInThePoolAndHaveALimit) {

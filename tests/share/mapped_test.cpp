@@ -116,7 +116,7 @@ TEST(Mapped, ANewPoolAtAnOldAddressIsNotMistakenForIt) {
   }
 }
 
-// From its third map() on, an export is served from a cached.
+// From its third map() on, an export is served from the mapping cache.
 View map_often(Peer& peer, Wire handle, Access access = Access::remote_read) {
   for (int round = 0; round < 3; ++round) must(peer.map(handle, access));
   return must(peer.map(handle, access));
@@ -168,8 +168,7 @@ TEST(Mapped, AnExportThatIsMappedOftenKeepsNothingAliveButForItsView) {
   side.finish();
 }
 
-// Each pool's end invalidations the cached_mappings under the feet of threads that map a lasting
-// export.
+// Each pool's end flushes the mapping cache under the feet of threads that map a lasting export.
 TEST(Mapped, ThreadsMapWhilePoolsComeAndGoAndViewsOutliveThePeer) {
   Side own{{.mechanisms = "mapped"}};
   Export loan = must(own.endpoint.share(own.allocate(64, 1), Access::remote_read));

@@ -8,11 +8,13 @@
 
 #include "backends/mapped/pool_directory.hpp"
 #include "base/lifetime.hpp"
+#include "base/log.hpp"
 #include "base/mutex.hpp"
 #include "base/sanitizers.hpp"
 #include "component/chunked_copy.hpp"
 #include "os/mapping.hpp"
 #include "os/pages.hpp"
+#include "pool/member/borrower.hpp"
 #include "pool/shared_region.hpp"
 #include "ranges/table.hpp"
 
@@ -65,6 +67,12 @@ class PoolOffer final : public component::Offer {
         payload_{exported_pools->cache_key_of(*region_), region_->base, region_->page_size} {}
 
   Wire payload() const noexcept override { return std::as_bytes(std::span{&payload_, 1}); }
+
+  void abandon(Buffer buffer) noexcept override {
+    if (const auto kept = pool::keep_while_viewed(Range::of(buffer)); !kept) {
+      log::write(log::Level::error, "a View may see its block reused: ", kept.error().message());
+    }
+  }
 
   Result<component::SharedFile> file(std::uint32_t) override {
     auto file = os::duplicate(region_->file);
@@ -135,6 +143,7 @@ class PoolExporter final : public component::Exporter {
 
 struct MappedPool : os::Mapping {
   PoolPayload payload;
+  std::unique_ptr<pool::Borrower> borrower;
 };
 
 // The pools of all peers. A key stands in for an address, since a pool's own may be used again.
@@ -162,10 +171,17 @@ class PoolLink final : public component::Link {
   Result<component::Alias> map_range(const RemoteBuffer& exported, Range range, Access) override {
     Resolved resolved;
     PINYARD_TRY(resolve(exported, range, resolved));
+    const component::Hazard hazard = protect(exported, resolved, range.size());
+    if (!hazard) return why_unprotected(exported, resolved);
     return component::Alias{.address = reinterpret_cast<std::uintptr_t>(resolved.bytes),
-                            .hold = std::move(resolved.pool).untyped().into_handle()};
+                            .hold = std::move(resolved.pool).untyped().into_handle(),
+                            .hazard = hazard};
   }
   void unmap(void* hold) noexcept override { ranges::Hold::from_handle(hold); }
+  // A count, since a thread has few hazard pointers for the table.
+  void* prolong(void* hold) noexcept override {
+    return ranges::Hold{&ranges::Hold::from_handle(hold).into_reference(), nullptr}.into_handle();
+  }
   bool is_current(void* hold) const noexcept override {
     const MappedPool& pool = ranges::Held<MappedPool>::value_in(ranges::Hold::entry_of(hold));
     return !directory_.is_open() || directory_.lists(pool.payload);
@@ -194,6 +210,9 @@ class PoolLink final : public component::Link {
     Resolved resolved;
     const Range range = Range::of(exported.buffer.address() + offset, from.size());
     PINYARD_TRY(resolve(exported, range, resolved));
+    const component::Hazard hazard = protect(exported, resolved, from.size());
+    if (!hazard) return why_unprotected(exported, resolved);
+    const AtScopeEnd release{[&] { hazard.release(); }};
     return transfer({resolved.bytes, from.size()}, from);
   }
 
@@ -236,6 +255,30 @@ class PoolLink final : public component::Link {
     return {};
   }
 
+  bool is_live(const RemoteBuffer& exported, const MappedPool& pool) const noexcept {
+    return owner_.is_live(exported.id) &&
+           (!component::is_all_memory(exported.buffer) || directory_.lists(pool.payload));
+  }
+
+  // The export may have ended, and its block been freed, before the hazard could be seen.
+  [[gnu::always_inline]] component::Hazard protect(const RemoteBuffer& exported,
+                                                   const Resolved& resolved, std::size_t size) {
+    const MappedPool& pool = *resolved.pool;
+    const component::Hazard hazard = pool.borrower->protect(resolved.bytes - pool.data(), size);
+    if (is_live(exported, pool)) [[likely]] {
+      return hazard;
+    }
+    hazard.release();
+    return {};
+  }
+
+  [[gnu::cold]] Error why_unprotected(const RemoteBuffer& exported,
+                                      const Resolved& resolved) const noexcept {
+    if (!is_live(exported, *resolved.pool))
+      return Error::literal(Errc::stale, "the export, or its pool, has ended");
+    return Error::literal(Errc::unsupported, "the pool has its limit of borrowers");
+  }
+
   [[gnu::always_inline]] Result<void> find_listed(component::ExportId id, Range range,
                                                   ListedPool& listed) {
     PINYARD_TRY(directory_.open(owner_, id));
@@ -247,9 +290,9 @@ class PoolLink final : public component::Link {
                                       ranges::Held<MappedPool>& pool) {
     const PoolPayload& payload = listed.payload;
     const std::uint64_t invalidations_before = invalidations_.load();
-    const auto shared = component::is_all_memory(exported.buffer)
-                            ? directory_.fetch_pool(owner_, exported.id, listed)
-                            : owner_.fetch(exported.id, 0);
+    auto shared = component::is_all_memory(exported.buffer)
+                      ? directory_.fetch_pool(owner_, exported.id, listed)
+                      : owner_.fetch(exported.id, 0);
     PINYARD_TRY(shared);
     const auto file_size = os::file_size(shared->file.get());
     PINYARD_TRY(file_size);
@@ -257,16 +300,13 @@ class PoolLink final : public component::Link {
       return Error::literal(Errc::corrupt, "the pool's file is not as its owner describes it");
     }
     // Aligned as the owner's is, or the file's huge pages would be mapped as small ones.
-    auto mapping =
-        os::Mapping::create({.size = shared->size,
-                             .fd = shared->file.get(),
-                             .alignment = std::max(os::huge_page_size(), payload.page_size)});
-    if (!mapping) {  // another mechanism may need less
-      return fail_native(Errc::unsupported, mapping.error().native(), mapping.error().message());
-    }
+    auto opened = pool::Borrower::open(std::move(shared->file), shared->size,
+                                       std::max(os::huge_page_size(), payload.page_size));
+    PINYARD_TRY(opened);
 
     const Range place = MappedPools::range_of(payload.pool);
-    pool = table_.insert(space_, place, {std::move(*mapping), payload});
+    pool = table_.insert(space_, place,
+                         {std::move(opened->mapping), payload, std::move(opened->borrower)});
     // The invalidation of this pool's end may have come while it was not yet in the table.
     if (invalidations_.load() != invalidations_before) table_.retire(space_, place);
     table_.trim({settings::mapped_max_pools.get(), SIZE_MAX});
@@ -298,10 +338,11 @@ class MappedMechanism final : public component::Mechanism {
  public:
   MappedMechanism() noexcept
       : Mechanism{{.name = "mapped", .priority = 90, .checkpoint_ready = true},
-                  {.any_local_memory = true, .cacheable_aliases = true}} {}
+                  {.any_local_memory = true}} {}
 
   Result<std::unique_ptr<component::Exporter>> make_exporter(
       component::Subscribers& subscribers) override {
+    pool::Borrower::register_for_barriers();  // the endpoint's thread has not started yet
     return std::make_unique<PoolExporter>(subscribers);
   }
   // The connection's own tables were passed and mapped just as a pool will be: that was the trial.

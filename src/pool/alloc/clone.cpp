@@ -67,30 +67,33 @@ Result<detail::Allocation> clone(Core& core, detail::Allocation& original) noexc
       &core, {*added, original.raw.address}, original.size, Core::reference_origin};
 }
 
-Result<Block> retain(Core& core, std::size_t offset) noexcept {
+Result<void> retain_for_borrowers(Core& core, Range range) noexcept {
   const Metadata& metadata = core.metadata();
   const std::optional<Handle> handle = Handle::if_any_left(core);
-  LocalCache* const cache = find_cache(core);
+  LocalCache* const cache = handle ? find_cache(core) : nullptr;
   PoolLock lock{core.membership()};
   PINYARD_TRY(lock.acquire());
-  const std::optional<Span> span = span_containing(metadata, offset);
-  if (!span) return fail(Errc::invalid, "no block of the pool lies at its offset ", offset);
-  const auto index = References{lock.spans()}.retain(*span, core.membership().id);
-  if (!index) return no_reference_left(lock);
+  reclaim_dead(lock, {}, {});  // what earlier calls retained
 
-  // The owner must not hand the block out again. It is freed after this call, so no barrier is
-  // needed.
-  if (handle && cache != nullptr && span->owner == cache->owner && is_open(*cache->slot)) {
-    give_up_slabs(lock, *cache, span->size_class());
-  } else if (span->owner != 0) {
-    close_slot(metadata.all_slots()[span->owner - 1U]);
+  const std::optional<Span> first = span_containing(metadata, range.begin);
+  for (Unit unit = first ? first->start : 0; metadata.geometry().bytes(unit) < range.end;) {
+    const std::optional<Span> span = metadata.span_at(unit);
+    if (!span) return lost_record();
+    unit = span->end();
+    if (span->is_free() || metadata.geometry().bytes(unit) <= range.begin ||
+        metadata.record(span->start).retains.get() != 0) {
+      continue;
+    }
+    if (!References{lock.spans()}.retain(*span)) return no_reference_left(lock);
+    // The slab's thread must not hand the block out again. That is freed after this call, so no
+    // barrier is needed.
+    if (cache != nullptr && span->owner == cache->owner && is_open(*cache->slot)) {
+      give_up_slabs(lock, *cache, span->size_class());
+    } else if (span->owner != 0) {
+      close_slot(metadata.all_slots()[span->owner - 1U]);
+    }
   }
-  core.count_blocks(cache, 1);
-  return detail::PoolAccess::block(
-      {&core,
-       {&metadata.all_references()[*index].state, core.base() + metadata.offset(*span)},
-       metadata.geometry().bytes(span->length),
-       Core::reference_origin});
+  return {};
 }
 
 Result<void> make_exclusive(Core& core, detail::Allocation& reference) noexcept {

@@ -50,6 +50,17 @@ void raise_version(Identity& identity) noexcept {
   std::atomic_ref{identity.checksum}.store(checksum_of(identity));
 }
 
+Result<Metadata> read_live_metadata(const os::Mapping& file) noexcept {
+  Identity identity{};
+  std::memcpy(&identity, file.data(), sizeof identity);  // A mapping has a page at least.
+  if (identity.magic == format_magic && identity.version == format_version &&
+      has_sound_fields(identity)) {
+    const Geometry geometry{identity.capacity, static_cast<Heap>(identity.heap)};
+    if (geometry.file_size() <= file.size()) return Metadata{file.data(), geometry};
+  }
+  return fail(Errc::corrupt, "the owner's file is no pool of format ", format_version);
+}
+
 Result<StoredPool> read_metadata(const Storage& storage) noexcept {
   // The file may have been cut since it was mapped.
   const Result<std::size_t> on_file = os::file_size(storage.descriptor());

@@ -19,6 +19,9 @@ struct StoredPool {
 // Reads only the identity. corrupt: not a pool, cut or overwritten. unsupported: a newer format.
 Result<StoredPool> read_metadata(const Storage& storage) noexcept;
 
+// For a borrower, which maps a pool that has a live member.
+Result<Metadata> read_live_metadata(const os::Mapping& file) noexcept;
+
 // The commit of a migration.
 void raise_version(Identity& identity) noexcept;
 

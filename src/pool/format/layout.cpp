@@ -76,6 +76,8 @@ Geometry::Geometry(std::size_t capacity, Heap heap_kind, Memory memory) noexcept
   cards_offset = table(std::size_t{member_limit} * card_words * sizeof(std::uint64_t));
   references_offset = table(references * sizeof(Reference));
   name_offset = table(sizeof(PoolName));
+  borrower_rows = static_cast<std::uint32_t>(std::clamp<std::size_t>(capacity >> 14, 1024, 65536));
+  borrowers_offset = table(sizeof(BorrowerTable) + borrower_rows * sizeof(BorrowerRow));
   extension_size = end;
 }
 

@@ -222,6 +222,19 @@ struct Reference {
   Field<std::uint64_t> link;  // `in_use` and the block's offset; or the next vacant one, plus one
 };
 
+// The ranges that one borrower views or writes. It may have several rows, and need not be a member.
+struct alignas(128) BorrowerRow {
+  Field<Serial> serial;                 // 0: vacant. The top bit is set, so no member has it.
+  std::atomic<std::uint64_t> overflow;  // ranges that found no word; they stand for all of the pool
+  std::array<std::atomic<std::uint64_t>, 14> hazards;
+};
+
+// The rows follow it.
+struct alignas(128) BorrowerTable {
+  Field<std::uint32_t> rows_used;  // a high-water mark
+  Field<Serial> last_serial;
+};
+
 inline constexpr std::uint32_t no_reference = ~std::uint32_t{0};
 inline constexpr unsigned most_card_words = 97;
 inline constexpr unsigned most_pending_levels = 6;
@@ -266,6 +279,7 @@ struct Geometry {
   std::uint32_t slots;
   std::uint32_t channels;
   std::uint32_t references;
+  std::uint32_t borrower_rows = 0;
   unsigned card_shift;
   unsigned reference_card_shift;
   std::uint32_t unit_cards;
@@ -286,6 +300,7 @@ struct Geometry {
   std::array<std::uint32_t, most_pending_levels> pending_bits = {};
   std::array<std::size_t, most_pending_levels> pending_offsets = {};
   std::size_t name_offset = 0;
+  std::size_t borrowers_offset = 0;
   std::size_t extension_size = 0;
 };
 

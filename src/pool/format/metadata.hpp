@@ -81,6 +81,13 @@ class Metadata {
     return {at<Channel>(geometry_.channels_offset), geometry_.channels};
   }
 
+  [[nodiscard]] BorrowerTable& borrowers() const noexcept {
+    return *in_extension<BorrowerTable>(geometry_.borrowers_offset);
+  }
+  [[nodiscard]] std::span<BorrowerRow> all_borrower_rows() const noexcept {
+    return {in_extension<BorrowerRow>(geometry_.borrowers_offset + sizeof(BorrowerTable)),
+            geometry_.borrower_rows};
+  }
   [[nodiscard]] std::span<Reference> all_references() const noexcept {
     return {in_extension<Reference>(geometry_.references_offset), geometry_.references};
   }
@@ -104,6 +111,10 @@ class Metadata {
     return all_channels().first(std::min(header().channels_used.get(), geometry_.channels));
   }
 
+  [[nodiscard]] std::span<BorrowerRow> borrower_rows() const noexcept {
+    return all_borrower_rows().first(
+        std::min(borrowers().rows_used.get(), geometry_.borrower_rows));
+  }
   [[nodiscard]] std::span<Reference> references() const noexcept {
     return all_references().first(std::min(header().references_used.get(), geometry_.references));
   }

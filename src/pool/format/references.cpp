@@ -52,8 +52,9 @@ std::optional<std::uint32_t> References::add(const Location& block, State state)
   return index;
 }
 
-std::optional<std::uint32_t> References::retain(const Span& span, MemberId member) noexcept {
-  const std::optional<std::uint32_t> index = link(Reference::to_span | span.start, State{member});
+std::optional<std::uint32_t> References::retain(const Span& span) noexcept {
+  const std::optional<std::uint32_t> index =
+      link(Reference::to_span | span.start, held_for_borrowers);
   if (!index) return std::nullopt;
   ++metadata_.record(span.start).retains;
   if (span.owner == 0) Slabs{spans_}.settle(span);

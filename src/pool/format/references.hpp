@@ -22,7 +22,8 @@ class References {
   std::optional<std::uint32_t> add(const Location& block, State state) noexcept;
 
   // A reference that keeps a whole span from being reused, whatever becomes of its blocks.
-  std::optional<std::uint32_t> retain(const Span& span, MemberId member) noexcept;
+  // reclaim_dead() ends it once no borrower views the span.
+  std::optional<std::uint32_t> retain(const Span& span) noexcept;
 
   // Removes a reference if its word is free. Returns the block's size if that was its last.
   std::size_t release_reference(std::uint32_t index) noexcept;

@@ -105,4 +105,7 @@ inline bool replace_state(StateWord& word, State expected, State desired) noexce
 
 inline constexpr State free_state{0};
 
+// Of a reference that retains a span for borrowers. Nobody holds it, so it outlives every member.
+inline constexpr State held_for_borrowers = State::held(nobody, 1, 1);
+
 }  // namespace pinyard::pool

@@ -113,8 +113,10 @@ class Audit {
           (derived_ && in_use && !block && !span)) {
         return corruption("reference ", index, " leads to no cloned block");
       }
-      PINYARD_TRY(check_word(reference.state, geometry.offset_of_reference(index),
-                             geometry.card_of_reference(index)));
+      if (block || state != held_for_borrowers) {
+        PINYARD_TRY(check_word(reference.state, geometry.offset_of_reference(index),
+                               geometry.card_of_reference(index)));
+      }
       if (block) link_balance_ -= scrambled(block->offset);
       if (span) link_balance_ -= scrambled(~std::size_t{span->start});
       vacant_references_ += in_use ? 0 : 1;

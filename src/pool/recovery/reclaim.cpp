@@ -4,6 +4,7 @@
 #include "pool/format/references.hpp"
 #include "pool/format/ring.hpp"
 #include "pool/format/slabs.hpp"
+#include "pool/member/borrower.hpp"
 #include "pool/recovery/sweep.hpp"
 
 namespace pinyard::pool {
@@ -30,7 +31,7 @@ class Reclaim {
     const Geometry& geometry = metadata_.geometry();
     std::array<std::uint64_t, most_card_words> cards{};
     std::uint32_t marked = 0;
-    for (MemberId id = 1; id < metadata_.members().size(); ++id) {
+    for (MemberId id = nobody; id < metadata_.members().size(); ++id) {
       for (std::size_t word = 0; dead_[id] && word < geometry.card_words; ++word) {
         cards[word] |= metadata_.cards(id)[word].get();
       }
@@ -59,6 +60,20 @@ class Reclaim {
     return freed_;
   }
 
+  // False if all that it found is still viewed: those who wait for room must not wake each other.
+  bool found_room() const noexcept { return freed_ != 0 || (dead_ & ~kept_).any(); }
+
+  // A member whose blocks are still viewed keeps its entry. It loses its other cards, so that each
+  // later attempt is short.
+  bool leaves_viewed_blocks(MemberId id) const noexcept {
+    if (!kept_[id] && id != nobody) return false;
+    for (std::size_t word = 0; word < metadata_.geometry().card_words; ++word) {
+      Field<std::uint64_t>& cards = metadata_.cards(id)[word];
+      if ((cards.get() & ~kept_cards_[word]) != 0) cards.fetch_and(kept_cards_[word]);
+    }
+    return true;
+  }
+
  private:
   // A head that is not free is always in the chain.
   void visit_card(std::uint32_t card) noexcept {
@@ -76,7 +91,9 @@ class Reclaim {
     std::size_t offset = metadata_.offset(span);
     for (StateWord& word : metadata_.words(span)) {
       const State state = load_state(word);
-      if (free_if_dead(word, state, offset)) freed_ += state.size(room);
+      const std::uint32_t card = metadata_.geometry().card_of_unit(span.start);
+      if (is_dead(state) && release(word, state, offset, Range::of(offset, room), card))
+        freed_ += state.size(room);
       offset += room;
     }
     // This also covers a member that died between freeing a block and saying so.
@@ -88,14 +105,38 @@ class Reclaim {
   void visit_references(std::uint32_t first, std::uint32_t end) noexcept {
     for (std::uint32_t index = first; index < end; ++index) {
       StateWord& word = metadata_.all_references()[index].state;
-      free_if_dead(word, load_state(word), metadata_.geometry().offset_of_reference(index));
+      if (const State state = load_state(word); is_dead(state)) {
+        const Geometry& geometry = metadata_.geometry();
+        release(word, state, geometry.offset_of_reference(index), bytes_of_reference(index),
+                geometry.card_of_reference(index));
+      }
       freed_ += References{lock_.spans()}.release_reference(index);
     }
   }
 
-  bool free_if_dead(StateWord& word, State state, std::size_t offset) const noexcept {
-    if (state.is_free() || state.has_references() || !dead_[state.member()]) return false;
+  Range bytes_of_reference(std::uint32_t index) const noexcept {
+    const Reference& reference = metadata_.all_references()[index];
+    if (const std::optional<Span> span = retained_by(metadata_, reference)) {
+      return Range::of(metadata_.offset(*span), metadata_.geometry().bytes(span->length));
+    }
+    const std::optional<Location> block = target_of(metadata_, reference);
+    return block ? Range::of(block->offset, block->room) : Range{};
+  }
+
+  bool is_dead(State state) const noexcept {
+    return !state.is_free() && !state.has_references() && dead_[state.member()];
+  }
+
+  // True if the word is now free. `offset` names it, and `bytes` is what it keeps.
+  bool release(StateWord& word, State state, std::size_t offset, Range bytes,
+               std::uint32_t card) noexcept {
     const State next = state_after_death(metadata_, state, offset, options_);
+    if (!viewed_) viewed_.emplace(lock_.membership());
+    if (next.is_free() && viewed_->overlap(bytes)) {
+      kept_[state.member()] = true;
+      kept_cards_[card / 64] |= std::uint64_t{1} << card % 64;
+      return false;
+    }
     return next != state && replace_state(word, state, next) && next.is_free();
   }
 
@@ -104,10 +145,13 @@ class Reclaim {
   const MemberSet& dead_;
   ReclaimOptions options_;
   std::size_t freed_ = 0;
+  std::optional<ViewedRanges> viewed_;
+  MemberSet kept_;
+  std::array<std::uint64_t, most_card_words> kept_cards_{};
 };
 
 // The entry is vacated last, so that a death in here leaves the member dead for the next to find.
-void vacate_member(PoolLock& lock, MemberId id) noexcept {
+void vacate_member(PoolLock& lock, MemberId id, bool keeps_entry) noexcept {
   const Metadata& metadata = lock.metadata();
   for (ThreadSlot& slot : metadata.slots()) {
     if (slot.holder.load() % member_limit == id) vacate_slot(lock, slot);
@@ -117,7 +161,7 @@ void vacate_member(PoolLock& lock, MemberId id) noexcept {
   }
   Member& member = metadata.all_members()[id];
   for (Field<std::uint64_t>& zones : member.pinned_zones) zones.set(0);
-  member.serial.set(0);
+  if (!keeps_entry) member.serial.set(0);
 }
 
 }  // namespace
@@ -129,20 +173,28 @@ bool is_dead(const Membership& self, MemberId id) noexcept {
   return serial != 0 && !self.is_alive(serial) && member.serial.get() == serial;
 }
 
+bool retains_for_borrowers(const Metadata& metadata) noexcept {
+  return std::ranges::any_of(metadata.cards(nobody),
+                             [](const auto& word) { return word.get() != 0; });
+}
+
 std::size_t reclaim_dead(PoolLock& lock, ReclaimOptions options,
                          const MemberSet& suspects) noexcept {
   settle_pending(lock);
   MemberSet dead;
-  dead[nobody] = options.tickets;
+  dead[nobody] = options.tickets || retains_for_borrowers(lock.metadata());
   for (MemberId id = 1; id < lock.metadata().members().size(); ++id) {
     dead[id] = suspects[id] && is_dead(lock.membership(), id);
   }
   if (dead.none()) return 0;
 
-  const std::size_t freed = Reclaim{lock, dead, options}.run();
-  lock.spans().note_room();
-  for (MemberId id = 1; id < member_limit && !lock.spans().damaged(); ++id) {
-    if (dead[id]) vacate_member(lock, id);
+  Reclaim reclaim{lock, dead, options};
+  const std::size_t freed = reclaim.run();
+  if (reclaim.found_room()) lock.spans().note_room();
+  for (MemberId id = nobody; id < member_limit && !lock.spans().damaged(); ++id) {
+    if (!dead[id]) continue;
+    const bool keeps_entry = reclaim.leaves_viewed_blocks(id);
+    if (id != nobody) vacate_member(lock, id, keeps_entry);
   }
   settle_pending(lock);
   return freed;

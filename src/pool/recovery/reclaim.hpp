@@ -17,8 +17,12 @@ using MemberSet = std::bitset<member_limit>;
 // Costs a system call, unless the entry is vacant.
 bool is_dead(const Membership& self, MemberId id) noexcept;
 
+// Whether spans are retained for Views that have outlived their exports.
+bool retains_for_borrowers(const Metadata& metadata) noexcept;
+
 // Takes the last two steps for those of the suspects that are dead, and returns the bytes freed.
-// It reads only the cards that they have marked, unless it is to void tickets.
+// It reads only the cards that they have marked, unless it is to void tickets. It spares what
+// a borrower views, and frees the retained spans that none does.
 std::size_t reclaim_dead(PoolLock& lock, ReclaimOptions options,
                          const MemberSet& suspects = ~MemberSet{}) noexcept;
 

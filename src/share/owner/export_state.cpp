@@ -64,7 +64,13 @@ Result<std::unique_ptr<ExportState>> ExportState::start(EndpointState& endpoint,
 }
 
 ExportState::~ExportState() {
-  if (!record_.handle.empty()) endpoint_->registry().remove(record_);
+  if (record_.handle.empty()) return;
+  // The slot stays ours until its leases have been counted.
+  endpoint_->registry().end(record_);
+  if (!record_.offers.empty() && endpoint_->sessions().may_be_leased(record_.id)) {
+    for (const auto& carried : record_.offers) carried.offer->abandon(record_.exported.buffer);
+  }
+  endpoint_->registry().remove(record_);
 }
 
 Result<void> ExportState::revoke(Deadline deadline) {

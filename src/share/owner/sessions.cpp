@@ -37,6 +37,7 @@ void Sessions::close_all() noexcept {
   decltype(open_) closed;
   const Lock lock{mutex_};
   closed.swap(open_);
+  if (!closed.empty()) closed_all_.store(true);
 }
 
 std::size_t Sessions::count_lease_holders(component::ExportId id) noexcept {

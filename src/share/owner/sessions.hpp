@@ -1,6 +1,7 @@
 // All the borrowers of an endpoint.
 #pragma once
 
+#include <atomic>
 #include <map>
 #include <memory>
 #include <vector>
@@ -27,6 +28,10 @@ class Sessions {
   void close_all() noexcept;
 
   std::size_t count_lease_holders(component::ExportId id) noexcept;
+  // Also true once a restart from a checkpoint has closed sessions, whose Views may last.
+  bool may_be_leased(component::ExportId id) noexcept {
+    return closed_all_ || count_lease_holders(id) != 0;
+  }
   void notify(MechanismIndex mechanism, component::CacheKey key) noexcept;
 
   void add_invalidations(MechanismIndex mechanism, component::CacheKey key,
@@ -39,6 +44,7 @@ class Sessions {
 
   Mutex mutex_;  // no Session is destroyed under it
   std::map<std::uint64_t, std::unique_ptr<Session>> open_ PINYARD_GUARDED_BY(mutex_);
+  std::atomic<bool> closed_all_{false};
   std::uint64_t admitted_ = 0;  // the service thread's
 };
 

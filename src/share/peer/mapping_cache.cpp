@@ -5,20 +5,26 @@
 namespace pinyard::share {
 
 void CachedMapping::keep(Wire handle, Access access, Buffer buffer, component::Link& link,
-                         void* hold) noexcept {
+                         const component::Alias& alias) noexcept {
+  if (!alias.hazard.is_exact()) {
+    alias.hazard.release();
+    return link.unmap(alias.hold);
+  }
   clear();
   std::ranges::copy(handle, handle_.begin());
   handle_size_ = handle.size();
   access_ = access;
   buffer_ = buffer;
   link_ = &link;
-  hold_ = hold;
+  hold_ = link.prolong(alias.hold);
+  hazard_ = alias.hazard;
   kept_serial_.store(Handle::unchecked_id(handle).serial, std::memory_order_relaxed);
 }
 
 void CachedMapping::clear() noexcept {
   if (std::exchange(handle_size_, 0) == 0) return;
   kept_serial_.store(0, std::memory_order_relaxed);
+  std::exchange(hazard_, {}).release();
   link_->unmap(hold_);
 }
 
@@ -38,14 +44,27 @@ void CachedMapping::flush(std::atomic<std::uint64_t>& users) noexcept {
   }
 }
 
-MappingCache::MappingCache(LeaseTable& leases) noexcept {
-  for (std::size_t i = 0; i < mappings_.size(); ++i)
-    mappings_[i].cell_ = &leases.cached_mapping_cell(i);
+MappingCache::~MappingCache() {
+  for (const Group* group : groups_) delete group;
+}
+
+bool MappingCache::make_group(component::ExportId id) noexcept {
+  const std::lock_guard lock{mutex_};
+  if (group_of(id).load() != nullptr) return true;
+  auto* const group = new (std::nothrow) Group;
+  if (group == nullptr) return false;
+  std::size_t index = align_down(id.slot % LeaseTable::cached_mapping_count, group_size);
+  for (CachedMapping& entry : *group) entry.cell_ = &leases_.cached_mapping_cell(index++);
+  group_of(id).store(group);
+  return true;
 }
 
 void MappingCache::flush(std::atomic<std::uint64_t>& users) noexcept {
   const std::lock_guard lock{mutex_};
-  for (CachedMapping& cached : mappings_) cached.flush(users);
+  for (Group* group : groups_) {
+    if (group == nullptr) continue;
+    for (CachedMapping& entry : *group) entry.flush(users);
+  }
 }
 
 }  // namespace pinyard::share

@@ -16,27 +16,18 @@ namespace pinyard::share {
 
 class alignas(64) CachedMapping {
  public:
-  // False unless this is the second time running that it is asked about `id`.
-  bool is_repeat(component::ExportId id) noexcept {
-    if (last_serial_.load(std::memory_order_relaxed) == id.serial) return true;
-    last_serial_.store(id.serial, std::memory_order_relaxed);
-    return false;
-  }
-
-  // Only a hint, until serves() confirms it.
-  bool may_serve(component::ExportId id) const noexcept {
-    return kept_serial_.load(std::memory_order_relaxed) == id.serial;
-  }
-
   // Sequentially consistent, as is every lease.
   [[nodiscard]] bool enter(component::ExportId id) noexcept {
     std::uint64_t vacant = 0;
-    return cell_->compare_exchange_strong(vacant, LeaseTable::tag_of(id) | occupied);
+    if (!cell_->compare_exchange_strong(vacant, LeaseTable::tag_of(id) | occupied)) return false;
+    if (hazard_) hazard_.resume();
+    return true;
   }
 
   // True if a flush came meanwhile: the caller then gives up one count of the peer's users.
   // Otherwise the peer may be gone on return.
   [[nodiscard]] bool leave() noexcept {
+    if (hazard_) hazard_.suspend();
     std::uint64_t without_flag = cell_->load(std::memory_order_relaxed) & ~flush_pending;
     if (cell_->compare_exchange_strong(without_flag, 0)) [[likely]] {
       return false;
@@ -54,8 +45,9 @@ class alignas(64) CachedMapping {
   }
   const Buffer& buffer() const noexcept { return buffer_; }
 
-  // Takes over the hold. The handle has passed every check for this access.
-  void keep(Wire handle, Access access, Buffer buffer, component::Link& link, void* hold) noexcept;
+  // Takes over the alias. The handle has passed every check for this access.
+  void keep(Wire handle, Access access, Buffer buffer, component::Link& link,
+            const component::Alias& alias) noexcept;
 
   static constexpr std::size_t longest_handle = 96;
 
@@ -70,6 +62,7 @@ class alignas(64) CachedMapping {
 
   std::atomic<std::uint64_t>* cell_ = nullptr;
   std::atomic<std::uint64_t> kept_serial_{0};
+  component::Hazard hazard_;  // idle unless the entry is in use
   Buffer buffer_;
   Access access_ = Access::none;
   std::size_t handle_size_ = 0;  // 0: it keeps nothing
@@ -79,12 +72,33 @@ class alignas(64) CachedMapping {
   std::atomic<std::uint64_t> last_serial_{0};
 };
 
+// An export has one place, by its slot. The entries are made in groups, as exports are mapped.
 class MappingCache {
  public:
-  explicit MappingCache(LeaseTable& leases) noexcept;
+  explicit MappingCache(LeaseTable& leases) noexcept : leases_{leases} {}
+  MappingCache(const MappingCache&) = delete;
+  MappingCache& operator=(const MappingCache&) = delete;
+  ~MappingCache();
 
+  // Only a hint, until serves() confirms it. `id` is unchecked input.
+  CachedMapping* find(component::ExportId id) noexcept {
+    // Pairs with the store in make_group().
+    Group* const group = group_of(id).load(std::memory_order_acquire);
+    if (group == nullptr || id.serial == 0) return nullptr;
+    CachedMapping& entry = (*group)[id.slot % group_size];
+    return entry.kept_serial_.load(std::memory_order_relaxed) == id.serial ? &entry : nullptr;
+  }
+
+  // Whether its place was last asked about this export too. Only then does of() give that place.
+  bool is_repeat(component::ExportId id) noexcept {
+    if (group_of(id).load() == nullptr && !make_group(id)) return false;
+    std::atomic<std::uint64_t>& last = of(id).last_serial_;
+    if (last.load(std::memory_order_relaxed) == id.serial) return true;
+    last.store(id.serial, std::memory_order_relaxed);
+    return false;
+  }
   CachedMapping& of(component::ExportId id) noexcept {
-    return mappings_[id.slot % LeaseTable::cached_mapping_count];
+    return (*group_of(id).load())[id.slot % group_size];
   }
 
   // Empties each idle entry now, and each other one when it is left. Adds one to `users` for each
@@ -92,8 +106,17 @@ class MappingCache {
   void flush(std::atomic<std::uint64_t>& users) noexcept;
 
  private:
-  std::mutex mutex_;  // one flush at a time
-  std::array<CachedMapping, LeaseTable::cached_mapping_count> mappings_;
+  static constexpr std::size_t group_size = 16;
+  using Group = std::array<CachedMapping, group_size>;
+
+  std::atomic<Group*>& group_of(component::ExportId id) noexcept {
+    return groups_[id.slot / group_size % groups_.size()];
+  }
+  [[gnu::cold]] bool make_group(component::ExportId id) noexcept;
+
+  std::array<std::atomic<Group*>, LeaseTable::cached_mapping_count / group_size> groups_{};
+  LeaseTable& leases_;
+  std::mutex mutex_;  // one flush, or one new group, at a time
 };
 
 }  // namespace pinyard::share

@@ -151,12 +151,12 @@ template Result<void> PeerState::transfer<Direction::write>(Wire, std::size_t, B
 
 Result<View> PeerState::map(Wire wire, Access access, const MapOptions& options) {
   const component::ExportId id = share::Handle::unchecked_id(wire);
-  share::CachedMapping& cached = mappings_.of(id);
-  if (id.serial != 0 && cached.may_serve(id) && !mark_.inherited() && cached.enter(id)) {
-    if (cached.serves(wire, access) && connection_.is_live(id) && !frozen_.load()) [[likely]] {
-      return View{cached.buffer(), {this, &cached, id.serial, id.slot, from_cache}};
+  share::CachedMapping* const cached = mappings_.find(id);
+  if (cached != nullptr && !mark_.inherited() && cached->enter(id)) {
+    if (cached->serves(wire, access) && connection_.is_live(id) && !frozen_.load()) [[likely]] {
+      return View{cached->buffer(), {this, cached, nullptr, id.serial, id.slot, from_cache}};
     }
-    leave(cached);
+    leave(*cached);
   }
   return map_uncached(wire, access, options);
 }
@@ -204,14 +204,14 @@ Result<View> PeerState::map(Wire wire, std::size_t offset, std::size_t size, Acc
     auto alias = whole ? route.link().map(exported, rights, options)
                        : route.link().map_range(exported, *of_all_memory, rights);
     if (alias) [[likely]] {
-      if (whole && route.mechanism().traits().cacheable_aliases &&
-          mappings_.of(handle.id()).is_repeat(handle.id())) [[unlikely]] {
+      if (whole && alias->hazard.is_exact() && mappings_.is_repeat(handle.id())) [[unlikely]] {
         cache_mapping(wire, access, route);
       }
       lease.pass_on();
       uncount.dismiss();
-      return View{buffer_of(*alias, viewed, rights),
-                  {this, alias->hold, handle.id().serial, handle.id().slot, place}};
+      return View{
+          buffer_of(*alias, viewed, rights),
+          {this, alias->hold, alias->hazard.handle(), handle.id().serial, handle.id().slot, place}};
     }
     if (!connection_.is_live(handle.id())) return connection_.why_ended();
     if (!declines(alias)) return std::move(alias).error();
@@ -229,10 +229,8 @@ void PeerState::cache_mapping(Wire wire, Access access, const share::Route& rout
   const Access rights = rights_of_view(needed_to_map(access));
   const auto alias =
       guarded([&] { return route.link().map(handle.exported(route.index()), rights, {}); });
-  if (alias) {
-    cached.keep(wire, access, buffer_of(*alias, handle.buffer(), rights), route.link(),
-                alias->hold);
-  }
+  if (alias)
+    cached.keep(wire, access, buffer_of(*alias, handle.buffer(), rights), route.link(), *alias);
   leave(cached);
 }
 
@@ -240,6 +238,7 @@ void PeerState::release_view(const ViewState& view) noexcept {
   if (mark_.inherited()) return;
   if (view.route == from_cache) return leave(*static_cast<share::CachedMapping*>(view.hold));
   // In this order, so that the invalidation which follows the last lease finds the mapping idle.
+  component::Hazard{view.hazard}.release();
   routes_[view.route]->link().unmap(view.hold);
   connection_.leases().give_back({view.serial, view.slot});
   release(one_view);

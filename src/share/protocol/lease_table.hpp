@@ -13,7 +13,7 @@ namespace pinyard::share {
 
 class LeaseTable {
  public:
-  static constexpr std::size_t cached_mapping_count = 16;
+  static constexpr std::size_t cached_mapping_count = 1024;
 
   static Result<os::Descriptor> make_file() noexcept;
   static Result<LeaseTable> attach(int file, int protection) noexcept;
