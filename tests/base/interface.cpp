@@ -149,6 +149,7 @@ void allocating() {
                                 .page_size = 0,
                                 .node = -1,
                                 .heap = Heap::automatic});
+  static_cast<void>(PoolOptions{.name = ""});
   static_cast<void>(ReclaimOptions{.tickets = false});
   static_cast<void>(PoolStats{.capacity = 0, .used = 0, .in_transit = 0, .members = 0});
   static_assert(sizeof(Ticket{.opaque = {0, 0}}) == 16 && std::is_trivially_copyable_v<Ticket>);
@@ -184,6 +185,9 @@ void allocating() {
   has<Result<Pool>(Buffer, Heap)>(&Pool::over);
   has<Result<Pool>(Wire)>(&Pool::attach);
   has<Result<Pool>(string_view)>(&Pool::open);
+  has<Result<Pool>(string_view)>(&Pool::find);
+  has<Result<Pool>(const PoolOptions&)>(&Pool::join_or_create);
+  has<Pool, std::array<std::uint64_t, 2>() const>(&Pool::id);
   has<Pool, Wire() const>(&Pool::descriptor);
   has<Pool, Buffer() const>(&Pool::extent);
   has<Pool, Result<Block>(size_t, size_t)>(&Pool::allocate);
