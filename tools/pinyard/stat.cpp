@@ -13,14 +13,25 @@ namespace {
 
 using Pools = std::vector<std::pair<std::string, pool::PoolReport>>;  // each under its path
 
+// The path of the file behind a link in /proc, or else that link. A pool's creator has opened the
+// file before it had a name, so its link tells only the folder.
+std::string path_behind(const std::string& link) {
+  namespace fs = std::filesystem;
+  std::error_code error;
+  const fs::path file = fs::read_symlink(link, error);
+  if (fs::equivalent(file, link, error)) return file;
+  if (fs::hard_link_count(link, error) == 0) return link;
+  for (const fs::directory_entry& entry : fs::directory_iterator{file.parent_path(), error}) {
+    if (fs::equivalent(entry, link, error)) return entry.path();
+  }
+  return link;
+}
+
 // A pool that ends meanwhile, or is of a later format, is left out.
 Pools pools_of_user() {
   Pools pools;
   for (const std::string& open : pool::pools_of_user().value()) {
-    std::error_code error;
-    const std::string file = std::filesystem::read_symlink(open, error);
-    const bool reachable = std::filesystem::equivalent(file, open, error);
-    if (auto report = pool::inspect(open)) pools.emplace_back(reachable ? file : open, *report);
+    if (auto report = pool::inspect(open)) pools.emplace_back(path_behind(open), *report);
   }
   return pools;
 }
