@@ -36,6 +36,10 @@ void Janitor::stop() noexcept {
 
 void Janitor::stop_for_exit() noexcept {
   exiting_.store(true);
+  await_idle();
+}
+
+void Janitor::await_idle() const noexcept {
   std::ignore = wait_until([this] { return !busy_.load(); }, std::chrono::seconds{1});
 }
 

@@ -30,6 +30,7 @@ class Janitor {
 
   // For exit(): does no more work, since that calls registrars whose drivers are going away.
   void stop_for_exit() noexcept;
+  void await_idle() const noexcept;  // for a second at most
 
  private:
   Result<void> launch() noexcept;

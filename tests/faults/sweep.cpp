@@ -15,12 +15,12 @@
 
 #include "base/format.hpp"
 #include "base/range.hpp"
-#include "cache/cache_list.hpp"
 #include "faults/heap.hpp"
 #include "faults/system_calls.hpp"
 #include "support/child.hpp"
 #include "support/files.hpp"
 #include "support/usage.hpp"
+#include "watch/state.hpp"
 
 namespace pinyard::test {
 namespace {
@@ -104,7 +104,7 @@ class Sweep {
       scenario_(path_);
       // The janitor may still hold an ended cache. One made meanwhile would need a hazard ring of
       // its own, and the process keeps every ring for reuse.
-      cache::await_background_unpins();
+      if (const watch::State* state = watch::State::existing()) state->janitor.await_idle();
     }
     current_fault = nullptr;
     // What the process keeps for its watcher would hide a leak in a trial that has fewer watchers.
