@@ -1,10 +1,10 @@
 // Shared receivers, depths, dropping, awaited senders, and messages other than a plain block.
-#include <atomic>
 #include <thread>
 
 #include <pinyard/message.hpp>
 
 #include "os/pages.hpp"
+#include "pool/alloc/core.hpp"
 #include "pool/fixtures.hpp"
 #include "pool/inspect.hpp"
 #include "support/files.hpp"
@@ -144,6 +144,39 @@ TEST(Channel, DroppingKeepsTheNewestAndFreesTheRest) {
   sender.reset();
   EXPECT_EQ(stamps_until_gone(stalled), (std::vector<std::uint64_t>{1999, 2000}));
   EXPECT_TRUE(is_whole(pool));
+}
+
+TEST(Channel, DroppingACloneLeavesTheBytesToTheOthers) {
+  Pool pool = shared_pool(4 * MiB);
+  Sender sender = must(pool.sender("slow", dropping_at(1)));
+  Block frame = stamped(pool, 5, 4 * MiB);
+  Block clone = must(frame.clone());
+  ASSERT_OK(sender.send(frame, no_wait));
+  ASSERT_OK(sender.send_empty(no_wait));
+  EXPECT_FAILS(pool.allocate(64), Errc::exhausted);
+  ASSERT_OK(sender.send(clone, no_wait));
+  ASSERT_OK(sender.send_empty(no_wait));
+  EXPECT_EQ(sender.dropped(), 3U);
+  EXPECT_TRUE(is_whole(pool));
+}
+
+// Format 1 counted a cell's laps in 28 bits, of which the last now marks an empty message.
+TEST(Channel, CarriesOnWhereItsLapsComeRoundInEitherFormat) {
+  for (const std::uint64_t laps : {(1U << 27) - 2, (1U << 27) + 5, (1U << 28) - 2}) {
+    Pool pool = shared_pool();
+    Sender sender = must(pool.sender("old"));
+    Receiver receiver = must(pool.receiver("old"));
+    pool::Channel& channel = pool::core_of(detail::PoolAccess::core(pool)).metadata().channels()[0];
+    for (auto& cell : channel.cells) cell.set(laps << 36);
+    for (auto* place : {&channel.head, &channel.tail}) place->set(laps * pool::channel_depth);
+    for (std::uint64_t number = 1; number < 3 * pool::channel_depth; ++number) {
+      send_stamped(pool, sender, number);
+      ASSERT_OK(sender.send_empty(no_wait));
+      ASSERT_TRUE(number % 512 != 1 || succeeded(pool.check()));
+      ASSERT_EQ(stamp_of(must(receiver.receive(no_wait))), number);
+      ASSERT_FALSE(must(receiver.receive(no_wait)));
+    }
+  }
 }
 
 TEST(Channel, RefusesBadOptionsBeforeItMakesAnything) {

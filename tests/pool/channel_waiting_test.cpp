@@ -222,8 +222,14 @@ class Spinning : public testing::Test {
 };
 
 TEST_F(Spinning, BecomesRareWhileItIsInVainAndReturnsWhenItPays) {
-  EXPECT_LE(spins_in(1000, false), 25);
-  EXPECT_GE(spins_in(1000, true), 800);
+  EXPECT_LE(spins_in(1000, false), 15);
+  EXPECT_GE(spins_in(1000, true), 500);
+}
+
+TEST_F(Spinning, BecomesRareWhereEveryThirdSpinIsInVain) {
+  int spins = 0;
+  for (int wait = 0; wait < 3000; ++wait) spins += spins_in(1, spins % 3 != 0);
+  EXPECT_LE(spins, 150);
 }
 
 TEST_F(Spinning, NeverHappensOnTheCpuOfTheOtherSide) {

@@ -53,7 +53,8 @@ class ChannelEvent : public EventCount {
 };
 
 // Spins only where that can pay: not while the other side needs this very CPU, and ever more rarely
-// while spins end in vain. Threads may share one; a lost update only shifts the next spin.
+// while spins end in vain. One that is in vain costs about as much as ten others save, so it takes
+// ten to undo it. Threads may share a Spinner; a lost update only shifts the next spin.
 class Spinner {
  public:
   // `pauses` lie between two looks. False: time to sleep.
@@ -72,18 +73,20 @@ class Spinner {
         for (int pause = 0; pause < pauses; ++pause) os::cpu_relax();
         if (!ready()) continue;
         // A spin that outlasted its end was preempted, perhaps by the very thread it waited for.
-        if (penalty_.load(relaxed) != 0 && !end.passed()) penalty_.store(0, relaxed);
+        const unsigned penalty = penalty_.load(relaxed);
+        if (penalty != 0 && !end.passed()) penalty_.store(penalty * 15 / 16, relaxed);
         return true;
       }
     }
     const unsigned penalty = penalty_.load(relaxed);
-    skips_.store(penalty, relaxed);
-    penalty_.store(std::min(2 * penalty + 1, most_skips), relaxed);
+    skips_.store(penalty / one_skip, relaxed);
+    penalty_.store(std::min(2 * penalty + one_skip, most_skips * one_skip), relaxed);
     return false;
   }
 
  private:
-  static constexpr unsigned most_skips = 63;
+  static constexpr unsigned most_skips = 255;
+  static constexpr unsigned one_skip = 64;  // in a penalty, which shrinks by fractions of one
   static constexpr std::memory_order relaxed = std::memory_order_relaxed;
 
   std::atomic<unsigned> skips_ = 0;    // waits that go straight to sleep
