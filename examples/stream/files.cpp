@@ -9,6 +9,10 @@
 
 #include "stream.hpp"
 
+// Small, so that reading the sample costs little beside moving it; and no multiple of a block, so
+// that a stale block never equals the right one.
+constexpr std::size_t sample_period = 2 * block_size + 64;
+
 void throw_errno(const std::string& what) {
   throw std::system_error{errno, std::generic_category(), what};
 }
@@ -23,14 +27,17 @@ void write_all(int file, std::span<const std::byte> bytes) {
 
 std::size_t fill(std::span<std::byte> bytes, const Job& job, std::uint64_t sent, Partner& partner,
                  const std::function<ssize_t(std::span<std::byte>)>& read) {
-  if (job.sample) bytes = bytes.first(std::min(bytes.size(), job.size - sent));
+  if (job.sample) {
+    bytes = bytes.first(std::min(bytes.size(), job.size - sent));
+    ::lseek(job.in, static_cast<off_t>(sent % sample_period), SEEK_SET);
+  }
   std::size_t filled = 0;
   while (filled < bytes.size()) {
     pollfd input{.fd = job.in, .events = POLLIN};
     while (::poll(&input, 1, 100) == 0) partner.check_alive();
     const ssize_t count = read(bytes.subspan(filled));
     if (count < 0) throw_errno("cannot read the input");
-    if (count == 0 && (!job.sample || ::lseek(job.in, 0, SEEK_SET) != 0)) break;
+    if (count == 0) break;
     filled += count;
   }
   return filled;
@@ -53,10 +60,10 @@ int memory_file() {
   return file;
 }
 
-// Small, so that reading it costs little beside moving it; and no multiple of a block, so that a
-// stale block never equals the right one.
+// The file goes on for a block beyond the period, since io_uring hands the rest of a short read to
+// a worker thread.
 int make_sample(std::uint64_t size, Checksum& checksum) {
-  std::vector<std::uint64_t> words((2 * block_size + 64) / 8);
+  std::vector<std::uint64_t> words(sample_period / 8);
   std::ranges::generate(words, std::mt19937_64{std::random_device{}()});
   const auto bytes = std::as_bytes(std::span{words});
   for (std::uint64_t summed = 0; summed < size; summed += bytes.size()) {
@@ -64,6 +71,7 @@ int make_sample(std::uint64_t size, Checksum& checksum) {
   }
   const int file = memory_file();
   write_all(file, bytes);
+  write_all(file, bytes.first(block_size));
   return file;
 }
 

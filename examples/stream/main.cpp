@@ -92,7 +92,6 @@ void stream(const std::vector<std::string>& paths) {
 }
 
 Sent send_and_verify(Sent (*send)(const Job&), int sample, const Checksum& expected) {
-  ::lseek(sample, 0, SEEK_SET);
   const int out = memory_file();
   const Sent sent = send({sample, out, sample_size, true});
   Checksum received;
