@@ -74,7 +74,6 @@ TEST_F(Uring, NothingIsPinnedAtACheckpoint) {
 }
 
 TEST_F(Uring, AMappedDiskFileIsNamed) {
-  // In the guest, only the working folder is not in memory.
   const auto file = os::open_file(".", O_TMPFILE | O_RDWR, 0600);
   struct statfs system {};
   if (!file || fstatfs(file->get(), &system) != 0 || system.f_type == TMPFS_MAGIC) {

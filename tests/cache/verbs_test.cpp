@@ -75,9 +75,12 @@ TEST(Verbs, ANeighbourGainsNoRemoteRights) {
   use(adapter.cache, part(memory, 0, 2), Access::remote_write);
   const auto far = hold(adapter.cache, part(memory, 1, 2), Access::remote_read);
   const auto near = hold(adapter.cache, part(memory, 7, 1));
-  EXPECT_EQ(adapter.link.transfer(IBV_WR_RDMA_WRITE, part(memory, 7, 1).writable_bytes(),
+  fill_pattern(part(memory, 2, 1).writable_bytes(), 1);
+  // Which error depends on whether the queue pair fails first as responder or as requester.
+  EXPECT_NE(adapter.link.transfer(IBV_WR_RDMA_WRITE, part(memory, 7, 1).writable_bytes(),
                                   near.key().lkey, memory.data() + 2 * page, far.key().rkey),
-            IBV_WC_REM_ACCESS_ERR);
+            IBV_WC_SUCCESS);
+  EXPECT_TRUE(has_pattern(part(memory, 2, 1).bytes(), 1));
 }
 
 TEST(Verbs, EveryAccessAndOrderingRegisters) {
