@@ -18,7 +18,6 @@ using os::as_argument;
 using os::raw_syscall;
 
 constexpr std::size_t dumped_step = 4 * MiB;
-constexpr std::size_t moved_at_once = 16 * MiB;  // so that moving pages never doubles their memory
 
 bool is_swap_in_use() noexcept {
   struct sysinfo memory {};
@@ -256,6 +255,9 @@ std::size_t Arena::resident_bytes() const noexcept {
 }
 
 bool Arena::make_private(Run run) noexcept {
+  bool any = false;
+  for_each_shared_run(states(), run, [&any](Run, std::uint8_t) { any = true; });
+  if (!any) return true;
   Contents contents{*this};
   const long file = contents.open();
   bool made = true;
@@ -272,7 +274,7 @@ bool Arena::make_private(Run run) noexcept {
       return;
     }
     // A write gives the mapping its own copy of a page, which a hole in the file then leaves alone.
-    const auto step = static_cast<Page>(moved_at_once >> shift_);
+    const Page step = pages_moved_at_once(part);
     for (Page first = part.first; first < part.end(); first += step) {
       const Run piece{first, std::min(step, part.end() - first)};
       auto* const bytes = static_cast<char*>(range_of(piece).pointer());

@@ -84,6 +84,12 @@ void for_each_shared_run(const std::uint8_t* states, Run within, Visit visit,
   }
 }
 
+// Few enough that moving a run never doubles its memory. Not fewer, since the search for the end of
+// each piece's data reads on to the next hole.
+inline Page pages_moved_at_once(Run run) noexcept {
+  return std::max(static_cast<Page>(divide_up(16 * MiB, os::page_size())), run.pages / 16);
+}
+
 inline constexpr std::uint8_t protection_bits =
     PageBit::unreadable | PageBit::unwritable | PageBit::executable;
 

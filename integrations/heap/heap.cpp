@@ -15,7 +15,6 @@ namespace {
 
 constexpr std::size_t first_arena_size = 128 * MiB;
 constexpr std::size_t largest_block = 1024 * GiB;
-constexpr std::size_t moved_piece = 16 * MiB;
 
 struct Heap {
   pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;   // for the runs, and `spare_limit`
@@ -278,7 +277,7 @@ bool resize_in_place(Block block, std::size_t size) noexcept {
 void move_and_release(Block block, void* zeroes) noexcept {
   const ErrnoKept kept;
   Arena& arena = *block.arena;
-  const auto step = static_cast<Page>(divide_up(moved_piece, os::page_size()));
+  const Page step = pages_moved_at_once(block.run);
   auto* to = static_cast<std::byte*>(zeroes);
   for (Page first = block.run.first; first < block.run.end(); first += step) {
     const Run piece{first, std::min(step, block.run.end() - first)};
@@ -302,7 +301,7 @@ void make_block_private(const void* address) noexcept {
   const ErrnoKept kept;
   const auto number = reinterpret_cast<std::uintptr_t>(address);
   for (Arena& arena : shared_arenas()) {
-    if (!arena.range().contains(number) || !arena.is_plain({arena.page_of(number), 1})) continue;
+    if (!arena.range().contains(number)) continue;
     if (const auto run = arena.runs.block_around(arena.page_of(number))) arena.make_private(*run);
   }
 }
