@@ -48,9 +48,14 @@ Result<void> PeerHeap::map_arena(std::size_t index) {
   return {};
 }
 
+bool PeerHeap::is_in_an_arena(const void* remote) const noexcept {
+  return std::ranges::any_of(arenas(), [remote](const Advert::Arena& arena) {
+    return arena.pages.contains(reinterpret_cast<std::uintptr_t>(remote));
+  });
+}
+
 std::byte* PeerHeap::find(Range remote, Worker& worker) noexcept {
-  const std::size_t count = std::min<std::size_t>(advert().arena_count.load(), max_arenas);
-  for (std::size_t index = 0; index < count; ++index) {
+  for (std::size_t index = 0; index < arenas().size(); ++index) {
     const Advert::Arena arena = advert().arenas[index];
     if (!arena.pages.contains(remote)) continue;
     if (mapped_[index].load() == nullptr && (unmappable_.load() >> index & 1U) == 0) {
@@ -89,13 +94,12 @@ std::shared_ptr<PeerHeap> Peers::find(pid_t pid, bool& due) noexcept {
   const Lock lock{mutex_};
   const auto found = entries_.find(pid);
   due = found == entries_.end() || found->second.heap || coarse_now() >= found->second.retry_at;
-  if (found == entries_.end() || !found->second.heap || found->second.heap->gone()) return nullptr;
-  return found->second.heap;
+  return found != entries_.end() ? found->second.heap : nullptr;
 }
 
 std::shared_ptr<PeerHeap> Peers::connect(Endpoint* endpoint, pid_t pid) {
   bool due = false;
-  if (auto known = find(pid, due); known || !due) return known;
+  if (auto known = find(pid, due); known ? !known->gone() : !due) return known;
   std::shared_ptr<PeerHeap> heap;
   if (endpoint != nullptr) heap = PeerHeap::connect(*endpoint, pid).value_or(nullptr);
   if (heap) heaps_.push_back(heap);

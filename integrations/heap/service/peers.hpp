@@ -15,6 +15,8 @@ class PeerHeap {
  public:
   static Result<std::shared_ptr<PeerHeap>> connect(Endpoint& endpoint, pid_t pid);
 
+  [[nodiscard]] bool is_in_an_arena(const void* remote) const noexcept;
+
   // Where these bytes of the owner are mapped, if they are plain shared ones now.
   std::byte* find(Range remote, Worker& worker) noexcept;
 
@@ -29,6 +31,9 @@ class PeerHeap {
   [[nodiscard]] const Advert& advert() const noexcept {
     return *reinterpret_cast<const Advert*>(advert_.data());
   }
+  [[nodiscard]] std::span<const Advert::Arena> arenas() const noexcept {
+    return {advert().arenas.data(), std::min<std::size_t>(advert().arena_count.load(), max_arenas)};
+  }
   Result<void> map_arena(std::size_t index);
 
   pid_t pid_ = 0;
@@ -42,7 +47,7 @@ class PeerHeap {
 
 class Peers {
  public:
-  // Null if that process is not known to have a heap. `due` then says whether to look again.
+  // Null if that process is not known to have had a heap. `due` says whether to look again.
   std::shared_ptr<PeerHeap> find(pid_t pid, bool& due) noexcept;
 
   // These run on the worker.

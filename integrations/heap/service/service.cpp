@@ -155,14 +155,18 @@ void copy_in_chunks(std::byte* to, const std::byte* from, std::size_t size) noex
   }
 }
 
-std::shared_ptr<PeerHeap> heap_of(pid_t pid, bool worth_connecting) noexcept {
+// `wanted` comes before the checks, so that a transfer for the kernel pays next to nothing.
+template <class Wanted>
+std::shared_ptr<PeerHeap> heap_of(pid_t pid, bool worth_connecting, Wanted wanted) noexcept {
   if (current == nullptr) return nullptr;
   bool due = false;
   std::shared_ptr<PeerHeap> heap = current->peers.find(pid, due);
+  if (heap && !wanted(*heap)) return nullptr;
+  if (heap && heap->gone()) heap.reset();
   if (!heap && due && worth_connecting && pid != ::getpid()) {
     current->worker.call([&heap, pid] { heap = current->peers.connect(current->endpoint(), pid); });
   }
-  return heap && heap->may_be_reached() ? heap : nullptr;
+  return heap && wanted(*heap) && heap->may_be_reached() ? heap : nullptr;
 }
 
 }  // namespace
@@ -216,7 +220,11 @@ void permissions_changed() noexcept {
 }
 
 std::optional<std::size_t> copy_by_mapping(const Transfer& transfer) noexcept {
-  const auto heap = heap_of(transfer.pid, size_of(transfer) >= least_to_connect_for);
+  const std::size_t total = size_of(transfer);
+  if (total == 0) return std::nullopt;
+  const auto heap = heap_of(transfer.pid, total >= least_to_connect_for, [&](const PeerHeap& peer) {
+    return peer.is_in_an_arena(transfer.remote[0].iov_base);
+  });
   if (!heap) return std::nullopt;
   const auto copied = for_each_stretch(transfer, [&](std::byte* local, auto remote, auto size) {
     std::byte* const mapped = heap->find(Range::of(remote, size), current->worker);
@@ -236,8 +244,8 @@ std::optional<std::size_t> copy_by_relay(const Transfer& transfer) noexcept {
     const Transfer& transfer;
     std::shared_ptr<PeerHeap> heap;
     std::optional<std::size_t> copied;
-  } request{transfer, heap_of(transfer.pid, true), {}};
-  if (!request.heap || !request.heap->allows_user()) return std::nullopt;
+  } request{transfer, heap_of(transfer.pid, true, std::mem_fn(&PeerHeap::allows_user)), {}};
+  if (!request.heap) return std::nullopt;
   current->worker.call([&request] {
     const Transfer& asked = request.transfer;
     request.copied = for_each_stretch(asked, [&](std::byte* local, auto remote, auto size) {
