@@ -68,9 +68,7 @@ class QueueEnd {
     return parts;
   }
 
-  std::size_t size() {
-    return run({}, [](TicketQueue& queue, auto waits) { return queue.size(waits); }).value();
-  }
+  std::size_t size() { return queue().size(); }
 
   void discard() {
     (void)run({}, [](TicketQueue& queue, auto waits) { return queue.discard(waits); });
@@ -82,19 +80,18 @@ class QueueEnd {
   // The lock is never awaited with the GIL, nor the GIL with the lock. Even a call that must not
   // block outwaits a holder that was preempted.
   template <class Operation>
-  auto run(nanoseconds timeout, Operation operation)
-      -> decltype(operation(std::declval<TicketQueue&>(), TicketQueue::Waits{})) {
+  Result<void> run(nanoseconds timeout, Operation operation) {
     TicketQueue shared = queue();
-    auto result = operation(shared, TicketQueue::Waits{});
+    Result<void> result = operation(shared, TicketQueue::Waits{});
     if (result) return result;
     if (result.error().code() != Errc::busy &&
         (result.error().code() != Errc::timed_out || timeout.count() == 0)) {
       return result;
     }
-    return wait_for(timeout, [&](nanoseconds wait) {
-      auto next = operation(shared, TicketQueue::Waits{500ms, wait});
+    return wait_for(timeout, [&](nanoseconds wait) -> Result<void> {
+      Result<void> next = operation(shared, TicketQueue::Waits{500ms, wait});
       if (next || next.error().code() != Errc::busy) return next;
-      return decltype(next){Error{Errc::timed_out, next.error().message()}};
+      return Error{Errc::timed_out, next.error().message()};
     });
   }
 

@@ -31,6 +31,8 @@ py::class_<Type> bind_bytes(py::module_& module, const char* name, const char* d
       .def("__dlpack__", export_dlpack, "Export the bytes as a vector of uint8.")
       .def("__dlpack_device__", [](py::handle) { return py::make_tuple(1, 0); });  // the CPU
   type.attr("__module__") = "pinyard";
+  // Or __new__() would give one that was never constructed.
+  reinterpret_cast<PyTypeObject*>(type.ptr())->tp_new = nullptr;
   return type;
 }
 
@@ -85,6 +87,8 @@ void bind_slices(py::module_& module) {
   bind_bytes<MappedSlice>(module, "View",
                           "Another process's buffer, with the buffer protocol and DLPack.\n\n"
                           "It stays mapped while this object, or any array or view of it, lives.")
+      .def("__reduce__",
+           [](py::handle) { throw py::type_error("a View cannot be pickled; send its handle"); })
       .def_property_readonly(
           "stale", [](const MappedSlice& self) { return self.reference->view.stale(); },
           "Whether the loan has ended, or the owner has gone.");

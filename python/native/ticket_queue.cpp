@@ -60,7 +60,8 @@ struct TicketQueue::Shared {
   std::atomic<std::uint64_t> ring;
   std::atomic<std::uint64_t> head;
   std::atomic<std::uint64_t> tail;
-  std::atomic<std::uint64_t> written;  // beyond the tail only within append()
+  std::atomic<std::uint64_t> written;   // beyond the tail only within append()
+  std::atomic<std::size_t> last_count;  // when the lock was last released
   Wakeups arrivals;
   Wakeups room;
 };
@@ -82,19 +83,22 @@ class TicketQueue::Lock {
       shared.written = shared.tail.load();
       outcome = ::pthread_mutex_consistent(&shared.mutex);
     }
-    if (outcome == 0) mutex_ = &shared.mutex;
+    if (outcome == 0) queue_ = &queue;
   }
   Lock(const Lock&) = delete;
   Lock& operator=(const Lock&) = delete;
   ~Lock() { release(); }
 
-  explicit operator bool() const noexcept { return mutex_ != nullptr; }
+  explicit operator bool() const noexcept { return queue_ != nullptr; }
   void release() noexcept {
-    if (mutex_ != nullptr) ::pthread_mutex_unlock(std::exchange(mutex_, nullptr));
+    TicketQueue* const queue = std::exchange(queue_, nullptr);
+    if (queue == nullptr) return;
+    queue->shared_.last_count.store(queue->count(), std::memory_order_relaxed);
+    ::pthread_mutex_unlock(&queue->shared_.mutex);
   }
 
  private:
-  pthread_mutex_t* mutex_ = nullptr;
+  TicketQueue* queue_ = nullptr;
 };
 
 Result<std::size_t> TicketQueue::create(Pool& home, std::size_t limit) noexcept {
@@ -238,10 +242,9 @@ Result<void> TicketQueue::pop(std::vector<Part>& message, Waits waits) noexcept 
   return pop(message, {waits.for_lock});
 }
 
-Result<std::size_t> TicketQueue::size(Waits waits) noexcept {
-  const Lock lock{*this, waits.for_lock};
-  if (!lock) return lock_is_held();
-  return count();
+std::size_t TicketQueue::size() noexcept {
+  const Lock lock{*this, {}};
+  return lock ? count() : shared_.last_count.load();
 }
 
 Result<void> TicketQueue::discard(Waits waits) noexcept {

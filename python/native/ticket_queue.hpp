@@ -30,12 +30,14 @@ class TicketQueue {
   static Result<std::size_t> create(Pool& home, std::size_t limit) noexcept;
   TicketQueue(Pool& home, Pool& data, std::size_t place) noexcept;
 
-  // These are busy if the lock was not to be had. They may time out early.
+  // These three are busy if the lock was not to be had. They may time out early.
   Result<void> push(std::span<Part> message, Waits waits) noexcept;
   Result<void> pop(std::vector<Part>& message, Waits waits) noexcept;
-  Result<std::size_t> size(Waits waits) noexcept;
   // Frees the messages that wait, and from now on those that are pushed.
   Result<void> discard(Waits waits) noexcept;
+
+  // The messages that wait. It never waits itself.
+  std::size_t size() noexcept;
 
  private:
   struct Entry;

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import Any, NoReturn
 
 from . import _native
 from ._handle import Handle, checked_count
@@ -43,6 +43,9 @@ class Endpoint(Handle[_native.Listener]):
         """Connect to the endpoint that has this address."""
         return Peer(address, mechanisms=self._mechanisms, _through=self._open())
 
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("an Endpoint cannot be pickled; send its address")
+
 
 class Export(Handle[_native.Loan]):
     """A loan, from `Endpoint.share`. Send its `handle` to the peers.
@@ -60,6 +63,9 @@ class Export(Handle[_native.Loan]):
         if loan is not None:
             loan.revoke(timeout)
             self.close()
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("an Export cannot be pickled; send its handle")
 
 
 class Peer(Handle[_native.Connection]):

@@ -6,13 +6,11 @@ multiprocessing context, and is given one in which those need neither /dev/shm n
 
 from __future__ import annotations
 
-import copy
 import functools
 import multiprocessing
 import os
 import weakref
 from collections.abc import Callable
-from multiprocessing.context import BaseContext
 from typing import Any, TypeVar
 
 import torch
@@ -45,10 +43,18 @@ class DataLoader(torch.utils.data.DataLoader[Sample]):  # type: ignore[misc]
         if self.num_workers == 0:
             return super()._get_iterator()
         _pools[self] = pool = common_pool()
-        # Frameworks read a loader's attributes to build another, so ours stay as they were given.
-        loader = copy.copy(self)
-        loader.multiprocessing_context = _Context(self.multiprocessing_context, pool)
-        return super(DataLoader, loader)._get_iterator()
+        loader = _WithContext(self, _Context(self.multiprocessing_context, pool))
+        return torch.utils.data.DataLoader._get_iterator(loader)
+
+
+class _WithContext:
+    """The loader as its iterator sees it. Frameworks copy a loader's own attributes to another."""
+
+    def __init__(self, loader: object, context: _Context) -> None:
+        self._loader, self.multiprocessing_context = loader, context
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
 
 
 class _WorkerQueue(Queue[Any]):
@@ -97,7 +103,7 @@ class _DoneEvent:
         return not self.flag.empty()
 
 
-class _Context(BaseContext):
+class _Context:
     """The context of one iterator. Its queues share a pool, which ends with them."""
 
     def __init__(self, given: Any, batches: Pool) -> None:
@@ -105,10 +111,10 @@ class _Context(BaseContext):
         self.results = _ResultQueue(self.home, batches)
         self.unused_results = [self.results]
 
-    def get_start_method(self, allow_none: bool = False) -> Any:
-        return self.given.get_start_method(allow_none)
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.given, name)
 
-    def Queue(self, maxsize: int = 0) -> Any:  # noqa: N802
+    def Queue(self) -> Any:  # noqa: N802
         """PyTorch asks for the queue of results first, and then for one for each worker."""
         if self.unused_results:
             return self.unused_results.pop()

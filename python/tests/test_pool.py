@@ -64,7 +64,7 @@ def test_empty_is_shaped_as_numpys(pool, shape, dtype):
         (lambda _: pinyard.Pool(path="/no/such/pool"), FileNotFoundError, "/no/such/pool"),
         (lambda _: pinyard.Pool(path=np.__file__), (ValueError, PermissionError), "numpy"),
         (lambda _: pinyard.Pool.attach(b"nonsense"), ValueError, "descriptor"),
-        (lambda _: pinyard.Block(), TypeError, "constructor"),
+        (lambda _: pinyard.Block.__new__(pinyard.Block), TypeError, "Block"),
         (lambda _: pinyard.configure("no.such=1"), ValueError, "no.such"),
     ],
 )

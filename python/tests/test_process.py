@@ -264,6 +264,17 @@ def test_the_interpreter_exits_under_waiting_daemon_threads():
     """)
 
 
+def test_the_package_works_without_pytorch():
+    run_program("""
+        import sys
+        sys.modules["torch"] = None
+        import pinyard
+        queue = pinyard.Queue()
+        queue.put([queue.pool.empty(3), range(3)])
+        assert len(queue.get()) == 2
+    """)
+
+
 @pytest.mark.parametrize("limit", ["RLIMIT_AS", "RLIMIT_FSIZE"])
 def test_a_queue_fits_under_a_resource_limit(limit):
     def child():

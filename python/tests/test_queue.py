@@ -244,6 +244,7 @@ def test_a_stopped_process_does_not_outlast_a_timeout():
             time.sleep(0.002)
             os.kill(process.pid, signal.SIGSTOP)
             os.waitpid(process.pid, os.WUNTRACED)
+            assert through.qsize() <= 1
             with pytest.raises(queue.Empty):
                 while True:
                     through.get(timeout=0.01)

@@ -6,11 +6,14 @@ import pytest
 
 import pinyard
 from support import (
+    PATIENCE,
     START_METHODS,
     MiB,
+    Signal,
     fork,
     overwrite_free_memory,
     run,
+    running,
     succeeded,
 )
 
@@ -79,7 +82,8 @@ def test_a_view_aliases_pool_memory_and_outlasts_the_loan(endpoint, peer):
     np.frombuffer(view, "u1")[:] = 7
     assert (array == 7).all() and not view.stale
     pytest.raises(TimeoutError, loan.revoke, 0.01)
-    pytest.raises(TypeError, pickle.dumps, view)
+    for bound_to_this_process in view, loan, endpoint:
+        pytest.raises(TypeError, pickle.dumps, bound_to_this_process, 0)
     lent = weakref.ref(array)
     del array
     loan.close()
@@ -89,3 +93,31 @@ def test_a_view_aliases_pool_memory_and_outlasts_the_loan(endpoint, peer):
     del view
     endpoint.share(b"the next loan ends those that lingered")
     assert lent() is None
+
+
+def lend(pool, loans):
+    array = pool.empty(MiB, "u1")
+    array[:] = 7
+    with pinyard.Endpoint() as endpoint, endpoint.share(array) as loan:
+        loans.put((endpoint.address, loan.handle))
+        Signal().wait()
+
+
+def test_a_view_keeps_its_bytes_after_the_owner_is_killed_and_in_a_forked_child():
+    pool, loans, overwritten = pinyard.Pool(4 * MiB), pinyard.Queue(), Signal()
+    with running(lend, pool, loans) as owner:
+        address, handle = loans.get(timeout=PATIENCE)
+        held = [np.frombuffer(pinyard.Peer(address).map(handle), "u1")]
+        owner.kill()
+    overwrite_free_memory(pool, MiB)
+    assert (held[0] == 7).all()
+
+    def child():
+        overwritten.wait()
+        assert (held[0] == 7).all()
+
+    pid = fork(child)
+    held.clear()
+    overwrite_free_memory(pool, MiB)
+    overwritten.set()
+    assert succeeded(pid)
