@@ -185,11 +185,13 @@ def _checked_text(what: str, text: str | bytes | os.PathLike[str]) -> bytes:
 
 def automatic_size(most: int) -> int:
     """A size that costs only address space, within what this process may have of that."""
-    size = min(most, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for limit, share in (resource.RLIMIT_AS, 32), (resource.RLIMIT_FSIZE, 2):
-        allowed = resource.getrlimit(limit)[0]
-        if allowed != resource.RLIM_INFINITY:
-            size = min(size, allowed // share)
+    page = resource.getpagesize()
+    size = min(most, os.sysconf("SC_PHYS_PAGES") * page)
+    if (allowed := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
+        mapped = int(Path("/proc/self/statm").read_bytes().split()[0]) * page
+        size = min(size, max((allowed - mapped) // 16, page))
+    if (allowed := resource.getrlimit(resource.RLIMIT_FSIZE)[0]) != resource.RLIM_INFINITY:
+        size = min(size, allowed // 2)
     # Where the kernel never overcommits, a pool is reserved whole.
     with contextlib.suppress(OSError):
         if Path("/proc/sys/vm/overcommit_memory").read_bytes().startswith(b"2"):

@@ -1,10 +1,13 @@
 """Forks, signals, threads and the interpreter's exit."""
 
 import os
+import re
 import resource
 import signal
 import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -278,9 +281,20 @@ def test_the_package_works_without_pytorch():
 @pytest.mark.parametrize("limit", ["RLIMIT_AS", "RLIMIT_FSIZE"])
 def test_a_queue_fits_under_a_resource_limit(limit):
     def child():
-        resource.setrlimit(getattr(resource, limit), (1 << 30 if "F" in limit else 8 << 30,) * 2)
+        mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        allowed = 1024 * MiB + (mapped if limit == "RLIMIT_AS" else 0)
+        resource.setrlimit(getattr(resource, limit), (allowed, allowed))
         queue = pinyard.Queue()
         queue.put(np.ones(MiB))
         assert queue.get().sum() == MiB
 
     assert succeeded(fork(child))
+
+
+def test_the_manuals_programs_run(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    programs = re.findall(r"```python\n(import .*?)```", manual, re.DOTALL)
+    assert len(programs) == 3
+    for program in programs:
+        (tmp_path / "program.py").write_text(program)
+        subprocess.run([sys.executable, tmp_path / "program.py"], check=True)

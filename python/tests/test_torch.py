@@ -111,8 +111,9 @@ def test_every_dtype():
 
     def pytorch_can_stack(dtype):
         try:
-            return torch.stack([torch.zeros(16, dtype=torch.uint8).view(dtype)] * 2) is not None
-        except RuntimeError:
+            torch.stack([torch.zeros(16, dtype=torch.uint8).view(dtype)] * 2)
+            return torch._utils._element_size(dtype) > 0  # which it needs in a worker
+        except (RuntimeError, TypeError):
             return False
 
     named = {value for value in vars(torch).values() if isinstance(value, torch.dtype)}
@@ -293,16 +294,23 @@ def test_a_small_or_unusable_dev_shm(mount):
     assert status == 0
 
 
+def torchrun_on_loopback(folder):
+    """Debian's two builds cannot run torchrun as it comes: 1.13 fails on Python 3.11 with its
+    default output options, and 2.6 lacks the libuv that its default rendezvous needs."""
+    command = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2"]
+    command += ["--redirects=1", "--tee=1", f"--log_dir={folder}", "--monitor_interval=1"]
+    if torch.__version__.startswith("1."):
+        with socket.create_server(("127.0.0.1", 0)) as probe:
+            return [*command, "--master_addr=127.0.0.1", f"--master_port={probe.getsockname()[1]}"]
+    by_file = ["--rdzv_backend=c10d", "--rdzv_conf=store_type=file", f"--rdzv_endpoint={folder}/f"]
+    return [*command, *by_file, "--local_addr=127.0.0.1"]
+
+
 def test_the_example_trains_on_two_ranks_under_torchrun(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2"]
-    loopback = ["--master_addr=127.0.0.1", f"--master_port={port}", "--monitor_interval=1"]
-    # With its default of 0 for these, PyTorch 1.13's torchrun fails on Python 3.11.
-    output = ["--redirects=1", "--tee=1", f"--log_dir={tmp_path}"]
+    without_libuv = {"USE_LIBUV": "0", "TORCH_DISABLE_SHARE_RDZV_TCP_STORE": "1"}
     ended = subprocess.run(
-        [*torchrun, *loopback, *output, ROOT / "examples/training/train.py", "--samples=256"],
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
+        [*torchrun_on_loopback(tmp_path), ROOT / "examples/training/train.py", "--samples=256"],
+        env=os.environ | without_libuv | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"},
         capture_output=True,
         text=True,
     )
