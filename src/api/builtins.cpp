@@ -25,9 +25,9 @@ std::vector<Component*> builtins() {
       &pool::window_backing(),
 
       // Heaps
-      &pool::slab_heap(),
-      &pool::range_heap(),
-      &pool::bump_heap(),
+      &pool::heap_component(Heap::slab),
+      &pool::heap_component(Heap::range),
+      &pool::heap_component(Heap::bump),
 
       // Mechanisms
       &cuda::mechanism(),

@@ -2,57 +2,28 @@
 
 #include "base/arithmetic.hpp"
 #include "base/lifetime.hpp"
-#include "component/registry.hpp"
 
 namespace pinyard::pool {
-namespace {
 
-class BuiltInHeap : public component::HeapChoice {
- public:
-  BuiltInHeap(Heap heap, std::string_view name, int priority) noexcept
-      : HeapChoice{{.name = name, .priority = priority, .checkpoint_ready = true}}, heap_(heap) {}
+component::Component& heap_component(Heap heap) {
+  struct Listed : component::Component {
+    Listed(std::string_view name, int priority) noexcept
+        : Component{component::Kind::heap,
+                    {.name = name, .priority = priority, .checkpoint_ready = true}} {}
+  };
+  struct All {
+    Listed slab{"slab", 80}, range{"range", 50}, bump{"bump", 10};
+  };
+  All& all = immortal<All>();
+  return heap == Heap::slab ? all.slab : heap == Heap::range ? all.range : all.bump;
+}
 
-  Heap heap() const noexcept override { return heap_; }
-
+Result<Heap> choose_heap(Heap asked, Memory memory, std::size_t size) noexcept {
+  if (asked == Heap::slab || asked == Heap::range || asked == Heap::bump) return asked;
+  if (asked != Heap::automatic)
+    return fail(Errc::invalid, "there is no heap of number ", static_cast<int>(asked));
   // Slabs trade space for speed, which does not pay where space is scarce.
-  bool suits(Memory memory, std::size_t size) const noexcept override {
-    return heap_ != Heap::slab || (memory == Memory::host && size >= 4 * MiB);
-  }
-
- private:
-  Heap heap_;
-};
-
-}  // namespace
-
-component::HeapChoice& slab_heap() {
-  struct Choice : BuiltInHeap {
-    Choice() noexcept : BuiltInHeap{Heap::slab, "slab", 80} {}
-  };
-  return immortal<Choice>();
-}
-
-component::HeapChoice& range_heap() {
-  struct Choice : BuiltInHeap {
-    Choice() noexcept : BuiltInHeap{Heap::range, "range", 50} {}
-  };
-  return immortal<Choice>();
-}
-
-component::HeapChoice& bump_heap() {
-  struct Choice : BuiltInHeap {
-    Choice() noexcept : BuiltInHeap{Heap::bump, "bump", 10} {}
-  };
-  return immortal<Choice>();
-}
-
-Result<Heap> choose_heap(Heap asked, Memory memory, std::size_t size) {
-  for (const component::HeapChoice* choice : component::all<component::HeapChoice>()) {
-    if (asked == Heap::automatic ? choice->suits(memory, size) : choice->heap() == asked) {
-      return choice->heap();
-    }
-  }
-  return fail(Errc::invalid, "there is no heap of number ", static_cast<int>(asked));
+  return memory == Memory::host && size >= 4 * MiB ? Heap::slab : Heap::range;
 }
 
 }  // namespace pinyard::pool
