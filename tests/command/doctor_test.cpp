@@ -29,8 +29,8 @@ TEST(Doctor, FindsTheThreeVerbsWorkingAndACureForTheRest) {
   for (const char* name : {"settings", "shared pool", "share: mapped", "share: relay"}) {
     EXPECT_EQ(found(name), "works") << found(name, "detail");
   }
-  for (const char* name : {"watcher", "pinning", "io_uring", "RDMA", "huge pages", "/dev/shm",
-                           "CUDA", "share: cma", "share: xpmem"}) {
+  for (const char* name : {"watcher", "pinning", "io_uring", "RDMA", "huge pages", "shmem THP",
+                           "/dev/shm", "CUDA", "share: cma", "share: xpmem"}) {
     if (found(name) == "works") continue;
     EXPECT_NE(found(name, "cost"), "") << name;
     EXPECT_NE(found(name, "cure"), "") << name;

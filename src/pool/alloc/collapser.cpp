@@ -16,18 +16,24 @@ void Collapser::start() {
 
 void Collapser::collapse(Range range) noexcept {
   if (offered_.empty()) return;
-  const Range units = units_around(range);
-  for (std::size_t unit = units.begin; unit < units.end; ++unit) {
-    {
-      const Lock lock{mutex_};
-      notice_trim();
-      if (collapsed_[unit]) continue;
-      collapsed_[unit] = true;
-    }
+  for (Range units = units_around(range); !units.empty();) {
+    const Range run = claim_run(units);
+    if (run.empty()) return;
     const std::size_t offset =
-        pages_of(unit).begin - reinterpret_cast<std::uintptr_t>(storage_.base());
-    if (!storage_.prefer_huge(offset, os::huge_page_size())) return;
+        pages_of(run.begin).begin - reinterpret_cast<std::uintptr_t>(storage_.base());
+    if (!storage_.prefer_huge(offset, run.size() * os::huge_page_size())) return;
+    units.begin = run.end;
   }
+}
+
+// The first run of units that are not collapsed, which from now on count as such.
+Range Collapser::claim_run(Range units) noexcept {
+  const Lock lock{mutex_};
+  notice_trim();
+  while (!units.empty() && collapsed_[units.begin]) ++units.begin;
+  Range run{units.begin, units.begin};
+  while (run.end < units.end && !collapsed_[run.end]) collapsed_[run.end++] = true;
+  return run;
 }
 
 Range Collapser::units_around(Range range) const noexcept {

@@ -41,6 +41,7 @@ class Collapser {
   [[nodiscard]] Range units_around(Range range) const noexcept;
   [[nodiscard]] Range pages_of(std::size_t unit) const noexcept;
   [[nodiscard]] bool was_offered(Range block) const noexcept;
+  Range claim_run(Range units) noexcept;
   void consider(Range block) noexcept;
   bool charge(Range block, Range& spared) noexcept;
   void notice_trim() noexcept PINYARD_REQUIRES(mutex_);

@@ -39,9 +39,10 @@ MemberSet Pressure::find_dead(const Membership& self) noexcept {
   dead[nobody] = retains_for_borrowers(self.metadata);
   const std::span<Member> members = self.metadata.members();
   std::size_t probes = members.size();
-  if (probes > members_always_probed + 1) {
-    const auto now = Deadline::Clock::now();
-    probes = 1 + static_cast<std::size_t>((now - probed_at_.load()) / time_for_a_probe);
+  const bool takes_turns = probes > members_always_probed + 1;
+  if (takes_turns) {
+    const auto pause = Deadline::Clock::now() - probed_at_.load();
+    probes = 1 + static_cast<std::size_t>(pause / time_for_a_probe);
   }
   MemberId id = last_probed_.load(std::memory_order_relaxed);
   for (std::size_t step = 1; step < members.size() && probes > 0; ++step) {
@@ -51,18 +52,18 @@ MemberSet Pressure::find_dead(const Membership& self) noexcept {
     --probes;
   }
   last_probed_.store(id, std::memory_order_relaxed);
-  probed_at_.store(Deadline::Clock::now());
+  if (takes_turns) probed_at_.store(Deadline::Clock::now());
   return dead;
 }
 
 bool Pressure::may_revoke(std::size_t size) noexcept {
   if (std::exchange(size_, size) != size) revocations_ = 0;
-  const auto now = Deadline::Clock::now();
   if (revocations_ < revocations_in_a_row) {
     ++revocations_;
-  } else if (now - revoked_at_ < revocation_interval) {
-    return false;
+    return true;
   }
+  const auto now = Deadline::Clock::now();
+  if (now - revoked_at_ < revocation_interval) return false;
   revoked_at_ = now;
   return true;
 }

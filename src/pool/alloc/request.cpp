@@ -22,6 +22,11 @@ constexpr std::size_t growth_between_sweeps = std::size_t{64} << 20;
 constexpr std::size_t roomy = std::size_t{32} << 20;
 constexpr Unit full_slabs_to_earn = 8;
 
+// Room is scarce with less than this free, if half of the pool is in use, or a quarter and threads
+// own much of that. A thread then gets slabs only for a class that it has often asked for of late.
+constexpr std::size_t scarce = std::size_t{4} << 20;
+constexpr std::ptrdiff_t requests_of_a_hot_class = 8;
+
 // In a full pool a thread owns few slabs of a class, so that giving them up stays cheap.
 constexpr std::size_t slabs_owned_when_full = 8;
 
@@ -105,6 +110,7 @@ bool Request::from_pool(PoolLock& lock) noexcept {
   }
   settle_pending(lock, pending_batch);
   open_slot(lock);
+  judge_scarcity(lock.spans());
   do {
     if (from_spans(lock)) return true;
   } while (settle_pending(lock, pending_batch));
@@ -190,6 +196,19 @@ void Request::open_slot(PoolLock& lock) noexcept {
   }
 }
 
+void Request::judge_scarcity(const Spans& spans) noexcept {
+  const Geometry& geometry = metadata_.geometry();
+  const Unit free = spans.free_units();
+  const bool much_is_owned = metadata_.header().units_owned.get() >= geometry.units / 16;
+  saves_room_ =
+      geometry.bytes(free) < scarce && free < geometry.units / 4 * (much_is_owned ? 3 : 2);
+  if (!saves_room_ || !has_slab_list()) return;
+  auto& recent = cache_->entry->recent_classes;
+  const auto number = static_cast<std::uint8_t>(size_class_ + 1);
+  recent[cache_->entry->recent_count++ % recent.size()] = number;
+  saves_room_ = std::ranges::count(recent, number) < requests_of_a_hot_class;
+}
+
 void Request::refill() noexcept {
   const Shape& shape = shapes[size_class_];
   const std::size_t found =
@@ -211,12 +230,12 @@ std::optional<Span> Request::carve_slab(Spans& spans) const noexcept {
   const Shape& shape = shapes[size_class_];
   const auto shortest = static_cast<Unit>(geometry.units_for(shape.block_size));
   const Unit of_class = metadata_.extension().units_of_class[size_class_].get();
-  const bool full_length = of_class >= full_slabs_to_earn * shape.units ||
+  const bool full_length = (!saves_room_ && of_class >= full_slabs_to_earn * shape.units) ||
                            (of_class != 0 && geometry.bytes(spans.free_units()) >= roomy);
   Slabs slabs{spans};
   const std::optional<Span> slab =
       full_length ? slabs.carve(size_class_, shape.units) : std::nullopt;
-  return slab ? slab : slabs.carve(size_class_, shortest);
+  return slab ? slab : slabs.carve(size_class_, shortest, saves_room_ && shortest == 1);
 }
 
 // Where space matters more than speed, a large block gets no rounding, and returns to the free
@@ -224,12 +243,14 @@ std::optional<Span> Request::carve_slab(Spans& spans) const noexcept {
 bool Request::prefers_exact_span(const Spans& spans) const noexcept {
   const Shape& shape = shapes[size_class_];
   const Unit free = spans.free_units();
+  if (saves_room_ && shape.block_size >= 4096) return true;
   return shape.blocks == 1 && (free < metadata_.geometry().units / 4 || free < 2 * shape.units);
 }
 
 bool Request::may_own(const Spans& spans) const noexcept {
-  if (!has_slab_list()) return false;
-  const bool is_full = spans.free_units() < metadata_.geometry().units / 64;
+  const Unit units = metadata_.geometry().units;
+  if (!has_slab_list() || saves_room_) return false;
+  const bool is_full = spans.free_units() < units / 64;
   if (is_full && slab_list().slabs().size() >= slabs_owned_when_full) return false;
   return guarded([&]() -> Result<void> { return slab_list().reserve_one(), Result<void>{}; })
       .has_value();

@@ -40,6 +40,7 @@ class Request {
   bool claim_in(const Span& span) noexcept;
 
   void open_slot(PoolLock& lock) noexcept;
+  void judge_scarcity(const Spans& spans) noexcept;
   void refill() noexcept;
   std::optional<Span> carve_slab(Spans& spans) const noexcept;
   [[nodiscard]] bool prefers_exact_span(const Spans& spans) const noexcept;
@@ -59,6 +60,7 @@ class Request {
   State state_;
   unsigned size_class_ = class_count;
   const Deadline* deadline_ = nullptr;  // of a caller that will wait
+  bool saves_room_ = false;             // at the cost of speed
   bool saw_everything_ = true;
   detail::Allocation allocation_;
 };

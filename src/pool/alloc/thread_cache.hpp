@@ -62,6 +62,10 @@ struct CacheEntry {
   std::array<SlabList, class_count> slab_lists;
   std::size_t slot_search_pause = 0;
 
+  // The size classes of the last requests that took the lock while room was scarce.
+  std::array<std::uint8_t, 32> recent_classes = {};
+  std::size_t recent_count = 0;
+
   // What the thread itself has freed and keeps: the limits of its stacks, and the blocks that
   // overflowed them and have not been found again.
   std::array<std::size_t, class_count> overflowed = {};

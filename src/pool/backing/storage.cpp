@@ -190,12 +190,13 @@ bool Storage::prefer_huge(std::size_t offset, std::size_t size) noexcept {
   };
   if (!file_) return advise(units.begin, units.size(), MADV_HUGEPAGE) == 0;
   // Collapsing works even where shmem_enabled is "never", but skips a unit that has no page yet.
+  // It takes one call for all, since each call makes every CPU drain its page lists.
+  if (advise(units.begin, 0, MADV_COLLAPSE) != 0) return false;
   for (std::uintptr_t unit = units.begin; unit < units.end; unit += os::huge_page_size()) {
     advise(unit, page_size_, MADV_POPULATE_WRITE);
-    const long result = advise(unit, os::huge_page_size(), MADV_COLLAPSE);
-    if (result == -EINVAL || result == -ENOMEM) return false;
   }
-  return true;
+  const long result = advise(units.begin, units.size(), MADV_COLLAPSE);
+  return result != -EINVAL && result != -ENOMEM;
 }
 
 }  // namespace pinyard::pool

@@ -41,8 +41,9 @@ void Slabs::reindex() noexcept {
   });
 }
 
-std::optional<Span> Slabs::carve(unsigned size_class, Unit length) noexcept {
-  const std::optional<Span> slab = spans_.carve({length, Span::kind_of(size_class)});
+std::optional<Span> Slabs::carve(unsigned size_class, Unit length, bool prefers_top) noexcept {
+  const std::optional<Span> slab = spans_.carve(
+      {.length = length, .kind = Span::kind_of(size_class), .prefers_top = prefers_top});
   if (slab) add_to(metadata_.extension().units_of_class[size_class], length);
   return slab;
 }

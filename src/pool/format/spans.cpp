@@ -58,13 +58,21 @@ void Spans::reindex() noexcept {
 }
 
 std::optional<Span> Spans::carve(const SpanRequest& request) noexcept {
-  const std::optional<Span> source = metadata_.geometry().heap == Heap::bump
-                                         ? free_span_before(metadata_.geometry().units)
-                                         : best_fit(request);
+  std::optional<Span> source = metadata_.geometry().heap == Heap::bump
+                                   ? free_span_before(metadata_.geometry().units)
+                                   : best_fit(request);
   if (!source || !fits(*source, request)) {
     return std::nullopt;
   }
-  const Span before{source->start, static_cast<Unit>(padding(*source, request))};
+  auto skipped = static_cast<Unit>(padding(*source, request));
+  if (request.prefers_top) {
+    const Span longest = longest_free_span();
+    if (source->start <= longest.start && longest.length >= source->length) {
+      source = longest;
+      skipped = longest.length - request.length;
+    }
+  }
+  const Span before{source->start, skipped};
   const Span carved{before.end(), request.length, request.kind};
   const Span after{carved.end(), source->end() - carved.end()};
 
@@ -153,13 +161,13 @@ void Spans::remove(std::atomic<Unit>& first, Unit start) noexcept {
   record.previous.set(start);
 }
 
-Unit Spans::longest_free() const noexcept {
+Span Spans::longest_free_span() const noexcept {
   const Geometry& geometry = metadata_.geometry();
-  if (geometry.heap == Heap::bump) return free_span_before(geometry.units).value_or(Span{}).length;
+  if (geometry.heap == Heap::bump) return free_span_before(geometry.units).value_or(Span{});
   const Header& header = metadata_.header();
   const auto last = std::find_if(header.bins.rbegin(), header.bins.rend(),
                                  [](const Field<Unit>& first) { return first.get() != no_unit; });
-  return last == header.bins.rend() ? 0 : free_span_at(last->get()).value_or(Span{}).length;
+  return last == header.bins.rend() ? Span{} : free_span_at(last->get()).value_or(Span{});
 }
 
 Unit Spans::free_units() const noexcept {

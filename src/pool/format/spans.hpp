@@ -20,6 +20,7 @@ struct SpanRequest {
   std::uint16_t kind = Span::exact;
   std::size_t alignment = 1;  // of base + offset, in bytes
   std::uintptr_t base = 0;
+  bool prefers_top = false;  // gathers short spans that live long, lest they split the free ones
 };
 
 // Use it only with the pool's lock held. Each change to the chain is one store of a head, and what
@@ -49,7 +50,7 @@ class Spans {
   void remove(std::atomic<Unit>& first, Unit start) noexcept;
 
   // Short of the truth by a sixteenth at most.
-  [[nodiscard]] Unit longest_free() const noexcept;
+  [[nodiscard]] Unit longest_free() const noexcept { return longest_free_span().length; }
   [[nodiscard]] Unit free_units() const noexcept;
 
   [[nodiscard]] const Metadata& metadata() const noexcept { return metadata_; }
@@ -70,6 +71,7 @@ class Spans {
   std::optional<Span> best_in_bin(unsigned bin, const SpanRequest& request, bool& gave_up) noexcept;
   std::optional<Span> listed_in(unsigned bin, Unit unit, Unit previous) noexcept;
   Unit move_fits_forward(const SpanRequest& request) noexcept;
+  [[nodiscard]] Span longest_free_span() const noexcept;
   [[nodiscard]] std::span<FitCount> fit_counts() const noexcept;
   void count_fits(const Span& span, int change) noexcept;
   [[nodiscard]] std::optional<Span> free_span_at(Unit start) const noexcept;

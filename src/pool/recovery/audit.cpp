@@ -142,21 +142,19 @@ class Audit {
   [[nodiscard]] Result<void> check_word(const StateWord& word, std::size_t offset,
                                         std::uint32_t card) const noexcept {
     const State state = load_state(word);
-    const auto is_right = [&] {
-      const bool needs_card = has_cards_ && !state.in_transit() && state.member() != nobody;
-      return is_sound(state, offset) && (!needs_card || metadata_.has_card(state.member(), card));
-    };
     // A state that changes under us is in the hands of a live member.
-    if (is_right() || load_state(word) != state || is_right()) return {};
+    if (is_sound(state, offset, card) || load_state(word) != state || is_sound(state, offset, card))
+      return {};
     return corruption("the block at offset ", offset, " has the impossible state ",
                       Hex{state.bits()});
   }
 
-  [[nodiscard]] bool is_sound(State state, std::size_t offset) const noexcept {
+  [[nodiscard]] bool is_sound(State state, std::size_t offset, std::uint32_t card) const noexcept {
     if (state.is_free() || (has_cards_ && state.has_references())) return true;
     const bool has_member = state.member() != nobody &&
                             state.member() < metadata_.members().size() &&
-                            metadata_.members()[state.member()].serial.get() != 0;
+                            metadata_.members()[state.member()].serial.get() != 0 &&
+                            (!has_cards_ || metadata_.has_card(state.member(), card));
     switch (state.status()) {
       case State::Status::given:
         return (has_member || state.member() == nobody) &&

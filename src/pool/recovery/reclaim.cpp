@@ -1,5 +1,7 @@
 #include "pool/recovery/reclaim.hpp"
 
+#include <bit>
+
 #include "pool/format/pending.hpp"
 #include "pool/format/references.hpp"
 #include "pool/format/ring.hpp"
@@ -30,31 +32,29 @@ class Reclaim {
   std::size_t run() noexcept {
     const Geometry& geometry = metadata_.geometry();
     std::array<std::uint64_t, most_card_words> cards{};
-    std::uint32_t marked = 0;
+    if (options_.tickets) cards.fill(~std::uint64_t{0});
     for (MemberId id = nobody; id < metadata_.members().size(); ++id) {
       for (std::size_t word = 0; dead_[id] && word < geometry.card_words; ++word) {
         cards[word] |= metadata_.cards(id)[word].get();
       }
     }
-    const auto is_marked = [&](std::uint32_t card) {
-      return options_.tickets || (cards[card / 64] >> card % 64 & 1) != 0;
-    };
-    for (std::uint32_t card = 0; card < geometry.unit_cards; ++card) marked += is_marked(card);
+    int marked = 0;
+    for (std::size_t word = 0; word <= geometry.unit_cards / 64; ++word)
+      marked += std::popcount(cards[word]);
 
     // The chain skips the records inside long spans, which a search of many cards would touch.
-    if (marked > geometry.unit_cards / 8) {
-      const auto visit = [this](const Span& span) { visit_span(span); };
-      if (!metadata_.for_each_span(visit)) lock_.spans().note_damage();
-    } else {
-      for (std::uint32_t card = 0; card < geometry.unit_cards; ++card) {
-        if (is_marked(card)) visit_card(card);
-      }
+    const bool by_chain = static_cast<std::uint32_t>(marked) > geometry.unit_cards / 8 + 8;
+    if (by_chain && !metadata_.for_each_span([this](const Span& span) { visit_span(span); })) {
+      lock_.spans().note_damage();
     }
-    const auto used = static_cast<std::uint32_t>(metadata_.references().size());
-    const std::uint32_t step = 1U << geometry.reference_card_shift;
-    for (std::uint32_t first = 0; first < used; first += step) {
-      if (is_marked(geometry.card_of_reference(first))) {
-        visit_references(first, std::min(used, first + step));
+    for (std::uint32_t word = 0; word < geometry.card_words; ++word) {
+      for (std::uint64_t bits = cards[word]; bits != 0; bits &= bits - 1) {
+        const std::uint32_t card = 64 * word + static_cast<std::uint32_t>(std::countr_zero(bits));
+        if (card >= geometry.unit_cards) {
+          visit_references(card - geometry.unit_cards);
+        } else if (!by_chain) {
+          visit_card(card);
+        }
       }
     }
     return freed_;
@@ -102,8 +102,10 @@ class Reclaim {
     }
   }
 
-  void visit_references(std::uint32_t first, std::uint32_t end) noexcept {
-    for (std::uint32_t index = first; index < end; ++index) {
+  void visit_references(std::uint32_t card) noexcept {
+    const unsigned shift = metadata_.geometry().reference_card_shift;
+    const std::size_t end = std::min(metadata_.references().size(), std::size_t{card + 1} << shift);
+    for (std::uint32_t index = card << shift; index < end; ++index) {
       StateWord& word = metadata_.all_references()[index].state;
       if (const State state = load_state(word); is_dead(state)) {
         const Geometry& geometry = metadata_.geometry();
@@ -191,7 +193,8 @@ std::size_t reclaim_dead(PoolLock& lock, ReclaimOptions options,
   Reclaim reclaim{lock, dead, options};
   const std::size_t freed = reclaim.run();
   if (reclaim.found_room()) lock.spans().note_room();
-  for (MemberId id = nobody; id < member_limit && !lock.spans().damaged(); ++id) {
+  for (MemberId id = nobody; id < lock.metadata().members().size() && !lock.spans().damaged();
+       ++id) {
     if (!dead[id]) continue;
     const bool keeps_entry = reclaim.leaves_viewed_blocks(id);
     if (id != nobody) vacate_member(lock, id, keeps_entry);

@@ -10,6 +10,8 @@
 #include "os/identity.hpp"
 #include "os/pages.hpp"
 #include "output.hpp"
+#include "pool/backing/huge_pages.hpp"
+#include "pool/backing/storage.hpp"
 
 namespace pinyard::tool {
 namespace {
@@ -47,6 +49,20 @@ Finding try_huge_pages() {
   return {Verdict::works, concat("made a pool of ", Size{huge}, " pages")};
 }
 
+Finding try_transparent_huge_pages() {
+  const std::string choice = pool::shmem_enabled();
+  const std::string setting =
+      choice.empty() ? "shmem_enabled cannot be read" : "shmem_enabled is " + choice;
+  if (pool::shared_faults_get_huge_pages()) {
+    return {Verdict::works, setting + "; shared pools get huge pages as they are touched"};
+  }
+  const std::size_t size = os::huge_page_size();
+  pool::Storage storage = pool::reserve_storage({.shared = true}, size).value();
+  if (!storage.prefer_huge(0, size))
+    return {Verdict::off, setting + ", and MADV_COLLAPSE is refused"};
+  return {Verdict::works, setting + "; large blocks get huge pages as they are allocated"};
+}
+
 Finding try_dev_shm() {
   const std::string path = fmt::format("/dev/shm/pinyard-doctor-{:x}", os::random_word());
   Pool pool = Pool::create({.size = trial_pool_size, .path = path}).value();
@@ -77,6 +93,9 @@ std::vector<Trial> allocate_trials() {
        "pools that ask for a huge page_size fail; the others use transparent huge pages where they "
        "can",
        "As root, `sysctl vm.nr_hugepages=512` sets 512 of them aside."},
+      {"shmem THP", "", try_transparent_huge_pages,
+       "the first touch of a large block of a shared pool is several times slower",
+       "As root, write `advise` to /sys/kernel/mm/transparent_hugepage/shmem_enabled."},
       {"/dev/shm", "", try_dev_shm, "no pools with a path there; anonymous pools do not need it",
        "As root, run `mount -o remount,size=4G /dev/shm`; for a container, pass `--shm-size=4g`."},
       {"CUDA", "", try_cuda, "no GPU memory in pools, caches or transfers; host memory needs none",
