@@ -74,6 +74,27 @@ TEST(CPoolTest, ABlockCrossesAChannelBetweenProcesses) {
   EXPECT_C_FAILS(pinyard_receiver_receive(receiver, PINYARD_FOREVER, none.out()), PINYARD_GONE);
 }
 
+TEST(CPoolTest, ACloneKeepsTheRoomForWhichAnAllocationWaits) {
+  CPool pool;
+  CBlock block;
+  CBlock clone;
+  ASSERT_C_OK(pinyard_pool_from_hints("size=1M, shared", pool.out()));
+  ASSERT_C_OK(pinyard_pool_allocate_within(pool, 1 << 20, 0, PINYARD_FOREVER, block.out()));
+  ASSERT_C_OK(pinyard_block_clone(block, clone.out()));
+  EXPECT_EQ(text_in(clone), text_in(block));
+  EXPECT_C_FAILS(pinyard_block_resize(clone, 1), PINYARD_BUSY);
+  pinyard_block_free(std::exchange(*block.out(), nullptr));
+  EXPECT_C_FAILS(pinyard_block_clone(nullptr, block.out()), PINYARD_INVALID);
+  EXPECT_C_FAILS(pinyard_pool_allocate_within(pool, 1, 0, 1000, block.out()), PINYARD_TIMED_OUT);
+  pinyard_pool_interrupt(nullptr);
+  pinyard_pool_interrupt(pool);
+  EXPECT_C_FAILS(pinyard_pool_allocate_within(pool, 1, 0, PINYARD_FOREVER, block.out()),
+                 PINYARD_INTERRUPTED);
+  EXPECT_STREQ(pinyard_status_name(PINYARD_INTERRUPTED), "interrupted");
+  pinyard_block_free(std::exchange(*clone.out(), nullptr));
+  EXPECT_C_OK(pinyard_pool_allocate_within(pool, 1, 0, 0, block.out()));
+}
+
 TEST(CPoolTest, ABlockIsResizedGivenTakenReleasedAndAdopted) {
   CPool pool;
   CBlock block;

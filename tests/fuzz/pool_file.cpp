@@ -38,7 +38,7 @@ class Workout {
  private:
   void step(Input& input, Sender& sender, Receiver& receiver) {
     Block& block = input.one_of(held_);
-    switch (input.below(8)) {
+    switch (input.below(9)) {
       case 0: return hold(receiver.receive({}));
       case 1: return hold(pool_.take(input.one_of(sample_.tickets)));
       case 2: return require_success(pool_.reclaim({.tickets = input.flag()}));
@@ -50,6 +50,7 @@ class Workout {
       case 6:
         require_no_damage(block.resize(block_size_from(input)));
         return hold(std::move(block));
+      case 7: return hold(block.clone());
       default: {
         const std::size_t size = block_size_from(input);
         return hold(pool_.allocate(size, std::size_t{64} << input.below(9)));
@@ -67,12 +68,19 @@ class Workout {
     if (failed_as(result, Errc::corrupt)) require_success(result);
   }
 
+  static bool is_reference(Block& block) {
+    return detail::PoolAccess::allocation(block).origin == pool::Core::reference_origin;
+  }
+
   void hold(Result<Block> block) {
     require_no_damage(block);
     if (!block || !*block) return;
     const Range place = place_in(pool_, *block);
-    for (const Block& other : held_) {
-      if (sound_ && other) REQUIRE(!place_in(pool_, other).overlaps(place));
+    for (Block& other : held_) {
+      if (!sound_ || !other) continue;
+      const bool are_clones =
+          is_reference(*block) && is_reference(other) && place_in(pool_, other) == place;
+      REQUIRE(are_clones || !place_in(pool_, other).overlaps(place));
     }
     held_[next_++ % held_.size()] = std::move(*block);
   }
@@ -120,7 +128,7 @@ class PoolFileTarget final : public Target {
       sample.edit({opened.base(), sample.metadata.size()}, input);
       opened.header().lock.set(0);  // with this member's own serial, each call would wait 30 s
     }
-    const bool sound = !under_a_member && opened.geometry().metadata_size == metadata_.size() &&
+    const bool sound = !under_a_member && opened.geometry().file_size() == metadata_.size() &&
                        !has_unread_damage({metadata_.data(), opened.geometry()});
     Workout{*pool, sample, sound}.run(input);
   }
@@ -152,7 +160,7 @@ class PoolFileTarget final : public Target {
 
   std::vector<SamplePool> samples_;
   Bytes metadata_;
-  Bytes found_ = Bytes(2 * MiB);
+  Bytes found_ = Bytes(4 * MiB);
 };
 
 }  // namespace

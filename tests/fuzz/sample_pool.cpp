@@ -21,26 +21,33 @@ SamplePool::SamplePool(Heap heap, bool lock_held) : geometry{256 * KiB, heap} {
     held.push_back(first.allocate(size).value());
   }
   sender.send_empty({}).value();
+  const Block cloned = first.allocate(3000).value();
+  Block clone = cloned.clone().value();
+  sender.send(clone, {}).value();
+  tickets.push_back(cloned.clone().value().give().value());
+  cloned.clone().value().reset();
   held.push_back(receiver.receive({}).value());
   second.allocate(60).value().release();
 
   const pool::Core& core = pool::core_of(detail::PoolAccess::core(first));
   pool::PoolLock lock{core.membership()};
   if (lock_held) lock.acquire().value();
-  metadata = copy_of({core.metadata().base(), geometry.metadata_size});
+  metadata = copy_of({core.metadata().base(), geometry.file_size()});
   for (std::size_t at = sizeof(pool::Identity); at < metadata.size(); at += 4) {
     if (std::memcmp(&metadata[at], &metadata[at - 4], 4) != 0) words_in_use.push_back(at);
   }
 }
 
 void SamplePool::edit(std::span<std::byte> edited, Input& input) const {
-  const std::array<std::pair<std::size_t, std::size_t>, 7> tables{{
+  const std::array<std::pair<std::size_t, std::size_t>, 9> tables{{
       {0, sizeof(pool::Identity)},
       {0, sizeof(pool::Header) + 4 * sizeof(pool::ThreadSlot)},
       {geometry.members_offset, 4 * sizeof(pool::Member)},
       {geometry.channels_offset, offsetof(pool::Channel, cells) + 128},
       {geometry.channels_offset, 2 * sizeof(pool::Channel)},
       {geometry.records_offset, 64 * sizeof(pool::Record)},
+      {geometry.extension_offset, geometry.cards_offset + 64},
+      {geometry.extension_offset + geometry.references_offset, 8 * sizeof(pool::Reference)},
       {0, metadata.size()},
   }};
   const auto choose_place = [&] {
@@ -68,6 +75,7 @@ bool has_unread_damage(const pool::Metadata& metadata) {
   const pool::Geometry& geometry = metadata.geometry();
   bool clean = is_blank(metadata.all_slots().subspan(metadata.slots().size())) &&
                is_blank(metadata.all_members().subspan(metadata.members().size())) &&
+               is_blank(metadata.all_references().subspan(metadata.references().size())) &&
                is_blank(metadata.all_channels().subspan(metadata.channels().size()));
   const std::size_t first_word = geometry.words_offsets[0];
   Bytes stray = copy_of({metadata.base() + first_word, geometry.metadata_size - first_word});

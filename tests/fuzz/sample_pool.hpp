@@ -15,7 +15,7 @@ struct SamplePool {
   void edit(std::span<std::byte> edited, Input& input) const;
 
   pool::Geometry geometry;
-  Bytes metadata;
+  Bytes metadata;  // the whole file, since the extension follows the extent
   std::vector<Ticket> tickets;
   std::vector<std::size_t> words_in_use;  // offsets of those that differ from the one before
 };

@@ -1,5 +1,6 @@
-// Tickets: two members allocate, give, free and take, beside a model. A ticket is taken exactly if
-// it was given and not yet taken, so no forged, stale or repeated one yields a block held twice.
+// Tickets: two members allocate, clone, give, free and take, beside a model. A ticket is taken
+// exactly if it was given and not yet taken, so no forged, stale or repeated one yields a block
+// held twice.
 #include "fuzz/holdings.hpp"
 
 namespace pinyard::fuzz {
@@ -15,10 +16,14 @@ class Exchange {
   void step(Input& input) {
     Pool& member = input.one_of(members_);
     Hand& hand = input.one_of(hands_);
-    switch (input.below(4)) {
-      case 0: return hold(hand, member, member.allocate(block_size_from(input)).value_or(Block{}));
+    switch (input.below(6)) {
+      case 0:
+        return hold(hand, member, member.allocate(block_size_from(input)).value_or(Block{}),
+                    ++allocations_);
       case 1: return give(hand);
       case 2: hand = {}; return;
+      case 3: return clone(hand, input.one_of(hands_));
+      case 4: (void)member.trim().value(); return;
       default: return take(hand, member, forged(input));
     }
   }
@@ -35,22 +40,32 @@ class Exchange {
   struct Hand {
     Block block;
     Range place;
+    int allocation = 0;  // the same for clones
   };
   struct Given {
     Ticket ticket;
     Range place;  // empty once it has been taken
+    int allocation;
   };
 
-  void hold(Hand& hand, const Pool& member, Block block) {
+  void hold(Hand& hand, const Pool& member, Block block, int allocation) {
     if (!block) return;
     const Range place = place_in(member, block);
-    for (const Hand& other : hands_) REQUIRE(!other.place.overlaps(place));
-    for (const Given& other : given_) REQUIRE(!other.place.overlaps(place));
-    hand = {std::move(block), place};
+    for (const Hand& other : hands_)
+      REQUIRE(other.allocation == allocation || !other.place.overlaps(place));
+    for (const Given& other : given_)
+      REQUIRE(other.allocation == allocation || !other.place.overlaps(place));
+    hand = {std::move(block), place, allocation};
+  }
+
+  static void clone(Hand& hand, const Hand& original) {
+    if (original.block)
+      hand = {original.block.clone().value(), original.place, original.allocation};
   }
 
   void give(Hand& hand) {
-    if (hand.block) given_.push_back({hand.block.give().value(), std::exchange(hand.place, {})});
+    if (hand.block)
+      given_.push_back({hand.block.give().value(), std::exchange(hand.place, {}), hand.allocation});
   }
 
   Ticket forged(Input& input) const {
@@ -70,7 +85,7 @@ class Exchange {
     for (Given& given : given_) {
       if (given.place.empty() || !std::ranges::equal(given.ticket.opaque, ticket.opaque)) continue;
       REQUIRE(block && place_in(member, *block) == std::exchange(given.place, {}));
-      return hold(hand, member, std::move(*block));
+      return hold(hand, member, std::move(*block), given.allocation);
     }
     REQUIRE(failed_as(block, Errc::invalid) || failed_as(block, Errc::stale));
   }
@@ -78,6 +93,7 @@ class Exchange {
   std::array<Pool, 2> members_;
   std::array<Hand, 8> hands_;
   std::vector<Given> given_;
+  int allocations_ = 0;
 };
 
 class TicketTarget final : public Target {

@@ -1,5 +1,4 @@
 // Pools in files, sound and unsound.
-#include <csignal>
 #include <filesystem>
 #include <random>
 
@@ -7,51 +6,11 @@
 #include "pool/fixtures.hpp"
 #include "pool/inspect.hpp"
 #include "pool/member/pool_lock.hpp"
+#include "pool/sample_file.hpp"
 #include "support/files.hpp"
-#include "support/pattern.hpp"
 
 namespace pinyard::test {
 namespace {
-
-constexpr std::array<std::size_t, 4> sample_sizes = {sizeof(Ticket), 1000, 5000, 9000};
-
-// What data/format-1.pool holds: a member was killed after it sent four blocks, the first with a
-// ticket in it, while it held one more and the lock.
-void write_sample_pool(const std::string& path) {
-  Child{[&](Link&) {
-    Pool pool = must(Pool::create({.size = 256 * KiB, .path = path, .heap = Heap::slab}));
-    Sender sender = must(pool.sender("sample"));
-    const Ticket ticket = must(stamped(pool, 77, 300).give());
-    for (const std::size_t size : sample_sizes) {
-      Block block = must(pool.allocate(size, size == 9000 ? 8192 : 0));
-      fill_pattern(block.buffer().writable_bytes().last(std::min(size, 32UL)), size);
-      if (size == sizeof ticket) must(copy(block.buffer(), {&ticket, size}));
-      must(sender.send(block, no_wait));
-    }
-    const Block held = must(pool.allocate(60));
-    pool::PoolLock lock{core_of(pool).membership()};
-    must(lock.acquire());
-    ::raise(SIGKILL);
-  }}.wait();
-}
-
-void expect_sample_pool(const std::string& path) {
-  EXPECT_OK(pool::check_file(path));
-  Pool pool = must(Pool::open(path));
-  EXPECT_EQ(pool.stats().members, 1U);
-  EXPECT_EQ(must(pool.reclaim()), 60U);
-  Receiver receiver = must(pool.receiver("sample"));
-  Ticket ticket{};
-  must(copy({&ticket, sizeof ticket}, must(receiver.receive(no_wait)).buffer()));
-  EXPECT_EQ(stamp_of(must(pool.take(ticket))), 77U);
-  for (const std::size_t size : std::span{sample_sizes}.subspan(1)) {
-    const Block block = must(receiver.receive(no_wait));
-    ASSERT_EQ(block.buffer().size(), size);
-    EXPECT_TRUE(has_pattern(block.buffer().bytes().last(32), size));
-  }
-  EXPECT_FAILS(receiver.receive(no_wait), Errc::gone);
-  EXPECT_TRUE(is_whole(pool));
-}
 
 // For the fixture of a new format.
 TEST(SamplePool, DISABLED_IsWrittenToTheWorkingFolder) { write_sample_pool("sample.pool"); }
@@ -89,7 +48,12 @@ class PoolFile : public testing::Test {
 TEST_F(PoolFile, KeepsWhatWasSentOrGivenAfterEveryMemberHasDied) { expect_sample_pool(path_); }
 
 TEST_F(PoolFile, OfTheFirstReleaseStillOpens) {
-  write_file(path_, contents_of(PINYARD_POOL_FIXTURE));
+  write_file(path_, contents_of(PINYARD_POOL_FIXTURES "/format-1.pool"));
+  expect_sample_pool(path_);
+}
+
+TEST_F(PoolFile, OfFormat2StillOpens) {
+  write_file(path_, contents_of(PINYARD_POOL_FIXTURES "/format-2.pool"));
   expect_sample_pool(path_);
 }
 

@@ -37,6 +37,7 @@ class Worker {
       } else {
         dispose(block);
       }
+      if (random_() % 8 == 0) use_a_frame();
       if (random_() % 512 == 0) tolerate(random_() % 4 == 0 ? pool_.trim() : pool_.reclaim());
     }
   }
@@ -87,6 +88,25 @@ class Worker {
     keep(place, std::move(job));
   }
 
+  // Frames have holders in several members, so their stamp follows from their size alone.
+  void use_a_frame() {
+    Block& frame = frames_[random_() % frames_.size()];
+    if (!frame) {
+      const bool is_new = random_() % 2 == 0;
+      Result<Block> block = is_new ? pool_.allocate(any_size(), 0, std::chrono::microseconds{50})
+                                   : from_frames_.receive(no_wait);
+      if (tolerate(block)) frame = std::move(*block);
+      if (frame && is_new) stamp(frame, frame.buffer().size() << 40);
+    } else if (stamp_of(frame) != frame.buffer().size() << 40) {
+      ++scores_.faults;  // It was freed under its holders.
+    } else if (random_() % 2 == 0) {
+      Block clone = must(frame.clone());
+      must(to_frames_.send(clone, no_wait));
+    } else {
+      frame.reset();
+    }
+  }
+
   void offer_job(Block& block) {
     if (random_() % 8 == 0) must(to_jobs_.send_empty(no_wait));
     stamp(block, ++scores_.last_job);
@@ -122,6 +142,9 @@ class Worker {
   Receiver from_peers_;
   Sender to_jobs_ = must(pool_.sender("jobs", {2 + id_ % 3, WhenFull::drop_oldest}));
   Receiver from_jobs_ = must(pool_.receiver("jobs", {.shared = true}));
+  Sender to_frames_ = must(pool_.sender("frames", {8, WhenFull::drop_oldest}));
+  Receiver from_frames_ = must(pool_.receiver("frames", {.shared = true}));
+  std::array<Block, 8> frames_;
   std::array<Block, 64> blocks_;
 };
 
@@ -176,7 +199,9 @@ TEST_P(RandomKills, LoseNothing) {
   }
   EXPECT_GT(std::ranges::count_if(received, std::identity{}), kills / 4)
       << "the workers hardly ran";
-  for (Receiver peers = must(pool.receiver("peers")); peers.receive(no_wait);) {
+  for (const char* const channel : {"peers", "frames"}) {
+    for (Receiver left = must(pool.receiver(channel)); left.receive(no_wait);) {
+    }
   }
   Receiver jobs = must(pool.receiver("jobs"));
   while (jobs.receive(no_wait)) {

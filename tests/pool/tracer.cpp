@@ -11,6 +11,9 @@
 #include <stdexcept>
 #include <unordered_set>
 
+#include "base/sanitizers.hpp"
+#include "support/child.hpp"
+
 namespace pinyard::test {
 namespace {
 
@@ -37,6 +40,11 @@ void transfer_registers(__ptrace_request request, pid_t child, user_regs_struct&
 }
 
 }  // namespace
+
+const char* why_no_tracing() {
+  if (under_sanitizer) return "a sanitizer's own instructions differ from run to run";
+  return in_child([] { ::_exit(consent_to_tracing() ? 0 : 1); }) ? nullptr : "ptrace is denied";
+}
 
 bool consent_to_tracing() { return ::ptrace(PTRACE_TRACEME, 0, 0, 0) == 0; }
 

@@ -9,6 +9,9 @@
 
 namespace pinyard::test {
 
+// For a test to skip with; null if children can be traced here.
+const char* why_no_tracing();
+
 // In the child: lets the parent trace it. False where ptrace is denied or emulated.
 bool consent_to_tracing();
 

@@ -1,4 +1,4 @@
-// Blocks that are allocated, resized, handed over and sent to other members.
+// Blocks that are allocated, cloned, resized, handed over and sent to other members.
 #include <cstring>
 
 #include "base/arithmetic.hpp"
@@ -41,7 +41,7 @@ class Allocating final : public Activity {
       }
     }
     if (random() % 16 == 0) pool_.reclaim().value();
-    if (random() % 64 == 0) {
+    if (random() % 74 == 0) {
       pool_.trim().value();
       process_.tally.add(Count::trims);
     }
@@ -94,8 +94,14 @@ class Allocating final : public Activity {
       case 1: block = pool_.adopt(block.release().address()).value(); return;
       case 2: worked(senders_[random() % rank_count].send(block, {}), {Errc::timed_out}); return;
       case 3:
-        worked(block.resize(any_size(random)), {Errc::exhausted});
+        if (!worked(block.resize(any_size(random)), {Errc::exhausted, Errc::busy})) return;
         return seal(block, check_seal(block, size));
+      case 4: {
+        Block clone = block.clone().value();
+        process_.tally.add(Count::clones);
+        worked(senders_[random() % rank_count].send(clone, {}), {Errc::timed_out});
+        return;
+      }
       default: block.reset();
     }
   }

@@ -1,0 +1,105 @@
+// Opening a file of format 1. A member of the first release is played by its lock on the file.
+#include <latch>
+#include <thread>
+
+#include "pool/fixtures.hpp"
+#include "pool/format/identity.hpp"
+#include "pool/inspect.hpp"
+#include "pool/recovery/migration.hpp"
+#include "pool/sample_file.hpp"
+#include "pool/tracer.hpp"
+#include "support/files.hpp"
+
+namespace pinyard::test {
+namespace {
+
+class Migration : public testing::Test {
+ protected:
+  Migration() { write_file(path_, original_); }
+
+  static bool lock_as_member(const os::Descriptor& file, pool::Serial serial) {
+    struct flock lock = pool::byte_lock(F_RDLCK, serial);
+    return ::fcntl(file.get(), F_OFD_SETLK, &lock) == 0;
+  }
+
+  const std::string original_ = contents_of(PINYARD_POOL_FIXTURES "/format-1.pool");
+  TempFolder folder_;
+  std::string path_ = folder_ / "old.pool";
+};
+
+TEST_F(Migration, IsLeftToTheFirstOpenAndGivesAPoolThatClones) {
+  EXPECT_EQ(must(pool::inspect(path_)).format, 1U);
+  EXPECT_OK(pool::check_file(path_));
+  EXPECT_TRUE(contents_of(path_) == original_);
+  EXPECT_OK(must(must(Pool::open(path_)).allocate(64)).clone());
+  EXPECT_EQ(must(pool::inspect(path_)).format, 2U);
+  expect_sample_pool(path_);
+}
+
+TEST_F(Migration, NeverRunsUnderALiveMemberOfTheFirstRelease) {
+  os::Descriptor member = must(os::open_file(path_, O_RDONLY));
+  ASSERT_TRUE(lock_as_member(member, 1));
+  EXPECT_FAILS(Pool::open(path_), Errc::busy, "older pinyard");
+  EXPECT_TRUE(contents_of(path_) == original_);
+  member.reset();
+  expect_sample_pool(path_);
+}
+
+TEST_F(Migration, KeepsOutAProcessOfTheFirstReleaseThatWasAboutToJoin) {
+  const os::Descriptor late = must(os::open_file(path_, O_RDONLY));
+  Pool pool = must(Pool::open(path_));
+  EXPECT_FALSE(lock_as_member(late, core_of(pool).metadata().header().last_serial_of_format_1 + 1));
+  EXPECT_EQ(must(Pool::open(path_)).stats().members, 2U);
+}
+
+TEST_F(Migration, MayBeRacedFor) {
+  for (int round = 0; round < 20; ++round) {
+    write_file(path_, original_);
+    std::latch ready{4};
+    std::array<std::jthread, 4> racers;
+    for (std::jthread& racer : racers) {
+      racer = std::jthread{[&] {
+        ready.arrive_and_wait();
+        EXPECT_OK(Pool::open(path_));
+      }};
+    }
+    racers = {};
+    expect_sample_pool(path_);
+  }
+}
+
+// In a copy of the file every member is dead, so it is what a kill at that instruction leaves.
+TEST_F(Migration, SurvivesAKillAtEachInstruction) {
+  if (const char* const reason = why_no_tracing()) GTEST_SKIP() << reason;
+  const Child opener{[&](Link&) {
+    // Stepping through the audit, which writes nothing, would take minutes.
+    pool::Storage storage = must(pool::open_storage(path_));
+    const pool::StoredPool stored = must(pool::read_metadata(storage));
+    ASSERT_TRUE(consent_to_tracing());
+    pause_for_tracer();
+    must(pool::migrate(storage, stored.metadata, path_));
+    pause_for_tracer();
+  }};
+  Tracer tracer{opener.pid()};
+  const os::Descriptor file = must(os::open_file(path_, O_RDONLY));
+  const pool::Geometry geometry{256 * KiB, Heap::slab};
+  const auto mapping = must(os::Mapping::create(
+      {.size = geometry.file_size(), .fd = file.get(), .protection = PROT_READ}));
+  const std::string_view bytes{reinterpret_cast<const char*>(mapping.data()), mapping.size()};
+  std::string seen;
+  int states = 0;
+  do {
+    const std::size_t grown = must(os::file_size(file.get())) - geometry.extension_offset;
+    const std::string now = std::string{bytes.substr(0, sizeof(pool::Header))}.append(
+        bytes.substr(geometry.extension_offset, std::min(grown, geometry.references_offset)));
+    if (std::exchange(seen, now) == now) continue;
+    SCOPED_TRACE(++states);
+    write_file(folder_ / "copy", contents_of(path_));
+    ASSERT_NO_FATAL_FAILURE(expect_sample_pool(folder_ / "copy"));
+  } while (tracer.step());
+  EXPECT_GE(states, 6);
+  EXPECT_EQ(must(pool::inspect(path_)).format, 2U);
+}
+
+}  // namespace
+}  // namespace pinyard::test
