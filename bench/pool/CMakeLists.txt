@@ -1,4 +1,4 @@
-pinyard_add_benchmark(bench_pool SOURCES channel.cpp pinyard.cpp LIBRARIES pinyard::pinyard)
+pinyard_add_benchmark(bench_pool SOURCES channel.cpp pinyard.cpp pressure.cpp LIBRARIES pinyard::pinyard)
 pinyard_add_benchmark(bench_pool_socket SOURCES socket.cpp)
 
 find_package(Boost QUIET CONFIG)

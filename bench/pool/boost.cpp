@@ -1,6 +1,8 @@
 #include <boost/interprocess/ipc/message_queue.hpp>
 #include <boost/interprocess/managed_shared_memory.hpp>
 #include <boost/lockfree/spsc_queue.hpp>
+#include <chrono>
+#include <cstring>
 #include <memory>
 #include <string>
 
@@ -41,10 +43,21 @@ void freed_by_receiver(benchmark::State& state) {
     for (;;) queue->consume_one([&](void* block) { heap.free(block); });
   }};
   for (auto _ : state) {
-    void* const block = heap.allocate(small_size());
+    void* const block = allocate_and_write(heap, small_size());
     while (!queue->push(block)) {
     }
   }
+}
+
+// On small pages, as in a pool that asks for no others.
+std::chrono::duration<double> time_first_touch() {
+  void* const memory = shared_memory(4 * touched_size);
+  auto* const manager = new (memory) SegmentHeap::Manager{4 * touched_size};
+  const auto start = std::chrono::steady_clock::now();
+  std::memset(manager->allocate(touched_size), 1, touched_size);
+  const auto time = std::chrono::steady_clock::now() - start;
+  ::munmap(memory, 4 * touched_size);
+  return time;
 }
 
 struct QueueLine {
@@ -75,9 +88,9 @@ struct QueueLine {
   std::array<std::unique_ptr<ipc::message_queue>, 2> queues{make_queue(), make_queue()};
 };
 
-[[maybe_unused]] const bool added = add_cases_of_shared_heap<SegmentHeap>() &&
-                                    add("freed_by_receiver", freed_by_receiver) &&
-                                    add("round_trip", round_trip<QueueLine>);
+[[maybe_unused]] const bool added =
+    add_cases_of_shared_heap<SegmentHeap>() && add_first_touch<time_first_touch>() &&
+    add("freed_by_receiver", freed_by_receiver) && add("round_trip", round_trip<QueueLine>);
 
 }  // namespace
 }  // namespace bench

@@ -25,10 +25,18 @@ inline std::size_t small_size() {
   return size;
 }
 
+// Every block is written to, as by a program that uses it.
+template <class Heap>
+[[gnu::always_inline]] inline typename Heap::Block allocate_and_write(Heap& heap,
+                                                                      std::size_t size) {
+  auto block = heap.allocate(size);
+  *reinterpret_cast<volatile std::uint64_t*>(Heap::address(block)) = size;
+  return block;
+}
+
 template <class Heap>
 [[gnu::always_inline]] inline void allocate_and_free(Heap& heap) {
-  auto block = heap.allocate(small_size());
-  benchmark::DoNotOptimize(Heap::address(block));
+  auto block = allocate_and_write(heap, small_size());
   heap.free(block);
 }
 
@@ -63,8 +71,7 @@ void churn(benchmark::State& state) {
   const auto replace = [&]() __attribute__((always_inline)) {
     const Step step = steps[next++ % step_count];
     heap.free(blocks[step.victim]);
-    blocks[step.victim] = heap.allocate(step.size);
-    benchmark::DoNotOptimize(Heap::address(blocks[step.victim]));
+    blocks[step.victim] = allocate_and_write(heap, step.size);
   };
   for (std::size_t step = 0; step < step_count; ++step) replace();
   for (auto _ : state) replace();
@@ -101,6 +108,19 @@ void round_trip(benchmark::State& state) {
 
 inline bool add(const char* name, void (*run)(benchmark::State&)) {
   return benchmark::RegisterBenchmark(name, run)->UseRealTime() != nullptr;
+}
+
+inline constexpr std::size_t touched_size = std::size_t{256} << 20;
+
+// The first turn is not counted: a virtual machine may have to get the pages from its host.
+template <auto time_a_turn>
+bool add_first_touch() {
+  const auto run = [](benchmark::State& state) {
+    time_a_turn();
+    for (auto _ : state) state.SetIterationTime(time_a_turn().count());
+  };
+  return benchmark::RegisterBenchmark("first_touch", run)->Iterations(2)->UseManualTime() !=
+         nullptr;
 }
 
 template <class Heap>
