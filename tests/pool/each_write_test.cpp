@@ -42,12 +42,15 @@ struct Deed {
 
 void PrintTo(const Deed& deed, std::ostream* out) { *out << deed.name; }
 
-// Only the idle slabs of the survivor make room for this.
+void leave_no_long_free_range(Doomed& doomed) {
+  const pool::Metadata& metadata = core_of(doomed.pool).metadata();
+  while (pool::Spans{metadata}.longest_free() >= 16) must(doomed.pool.allocate(32 * KiB)).release();
+}
+
+// Only the idle slab of the survivor makes room for this.
 void take_the_slabs_of_another(Doomed& doomed) {
-  const pool::Header& header = core_of(doomed.pool).metadata().header();
-  ASSERT_GT(header.units_owned.get(), 16U);
   doomed.result = must(doomed.pool.allocate(64 * KiB));
-  ASSERT_LE(header.units_owned.get(), 16U);
+  ASSERT_EQ(core_of(doomed.pool).metadata().slots()[0].closed, pool::slot_revoked);
 }
 
 void leave_dead_references(Doomed& doomed) {
@@ -68,12 +71,14 @@ const std::array deeds{
          [](Doomed& d) { d.result = must(d.pool.take(must(d.shared.give()))); }},
     Deed{"reclaim_references", [](Doomed& d) { must(d.pool.reclaim()); }, leave_dead_references},
     Deed{"retain_a_span",
-         [](Doomed& d) { must(pool::retain(core_of(d.pool), offset_in(d.pool, d.own))); }},
+         [](Doomed& d) {
+           must(pool::retain_for_borrowers(core_of(d.pool),
+                                           Range::of(offset_in(d.pool, d.own), 64)));
+         }},
     Deed{"free_in_a_slab_of_no_thread", [](Doomed& d) { d.plain.reset(); }},
     Deed{"take_a_partial_slab", [](Doomed& d) { d.result = must(d.pool.allocate(small_block)); },
          [](Doomed& d) { d.plain.reset(); }},
-    Deed{"take_the_slabs_of_another", take_the_slabs_of_another,
-         [](Doomed& d) { must(d.pool.allocate(72 * KiB, 8 * KiB)).release(); }},
+    Deed{"take_the_slabs_of_another", take_the_slabs_of_another, leave_no_long_free_range},
     Deed{"trim", [](Doomed& d) { must(d.pool.trim()); }},
     Deed{"attach", [](Doomed& d) { d.second = attach_to(d.pool); }},
     Deed{"leave", [](Doomed& d) { d.second.reset(); },
@@ -152,9 +157,8 @@ class Round {
     Gifts gifts{must(must(pool_.allocate(small_block)).give()), must(must(shared_.clone()).give()),
                 must(must(must(pool_.allocate(large_block, 8 * KiB)).clone()).give())};
     for (int count = 0; count < 3; ++count) keep(must(pool_.allocate(small_block)));
-    must(pool_.trim());  // Their slab now has no owner.
-    std::array<Block, 3> idle;
-    for (Block& block : idle) block = must(pool_.allocate(32 * KiB));
+    must(pool_.trim());              // Their slab now has no owner.
+    must(pool_.allocate(64 * KiB));  // leaves an idle slab
     return gifts;
   }
 

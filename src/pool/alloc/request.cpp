@@ -110,7 +110,7 @@ bool Request::from_pool(PoolLock& lock) noexcept {
   }
   settle_pending(lock, pending_batch);
   open_slot(lock);
-  judge_scarcity(lock.spans());
+  judge_scarcity(lock);
   do {
     if (from_spans(lock)) return true;
   } while (settle_pending(lock, pending_batch));
@@ -196,9 +196,9 @@ void Request::open_slot(PoolLock& lock) noexcept {
   }
 }
 
-void Request::judge_scarcity(const Spans& spans) noexcept {
+void Request::judge_scarcity(PoolLock& lock) noexcept {
   const Geometry& geometry = metadata_.geometry();
-  const Unit free = spans.free_units();
+  const Unit free = lock.spans().free_units();
   const bool much_is_owned = metadata_.header().units_owned.get() >= geometry.units / 16;
   saves_room_ =
       geometry.bytes(free) < scarce && free < geometry.units / 4 * (much_is_owned ? 3 : 2);
@@ -207,6 +207,8 @@ void Request::judge_scarcity(const Spans& spans) noexcept {
   const auto number = static_cast<std::uint8_t>(size_class_ + 1);
   recent[cache_->entry->recent_count++ % recent.size()] = number;
   saves_room_ = std::ranges::count(recent, number) < requests_of_a_hot_class;
+  // Idle slabs that come back only when the pool is full are too scattered to make a long range.
+  if (saves_room_ && much_is_owned) give_up_slabs(lock, cache_);
 }
 
 void Request::refill() noexcept {

@@ -40,7 +40,7 @@ class Request {
   bool claim_in(const Span& span) noexcept;
 
   void open_slot(PoolLock& lock) noexcept;
-  void judge_scarcity(const Spans& spans) noexcept;
+  void judge_scarcity(PoolLock& lock) noexcept;
   void refill() noexcept;
   std::optional<Span> carve_slab(Spans& spans) const noexcept;
   [[nodiscard]] bool prefers_exact_span(const Spans& spans) const noexcept;
