@@ -258,7 +258,8 @@ def test_workers_end_when_their_parent_is_killed():
     def child():
         torch.utils.data._utils.worker.MP_STATUS_CHECK_INTERVAL = 0.05
         batches = iter(DataLoader(Samples(40, image), num_workers=2))
-        next(batches)
+        for _ in range(2):  # a worker notes who its parent is before its first batch
+            next(batches)
         os.kill(os.getpid(), 9)
 
     os.waitpid(fork(child), 0)
@@ -286,7 +287,7 @@ def test_a_small_or_unusable_dev_shm(mount):
         dataset = Samples(12, functools.partial(image, size=8 * MiB))
         batches = list(DataLoader(dataset, 2, num_workers=2))
         assert [batch[:, -1].tolist() for batch in batches] == [[n, n + 1] for n in range(0, 12, 2)]
-        assert not os.listdir("/dev/shm")
+        assert not [name for name in os.listdir("/dev/shm") if "KMP" not in name]  # OpenMP's own
 
     status = os.waitstatus_to_exitcode(os.waitpid(fork(child), 0)[1])
     if status == 77:
