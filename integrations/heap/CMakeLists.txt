@@ -17,7 +17,7 @@ endif()
 configure_file(heap.map.in heap.map @ONLY)
 
 add_library(pinyard_heap_service SHARED
-  service/advert.cpp service/peers.cpp service/service.cpp service/worker.cpp)
+  service/advert.cpp service/copy.cpp service/peers.cpp service/service.cpp service/worker.cpp)
 target_link_libraries(pinyard_heap_service PRIVATE pinyard_static)
 target_link_options(pinyard_heap_service PRIVATE LINKER:--wrap=pthread_atfork,--wrap=mmap
   LINKER:--gc-sections "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/service/service.map")

@@ -6,8 +6,8 @@
 #include <pinyard/process.hpp>
 
 #include "base/failure.hpp"
-#include "component/chunked_copy.hpp"
 #include "component/settings/heap.hpp"
+#include "copy.hpp"
 #include "os/identity.hpp"
 #include "os/raw_syscall.hpp"
 #include "peers.hpp"
@@ -146,15 +146,6 @@ std::size_t size_of(const Transfer& transfer) noexcept {
   return *for_each_stretch(transfer, [](auto...) { return true; });
 }
 
-// Given more than the L2 cache holds, glibc's memcpy() takes a loop that is half as fast on bytes
-// which another core has written.
-void copy_in_chunks(std::byte* to, const std::byte* from, std::size_t size) noexcept {
-  const std::size_t chunk = settings::copy_chunk_size.get();
-  for (std::size_t done = 0; done < size; done += chunk) {
-    component::copy_chunk(to + done, from + done, std::min(chunk, size - done), size);
-  }
-}
-
 // `wanted` comes before the checks, so that a transfer for the kernel pays next to nothing.
 template <class Wanted>
 std::shared_ptr<PeerHeap> heap_of(pid_t pid, bool worth_connecting, Wanted wanted) noexcept {
@@ -231,7 +222,7 @@ std::optional<std::size_t> copy_by_mapping(const Transfer& transfer) noexcept {
     if (mapped == nullptr || !transfer.is_usable(Range::of(local, size), !transfer.writes)) {
       return false;
     }
-    transfer.writes ? copy_in_chunks(mapped, local, size) : copy_in_chunks(local, mapped, size);
+    copy_between_heaps(transfer.writes ? mapped : local, transfer.writes ? local : mapped, size);
     // The owner marks pages, and then moves them. If it has, the kernel does the copy again.
     std::atomic_thread_fence(std::memory_order_seq_cst);
     return heap->find(Range::of(remote, size), current->worker) != nullptr;
