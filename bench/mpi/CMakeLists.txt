@@ -27,8 +27,18 @@ if(NOT TARGET openmpi_plugins)
 endif()
 
 pinyard_add_benchmark(bench_mpi_rcache OWN_MAIN SOURCES rcache.cpp LIBRARIES pinyard_opal)
-target_compile_definitions(bench_mpi_rcache PRIVATE PLUGINS="$<TARGET_FILE_DIR:mca_rcache_grdma>")
-add_dependencies(bench_mpi_rcache openmpi_plugins)
+pinyard_add_benchmark(bench_mpi_alloc_mem OWN_MAIN SOURCES alloc_mem.cpp
+                      LIBRARIES PkgConfig::OPENMPI)
+if(TARGET mca_smsc_pinyard)
+  pinyard_add_benchmark(bench_mpi_smsc OWN_MAIN SOURCES smsc.cpp LIBRARIES PkgConfig::OPENMPI)
+endif()
+foreach(program IN ITEMS bench_mpi_rcache bench_mpi_alloc_mem bench_mpi_smsc)
+  if(TARGET ${program})
+    target_compile_definitions(${program} PRIVATE OMPI_SKIP_MPICXX
+      PLUGINS="$<TARGET_FILE_DIR:mca_mpool_pinyard>")
+    add_dependencies(${program} openmpi_plugins)
+  endif()
+endforeach()
 
 if(TARGET pinyard_command)
   pinyard_add_benchmark(bench_mpi_netpipe OWN_MAIN SOURCES netpipe.cpp)

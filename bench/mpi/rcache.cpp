@@ -75,7 +75,7 @@ int main(int argc, char** argv) {
     return 2;
   }
   bench::stock = std::string{argv[1]} == "stock";
-  ::setenv("OMPI_MCA_mca_base_component_path",
+  ::setenv("OMPI_MCA_opal_mca_base_component_path",
            bench::stock ? "SYSTEM_DEFAULT" : PLUGINS ":SYSTEM_DEFAULT", 1);
   ::setenv("HWLOC_PLUGINS_PATH", "/nonexistent", 1);  // one of them looks for X displays
   if (opal_init(nullptr, nullptr) != OPAL_SUCCESS ||

@@ -4,11 +4,10 @@
 #include <opal/util/output.h>
 
 namespace pinyard::openmpi {
-namespace {
 
 // Open MPI compares only the versions of its frameworks, which releases share even where their
 // structures differ. A component that is linked into it tells which release is running.
-int refuse_other_releases() {
+int refuse_other_releases() noexcept {
   const mca_base_component_t& own = *opal_installdirs_base_framework.framework_static_components[0];
   if (own.mca_project_major_version == OPAL_MAJOR_VERSION &&
       own.mca_project_minor_version == OPAL_MINOR_VERSION &&
@@ -22,17 +21,16 @@ int refuse_other_releases() {
   return OPAL_ERR_NOT_AVAILABLE;
 }
 
-}  // namespace
-
 mca_base_component_t named(mca_base_component_t header, std::string_view name,
                            mca_base_register_component_params_2_0_0_fn_t register_parameters,
-                           mca_base_close_component_1_0_0_fn_t close) noexcept {
+                           mca_base_close_component_1_0_0_fn_t close,
+                           mca_base_open_component_1_0_0_fn_t open) noexcept {
   name.copy(header.mca_component_name, MCA_BASE_MAX_COMPONENT_NAME_LEN);
   header.mca_component_major_version = PINYARD_VERSION_MAJOR;
   header.mca_component_minor_version = PINYARD_VERSION_MINOR;
   header.mca_component_release_version = PINYARD_VERSION_PATCH;
   header.mca_register_component_params = register_parameters;
-  header.mca_open_component = refuse_other_releases;
+  header.mca_open_component = open;
   header.mca_close_component = close;
   return header;
 }

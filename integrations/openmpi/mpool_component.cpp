@@ -1,13 +1,10 @@
 // mca_mpool_pinyard.so: serves MPI_Alloc_mem from one growing pool for each text of hints. What it
 // declines or cannot serve, Open MPI takes from its own pools or from malloc.
-#include "component.hpp"
-
-#include <opal/mca/mpool/mpool.h>
-#include <opal/util/output.h>
+#include "mpool_module.hpp"
 
 #include <algorithm>
 #include <atomic>
-#include <cinttypes>
+#include <cstring>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -16,8 +13,6 @@
 #include <string>
 
 #include <pinyard/detail/hints.hpp>
-
-#include "growing_pool.hpp"
 
 extern "C" [[gnu::visibility("default")]] mca_mpool_base_component_t mca_mpool_pinyard_component;
 
@@ -34,61 +29,6 @@ struct MpoolParameters {
 };
 
 constinit MpoolParameters parameters;
-
-struct Mpool : mca_mpool_base_module_t {
-  Mpool(std::string_view text, const PoolOptions& options);
-
-  // Open MPI falls back without a word, so the first failure is told.
-  void* or_null(const Result<void*>& address) noexcept {
-    if (!address && !complained.exchange(true)) {
-      report("MPI_Alloc_mem falls back on malloc", address.error());
-    }
-    return address.value_or(nullptr);
-  }
-
-  std::string hints;
-  GrowingPool pool;
-  std::atomic<bool> complained{false};
-};
-
-void* allocate(mca_mpool_base_module_t* module, std::size_t size, std::size_t alignment,
-               std::uint32_t /*flags*/) noexcept try {
-  auto& self = *static_cast<Mpool*>(module);
-  return self.or_null(self.pool.allocate(size, alignment));
-} catch (const std::bad_alloc&) {
-  return nullptr;
-}
-
-void* reallocate(mca_mpool_base_module_t* module, void* address, std::size_t size) noexcept try {
-  if (address == nullptr) return allocate(module, size, 0, 0);
-  return static_cast<Mpool*>(module)->pool.resize(address, size).value_or(nullptr);
-} catch (const std::bad_alloc&) {
-  return nullptr;
-}
-
-void release(mca_mpool_base_module_t* module, void* address) noexcept {
-  if (address == nullptr) return;
-  const Result<void> freed = static_cast<Mpool*>(module)->pool.free(address);
-  if (!freed) report("cannot free a block", freed.error());
-}
-
-// Blocks that the program never freed stay usable after MPI_Finalize, as those of malloc do.
-void finalize_mpool(mca_mpool_base_module_t* module) noexcept {
-  static_cast<Mpool*>(module)->pool.trim();
-}
-
-Mpool::Mpool(std::string_view text, const PoolOptions& options)
-    : mca_mpool_base_module_t{.mpool_component = &mca_mpool_pinyard_component,
-                              .mpool_alloc = allocate,
-                              .mpool_realloc = reallocate,
-                              .mpool_free = release,
-                              .mpool_finalize = finalize_mpool,
-                              .flags = MCA_MPOOL_FLAGS_MPI_ALLOC_MEM,
-                              .mpool_allocation_unit = 1,
-                              .mpool_name =
-                                  mca_mpool_pinyard_component.mpool_version.mca_component_name},
-      hints{text},
-      pool{options, parameters.spare_bytes} {}
 
 // "mpool=NAME" is Open MPI's own hint for choosing a component. Empty if it names another.
 std::optional<std::string> hints_for_pinyard(std::string_view text) {
@@ -113,7 +53,10 @@ std::unique_ptr<Mpool> make_mpool(std::string_view text) {
   if (options && !options->path.empty()) {
     options = Error::literal(Errc::unsupported, "one path cannot serve every rank, or grow");
   }
-  if (options) return std::make_unique<Mpool>(text, *options);
+  if (options) {
+    return std::make_unique<Mpool>(mca_mpool_pinyard_component, text, *options,
+                                   MpoolOptions{parameters.spare_bytes, parameters.print_stats});
+  }
   report("mpool_hints left to Open MPI", options.error());
   return nullptr;
 }
@@ -131,40 +74,45 @@ Mpools& mpools() {
   return *all;
 }
 
-int query(const char* hints, int* priority, mca_mpool_base_module_t** module) noexcept try {
-  if (hints == nullptr || *hints == '\0') hints = parameters.hints;
-  const std::string_view text = hints != nullptr ? hints : "";
+// Each request starts with a query, so the last answers are kept where no lock is needed.
+constinit std::atomic<Mpool*> mpool_without_hints{nullptr};
+constinit std::atomic<Mpool*> last_hinted_mpool{nullptr};
+
+[[gnu::noinline]] Mpool* look_up(std::string_view hints) noexcept try {
   Mpools& all = mpools();
   const std::lock_guard lock{all.mutex};
-  auto found = all.by_hints.find(text);
+  auto found = all.by_hints.find(hints);
   if (found == all.by_hints.end()) {
-    if (all.by_hints.size() == max_kinds_of_pool) return OPAL_ERR_OUT_OF_RESOURCE;
-    found = all.by_hints.emplace(text, make_mpool(text)).first;
+    if (all.by_hints.size() == max_kinds_of_pool) return nullptr;
+    found = all.by_hints.emplace(hints, make_mpool(hints)).first;
   }
-  if (found->second == nullptr) return OPAL_ERR_NOT_FOUND;
-  if (priority != nullptr) *priority = parameters.priority;
-  if (module != nullptr) *module = found->second.get();
-  return OPAL_SUCCESS;
+  return found->second.get();
 } catch (const std::bad_alloc&) {
-  return OPAL_ERR_OUT_OF_RESOURCE;
+  return nullptr;
 }
 
-void print_statistics(Mpool& mpool) noexcept {
-  const GrowthStats stats = mpool.pool.stats();
-  opal_output(0,
-              "pinyard mpool \"%s\": allocations=%" PRIu64 " frees=%" PRIu64 " pools=%" PRIu64
-              " trims=%" PRIu64,
-              mpool.hints.c_str(), stats.allocations, stats.frees, stats.pools, stats.trims);
+int query(const char* hints, int* priority, mca_mpool_base_module_t** module) noexcept {
+  const bool hinted = hints != nullptr && *hints != '\0';
+  std::atomic<Mpool*>& last = hinted ? last_hinted_mpool : mpool_without_hints;
+  Mpool* mpool = last.load(std::memory_order_acquire);  // pairs with the store below
+  if (mpool == nullptr || (hinted && std::strcmp(hints, mpool->hints().c_str()) != 0)) {
+    if (!hinted) hints = parameters.hints != nullptr ? parameters.hints : "";
+    mpool = look_up(hints);
+    if (mpool == nullptr) return OPAL_ERR_NOT_FOUND;
+    last.store(mpool, std::memory_order_release);
+  }
+  if (priority != nullptr) *priority = parameters.priority;
+  if (module != nullptr) *module = mpool;
+  return OPAL_SUCCESS;
 }
 
 int close_component() noexcept try {
   Mpools& all = mpools();
   const std::lock_guard lock{all.mutex};
   for (const auto& [hints, mpool] : all.by_hints) {
-    if (mpool == nullptr) continue;
-    if (parameters.print_stats) print_statistics(*mpool);
-    finalize_mpool(mpool.get());
+    if (mpool != nullptr) mpool->finalize();
   }
+  mpool_without_hints.store(nullptr);  // a later session may have other parameters
   return OPAL_SUCCESS;
 } catch (const std::bad_alloc&) {
   return OPAL_ERR_OUT_OF_RESOURCE;
@@ -187,8 +135,14 @@ int register_parameters() {
 }  // namespace
 }  // namespace pinyard::openmpi
 
+#if OPAL_MAJOR_VERSION >= 5
+#define PINYARD_MPOOL_VERSION MCA_MPOOL_BASE_VERSION_3_1_0
+#else
+#define PINYARD_MPOOL_VERSION MCA_MPOOL_BASE_VERSION_3_0_0
+#endif
+
 mca_mpool_base_component_t mca_mpool_pinyard_component{
-    .mpool_version = pinyard::openmpi::named({MCA_MPOOL_BASE_VERSION_3_0_0}, "pinyard",
+    .mpool_version = pinyard::openmpi::named({PINYARD_MPOOL_VERSION}, "pinyard",
                                              pinyard::openmpi::register_parameters,
                                              pinyard::openmpi::close_component),
     .mpool_data = {.param_field = MCA_BASE_METADATA_PARAM_NONE},

@@ -8,4 +8,20 @@ extern "C" {
 #include <opal/mca/base/mca_base_framework.h>
 #include <opal/mca/base/mca_base_var.h>
 #include <opal/mca/mca.h>
+#if OPAL_MAJOR_VERSION >= 5
+#include <opal/mca/threads/thread_usage.h>
+// This one opens C linkage twice, and closes it once.
+#pragma push_macro("BEGIN_C_DECLS")
+#pragma push_macro("END_C_DECLS")
+#undef BEGIN_C_DECLS
+#undef END_C_DECLS
+#define BEGIN_C_DECLS
+#define END_C_DECLS
+#include <opal/util/event.h>
+#pragma pop_macro("END_C_DECLS")
+#pragma pop_macro("BEGIN_C_DECLS")
+#include <opal/mca/mpool/mpool.h>
+#else
+#include <opal/threads/thread_usage.h>
+#endif
 }

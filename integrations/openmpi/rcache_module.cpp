@@ -1,7 +1,6 @@
 #include "rcache_module.hpp"
 
 #include <opal/mca/rcache/base/base.h>
-#include <opal/threads/thread_usage.h>
 #include <opal/util/output.h>
 
 #include <algorithm>
@@ -28,10 +27,9 @@ constexpr std::size_t record_alignment = alignof(std::max_align_t);
 
 // The flags that may change what register_mem does. They travel as the tag, so a registration
 // serves only requests that agree in all of them.
-constexpr std::uint32_t transport_flags = MCA_RCACHE_FLAGS_SO_MEM | MCA_RCACHE_FLAGS_CUDA_GPU_MEM |
-                                          MCA_RCACHE_FLAGS_CUDA_REGISTER_MEM |
-                                          MCA_RCACHE_FLAGS_RESV0 | MCA_RCACHE_FLAGS_RESV1 |
-                                          MCA_RCACHE_FLAGS_RESV2 | MCA_RCACHE_FLAGS_RESV3;
+constexpr std::uint32_t transport_flags =
+    MCA_RCACHE_FLAGS_SO_MEM | accelerator_memory | accelerator_register | MCA_RCACHE_FLAGS_RESV0 |
+    MCA_RCACHE_FLAGS_RESV1 | MCA_RCACHE_FLAGS_RESV2 | MCA_RCACHE_FLAGS_RESV3;
 
 AcquireOptions options_for(std::uint32_t flags) noexcept {
   AcquireOptions options{.strong_ordering = (flags & MCA_RCACHE_FLAGS_SO_MEM) != 0,
@@ -44,7 +42,7 @@ AcquireOptions options_for(std::uint32_t flags) noexcept {
 // An empty range stands for the page that it lies in.
 Result<Buffer> buffer_for(void* address, std::size_t size, std::uint32_t flags) noexcept {
   size = std::max<std::size_t>(size, 1);
-  if ((flags & MCA_RCACHE_FLAGS_CUDA_GPU_MEM) != 0) return Buffer::classify(address, size);
+  if ((flags & accelerator_memory) != 0) return Buffer::classify(address, size);
   return Buffer{address, size};
 }
 
@@ -78,6 +76,11 @@ class Transport final : public detail::UntypedRegistrar {
     record->bound = record->base + request.range.size() - 1;
     record->flags = request.tag;
     record->access_flags = static_cast<std::int32_t>(request.access);
+    if ((request.tag & accelerator_memory) != 0) {
+      if (const auto allocation = allocation_around(record->base)) {
+        set_buffer_id(*record, allocation->id);
+      }
+    }
     const int status =
         resources_.register_mem(resources_.reg_data, record->base, request.range.size(), record);
     if (status == OPAL_SUCCESS) return {};
@@ -100,7 +103,13 @@ class Transport final : public detail::UntypedRegistrar {
 };
 
 struct Rcache : mca_rcache_base_module_t {
+  bool evict_own() const noexcept {
+    return cache.evict(1) != 0 || (accelerator_cache && accelerator_cache.evict(1) != 0);
+  }
+
   detail::UntypedCache cache;
+  // Whole allocations that Open MPI's accelerator knows. Their buffer ids tell when they are freed.
+  detail::UntypedCache accelerator_cache;
   std::string name;
   bool print_stats = false;
   std::atomic<std::uint32_t> flags_in_use{0};  // of transport_flags; tells find where to look
@@ -110,11 +119,14 @@ struct Rcache : mca_rcache_base_module_t {
   }
 };
 
+Record& record_in(detail::Entry& entry) noexcept {
+  return *static_cast<Record*>(detail::payload_of(entry, record_alignment));
+}
+
 // Open MPI releases by the record alone, on any thread, so the hold becomes a counted one. Its
 // own ref_count decides nothing, and is kept for those who look at it.
 Record* hand_out(detail::Hold&& hold) noexcept {
-  detail::Entry& entry = std::move(hold).into_reference();
-  auto* record = static_cast<Record*>(detail::payload_of(entry, record_alignment));
+  Record* record = &record_in(std::move(hold).into_reference());
   OPAL_THREAD_ADD_FETCH32(&record->ref_count, 1);
   return record;
 }
@@ -128,16 +140,58 @@ int deregister_range(mca_rcache_base_module_t* /*module*/, Record* record) noexc
   return OPAL_SUCCESS;
 }
 
+std::optional<AcceleratorAllocation> cacheable_allocation(void* address, std::size_t size,
+                                                          std::uint32_t flags) noexcept {
+  if ((flags & (accelerator_memory | MCA_RCACHE_FLAGS_CACHE_BYPASS)) != accelerator_memory)
+    return {};
+  const auto allocation = allocation_around(address);
+  if (!allocation) return {};
+  const std::size_t offset =
+      reinterpret_cast<std::uintptr_t>(address) - allocation->range.address();
+  return allocation->range.slice(offset, size) ? allocation : std::nullopt;
+}
+
+// False, and the registration is dropped, if it was made for an earlier allocation there.
+bool confirm(Rcache& self, detail::Hold& hold, const AcceleratorAllocation& allocation) noexcept {
+  if (buffer_id(record_in(hold.entry())) == allocation.id) return true;
+  self.accelerator_cache.invalidate(allocation.range);
+  hold.reset();
+  return false;
+}
+
+Result<detail::Hold> acquire_allocation(Rcache& self, const AcceleratorAllocation& allocation,
+                                        std::uint32_t flags, Access access) noexcept {
+  for (int tries_left = 2; tries_left > 0; --tries_left) {
+    auto hold = self.accelerator_cache.acquire(allocation.range, access, options_for(flags));
+    if (!hold || confirm(self, *hold, allocation)) return hold;
+  }
+  return Error::literal(Errc::invalid, "the GPU memory was freed while it was being registered");
+}
+
+detail::Hold find_with(Rcache& self, void* address, std::size_t size,
+                       std::uint32_t flags) noexcept {
+  if (const auto allocation = cacheable_allocation(address, size, flags)) {
+    auto hold = self.accelerator_cache.find(allocation->range, Access::none, options_for(flags));
+    if (hold) confirm(self, hold, *allocation);
+    return hold;
+  }
+  const Result<Buffer> buffer = buffer_for(address, size, flags);
+  return buffer ? self.cache.find(*buffer, Access::none, options_for(flags)) : detail::Hold{};
+}
+
 Result<detail::Hold> acquire(Rcache& self, void* address, std::size_t size, std::uint32_t flags,
                              Access access) noexcept {
   if ((flags & MCA_RCACHE_FLAGS_INVALID) != 0) {
     return Error::literal(Errc::invalid, "MCA_RCACHE_FLAGS_INVALID is not for callers");
   }
-  const Result<Buffer> buffer = buffer_for(address, size, flags);
-  if (!buffer) return buffer.error();
   if ((flags & transport_flags & ~self.flags_in_use.load(std::memory_order_relaxed)) != 0) {
     self.flags_in_use.fetch_or(flags & transport_flags, std::memory_order_relaxed);
   }
+  if (const auto allocation = cacheable_allocation(address, size, flags)) {
+    return acquire_allocation(self, *allocation, flags, access);
+  }
+  const Result<Buffer> buffer = buffer_for(address, size, flags);
+  if (!buffer) return buffer.error();
   return self.cache.acquire(*buffer, access, options_for(flags));
 }
 
@@ -179,10 +233,7 @@ int find_range(mca_rcache_base_module_t* module, void* address, std::size_t size
   *out = nullptr;
   std::uint32_t flags = 0;
   do {
-    const Result<Buffer> buffer = buffer_for(address, size, flags);
-    detail::Hold hold;
-    if (buffer) hold = self.cache.find(*buffer, Access::none, options_for(flags));
-    if (hold) *out = hand_out(std::move(hold));
+    if (detail::Hold hold = find_with(self, address, size, flags)) *out = hand_out(std::move(hold));
     flags = (flags - in_use) & in_use;
   } while (*out == nullptr && flags != 0);
   return OPAL_SUCCESS;
@@ -199,24 +250,25 @@ int invalidate_range(mca_rcache_base_module_t* /*module*/, void* address,
 // Modules of one name draw on one resource, so a namesake's idle entry helps as much as our own.
 bool evict_one(mca_rcache_base_module_t* module) noexcept {
   Rcache& self = Rcache::of(module);
-  if (self.cache.evict(1) != 0) return true;
+  if (self.evict_own()) return true;
   if (self.name.empty()) return false;
   mca_rcache_base_selected_module_t* other = nullptr;
   OPAL_LIST_FOREACH(other, &mca_rcache_base_modules, mca_rcache_base_selected_module_t) {
-    if (other->rcache_component != self.rcache_component) continue;
+    if (other->rcache_module->rcache_component != self.rcache_component) continue;
     Rcache& sibling = Rcache::of(other->rcache_module);
-    if (sibling.name == self.name && sibling.cache.evict(1) != 0) return true;
+    if (sibling.name == self.name && sibling.evict_own()) return true;
   }
   return false;
 }
 
 void print_statistics(const Rcache& self) noexcept {
-  const CacheStats stats = self.cache.stats();
+  const CacheStats host = self.cache.stats();
+  const CacheStats gpu = self.accelerator_cache ? self.accelerator_cache.stats() : CacheStats{};
   opal_output(0,
               "pinyard rcache %s: hits=%" PRIu64 " misses=%" PRIu64 " unwatched=%" PRIu64
               " evictions=%" PRIu64 " invalidations=%" PRIu64,
-              self.name.c_str(), stats.hits, stats.misses, stats.unwatched, stats.evictions,
-              stats.invalidations);
+              self.name.c_str(), host.hits + gpu.hits, host.misses + gpu.misses, host.unwatched,
+              host.evictions + gpu.evictions, host.invalidations + gpu.invalidations);
 }
 
 // What the transport still holds is never released, and so never calls it again.
@@ -224,6 +276,7 @@ void finalize_rcache(mca_rcache_base_module_t* module) noexcept {
   const std::unique_ptr<Rcache> self{&Rcache::of(module)};
   if (self->print_stats) print_statistics(*self);
   static_cast<void>(self->cache.close());
+  if (self->accelerator_cache) static_cast<void>(self->accelerator_cache.close());
   OBJ_DESTRUCT(&self->lock);
 }
 
@@ -240,13 +293,20 @@ Result<mca_rcache_base_module_t*> make_rcache(mca_rcache_base_component_t& compo
   self->print_stats = options.print_stats;
 
   // Below MPI_THREAD_MULTIPLE a transport expects no call from a thread that it does not know.
-  const RegistrarLimits limits{.keep_idle = options.keep_idle,
-                               .unpin_in_background = opal_using_threads()};
+  RegistrarLimits limits{.keep_idle = options.keep_idle,
+                         .unpin_in_background = opal_using_threads()};
   Result<detail::UntypedCache> cache =
       detail::UntypedCache::create(std::make_unique<Transport>(*self, resources, limits),
                                    {.name = self->name, .watch = options.watch});
   if (!cache) return cache.error();
   self->cache = *std::move(cache);
+  if (has_accelerators) {
+    limits.exclusive = true;  // so that no entry is wider than its allocation
+    cache = detail::UntypedCache::create(std::make_unique<Transport>(*self, resources, limits),
+                                         {.name = self->name, .watch = Watch::manual});
+    if (!cache) return cache.error();
+    self->accelerator_cache = *std::move(cache);
+  }
 
   self->rcache_component = &component;
   self->rcache_register = register_range;

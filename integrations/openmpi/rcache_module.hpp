@@ -1,9 +1,8 @@
 // Open MPI's registration cache interface, served by a pinyard cache.
 #pragma once
 
+#include "accelerator.hpp"
 #include "component.hpp"
-
-#include <opal/mca/rcache/rcache.h>
 
 #include <pinyard/watch.hpp>
 

@@ -22,8 +22,8 @@ TEST(Rcache, GpuMemoryOfTheDriverDoubleIsRegisteredByAllocation) {
   void* second = mpool->mpool_alloc(mpool, 400 * KiB, 8, 0);
   open_framework(opal_rcache_base_framework);
   TransportDouble transport;
-  EXPECT_EQ(transport.use(first, KiB, MCA_RCACHE_FLAGS_CUDA_GPU_MEM), 1);
-  EXPECT_EQ(transport.use(second, KiB, MCA_RCACHE_FLAGS_CUDA_GPU_MEM), 1);
+  EXPECT_EQ(transport.use(first, KiB, openmpi::accelerator_memory), 1);
+  EXPECT_EQ(transport.use(second, KiB, openmpi::accelerator_memory), 1);
   EXPECT_EQ(transport.find(second, 400 * KiB), 1);
 }
 

@@ -21,6 +21,9 @@ void confine(Transport transport) {
            {"OMPI_MCA_hwloc_base_binding_policy", "none"},
            {"OMPI_MCA_mpi_yield_when_idle", "1"},
            {"OMPI_MCA_oob_tcp_if_include", "lo"},
+           {"PRTE_MCA_rmaps_default_mapping_policy", ":oversubscribe"},  // Open MPI 5's names
+           {"PRTE_MCA_hwloc_default_binding_policy", "none"},
+           {"PMIX_MCA_ptl_tcp_if_include", "lo"},
            {"OMPI_MCA_ras", "^slurm,gridengine"},
            {"OMPI_MCA_plm", "isolated"},
            {"OMPI_MCA_pml", "ob1"},
@@ -28,6 +31,7 @@ void confine(Transport transport) {
            {"OMPI_MCA_btl", "self,vader"},
            {"OMPI_MCA_rcache_grdma_print_stats", "1"},
            {"OMPI_MCA_mpool_pinyard_print_stats", "1"},
+           {"OMPI_MCA_smsc_pinyard_print_stats", "1"},
            {"MPIEXEC_TIMEOUT", "120"},
            {"HWLOC_PLUGINS_PATH", "/nonexistent"},  // one of them looks for X displays
            {"UCX_TLS", "self,sm"},                  // MPICH's transports

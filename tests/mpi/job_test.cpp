@@ -39,6 +39,13 @@ TEST_F(Job, SeveralThreadsTransferAtOnce) {
   EXPECT_GE(counted(job, rcache_line, "hits"), 60U) << job.err;
 }
 
+// Open MPI 5 can hand a component path on to PMIx, which complains of each file in it.
+TEST_F(Job, NothingButTheCountersIsPrinted) {
+  const Finished job = run_pair(Transport::shared_memory, {built("mpi_client"), "reuse"});
+  ASSERT_TRUE(ended_well(job));
+  EXPECT_EQ(occurrences(job.err, "\n"), occurrences(job.err, "] pinyard ")) << job.err;
+}
+
 TEST_F(Job, WindowsOverLoopback) {
   const Finished job = run_pair(Transport::loopback, {built("mpi_client"), "windows"});
   ASSERT_TRUE(ended_well(job));

@@ -20,9 +20,10 @@ class Mpirun : public testing::Test {
   }
 
   void add_mpirun(std::string_view version = "mpirun (Open MPI) " OPENMPI_RELEASE) const {
-    add_program("mpirun",
-                concat("[ \"$1\" != --version ] || { echo '", version, "'; exit; }\n",
-                       "printf '<%s>' \"$OMPI_MCA_mca_base_component_path\" \"$@\"\n", "exit 7\n"));
+    add_program("mpirun", concat("[ \"$1\" != --version ] || { echo '", version, "'; exit; }\n",
+                                 "printf '<%s>' \"${OMPI_MCA_opal_mca_base_component_path-"
+                                 "$OMPI_MCA_mca_base_component_path}\" \"$@\"\n",
+                                 "exit 7\n"));
   }
 
   Finished run(Words arguments, const char* component_path = nullptr) const {
@@ -68,15 +69,38 @@ TEST_F(Mpirun, KeepsTheUsersComponentPath) {
   add_mpirun();
   add_program("ompi_info", "echo 'mca:mca:base:param:mca_base_component_path:value:\"/site:/x\"'");
   EXPECT_EQ(run({}).out, concat("<", plugins_, ":/site:/x>"));
-  EXPECT_EQ(run({"--mca", "mca_base_component_path", "/given"}, "/set").out,
-            concat("<", plugins_, ":/set><--mca><mca_base_component_path><", plugins_, ":/given>"));
+  EXPECT_EQ(
+      run({"--mca", "mca_base_component_path", "/given"}, "/set").out,
+      OPENMPI_RELEASE[0] == '4'
+          ? concat("<", plugins_, ":/set><--mca><mca_base_component_path><", plugins_, ":/given>")
+          : concat("<", plugins_, ":/given><--mca><mca_base_component_path></given>"));
 }
 
 TEST_F(Mpirun, RefusesAnotherRelease) {
-  add_mpirun("mpirun (Open MPI) 5.0.3");
+  add_mpirun("mpirun (Open MPI) 3.1.6");
   expect_refusal("built for Open MPI " OPENMPI_RELEASE);
   add_mpirun("mpirun (Open MPI) " OPENMPI_RELEASE "1");
   expect_refusal(OPENMPI_RELEASE "1");
+}
+
+TEST_F(Mpirun, PicksTheSetOfTheReleaseThatItFinds) {
+  std::filesystem::create_directory(folder_ / "bin");
+  std::filesystem::copy(pinyard_, folder_ / "bin");
+  pinyard_ = folder_ / "bin/pinyard";
+  const std::filesystem::path sets = std::filesystem::canonical(folder_.path()) / "lib/pinyard";
+  for (const auto& [name, release] :
+       {std::pair{"openmpi", "5.0.7"}, std::pair{"openmpi-4.1.4", "4.1.4"},
+        std::pair{"openmpi-5.0.7", "5.0.7"}}) {
+    std::filesystem::create_directories(sets / name);
+    write_file(sets / name / "built-for", concat(release, "\n"));
+    write_file(sets / name / "mca_mpool_pinyard.so", "");
+  }
+  for (const char* release : {"4.1.4", "5.0.7"}) {
+    add_mpirun(concat("mpirun (Open MPI) ", release));
+    EXPECT_EQ(run({}, "/set").out, concat("<", sets.native(), "/openmpi-", release, ":/set>"));
+  }
+  add_mpirun("mpirun (Open MPI) 5.0.8");
+  expect_refusal("built for Open MPI 4.1.4 or 5.0.7");
 }
 
 TEST_F(Mpirun, RefusesAnotherMpi) {

@@ -4,12 +4,16 @@
 #include <gtest/gtest.h>
 #include <opal/mca/mpool/base/base.h>
 
+#include <sys/sysinfo.h>
+
+#include <cstdlib>
 #include <span>
 #include <string_view>
 #include <thread>
 #include <vector>
 
 #include "base/arithmetic.hpp"
+#include "base/sanitizers.hpp"
 #include "support/pattern.hpp"
 #include "support/usage.hpp"
 
@@ -118,13 +122,90 @@ TEST(Mpool, GivesBackWhatIsBeyondItsSpare) {
   EXPECT_LT(status_bytes("RssShmem"), before + 8 * MiB);
 }
 
+// The line that the component prints as it closes.
+std::string final_counters() {
+  testing::internal::CaptureStderr();
+  mca_base_framework_close(&opal_mpool_base_framework);
+  return testing::internal::GetCapturedStderr();
+}
+
+TEST(Mpool, RefusesWhatMallocRefuses) {
+  if (under_sanitizer) GTEST_SKIP() << "a sanitizer's malloc has limits of its own";
+  struct sysinfo machine {};
+  ASSERT_EQ(::sysinfo(&machine), 0);
+  const std::size_t memory = (machine.totalram + machine.totalswap) * machine.mem_unit;
+  for (const char* hints : {"", "mpool=pinyard", "shared"}) {
+    mpool_for(hints);
+    for (const std::size_t size : {memory / 2, memory / 2, memory + GiB, 1024 * GiB, memory / 2}) {
+      void* stock = std::malloc(size);
+      void* ours = mca_mpool_base_alloc(size, nullptr, hints);
+      EXPECT_EQ(ours != nullptr, stock != nullptr) << size << " " << hints;
+      std::free(stock);
+      if (ours != nullptr) mca_mpool_base_free(ours);
+    }
+  }
+}
+
+TEST(Mpool, AFullPoolIsNotAskedAgainForEachRequest) {
+  set_mca("mpool_pinyard_print_stats", "1");
+  Mpool* mpool = mpool_for("size=4M");
+  std::vector<void*> blocks(4000);
+  for (void*& block : blocks) block = mpool->mpool_alloc(mpool, 30'000, 8, 0);
+  for (std::size_t i = 0; i < 8000; ++i) {
+    void*& block = blocks[i * 997 % blocks.size()];
+    mpool->mpool_free(mpool, block);
+    ASSERT_NE(block = mpool->mpool_alloc(mpool, 30'000 + i % 5 * 3000, 8, 0), nullptr);
+  }
+  const std::string line = final_counters();
+  EXPECT_LT(std::stoul(line.substr(line.rfind('=') + 1)), 200U) << line;  // refusals
+}
+
+TEST(Mpool, WithoutHintsItKeepsItsSpareAndLeavesTheRestToMalloc) {
+  set_mca("mpool_pinyard_print_stats", "1");
+  set_mca("mpool_pinyard_spare_bytes", "16M");
+  mpool_for(nullptr);
+  for (int round = 0; round < 2; ++round) {
+    std::vector<void*> blocks;
+    for (const std::size_t size : {KiB, 40 * MiB, 6 * MiB, 64 * KiB, 6 * MiB, 6 * MiB, 6 * MiB}) {
+      ASSERT_NE(blocks.emplace_back(mca_mpool_base_alloc(size, nullptr, nullptr)), nullptr);
+    }
+    for (void* block : blocks) mca_mpool_base_free(block);
+  }
+  EXPECT_NE(final_counters().find("allocations=4 frees=4 pools=1 trims=0"), std::string::npos);
+}
+
+TEST(Mpool, SmallBlocksAreGivenBackToo) {
+  set_mca("mpool_pinyard_spare_bytes", "4M");
+  Mpool* mpool = mpool_for("shared");
+  const std::size_t before = status_bytes("RssShmem");
+  std::vector<std::span<std::byte>> blocks(24'000);
+  for (auto& block : blocks) block = filled_block(mpool, 1000);
+  EXPECT_GT(status_bytes("RssShmem"), before + 22 * MiB);
+  for (const auto& block : blocks) mpool->mpool_free(mpool, block.data());
+  EXPECT_LT(status_bytes("RssShmem"), before + 12 * MiB);
+}
+
+TEST(Mpool, ASecondFreeIsRefusedAtEverySize) {
+  Mpool* mpool = mpool_for(nullptr);
+  for (const std::size_t size : {std::size_t{100}, 100 * KiB, 3 * MiB}) {
+    void* block = filled_block(mpool, size).data();
+    mpool->mpool_free(mpool, block);
+    testing::internal::CaptureStderr();
+    mpool->mpool_free(mpool, block);
+    EXPECT_NE(testing::internal::GetCapturedStderr().find("cannot free"), std::string::npos);
+    EXPECT_NE(filled_block(mpool, size).data(), filled_block(mpool, size).data());
+  }
+}
+
 TEST(Mpool, ThreadsGrowItAtOnce) {
   Mpool* mpool = mpool_for("size=1M");
   std::vector<std::jthread> threads(4);
   for (std::size_t n = 0; n < threads.size(); ++n) {
     threads[n] = std::jthread{[mpool, n] {
       std::vector<std::span<std::byte>> blocks(100);
-      for (auto& block : blocks) block = filled_block(mpool, 30'000 + n);
+      for (std::size_t i = 0; i < blocks.size(); ++i) {
+        blocks[i] = filled_block(mpool, (i % 2 == 0 ? 30'000 : 1500) + n);
+      }
       for (const auto& block : blocks) {
         EXPECT_TRUE(has_pattern(block, block.size()));
         mpool->mpool_free(mpool, block.data());

@@ -18,7 +18,7 @@ void set_mca(const std::string& parameter, const std::string& value) {
 }
 
 void open_framework(mca_base_framework_t& framework) {
-  set_mca("mca_base_component_path", PLUGINS ":SYSTEM_DEFAULT");
+  set_mca("opal_mca_base_component_path", PLUGINS ":SYSTEM_DEFAULT");
   ::setenv("HWLOC_PLUGINS_PATH", "/nonexistent", 1);   // one of them looks for X displays
   if (under_sanitizer) set_mca("memory", "^patcher");  // it would patch the sanitizer's own code
   if (__lsan_disable != nullptr) __lsan_disable();

@@ -1,9 +1,8 @@
-// mca_rcache_grdma.so, through Open MPI's own interface.
+// The rcache plug-in, through Open MPI's own interface.
 #include "transport_double.hpp"
 
 #include <liburing.h>
 #include <opal/mca/installdirs/base/base.h>
-#include <opal/threads/thread_usage.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -31,9 +30,9 @@ std::byte* map_pages(std::size_t count, void* at = nullptr) {
 }
 
 // Pages that no cache merges.
-std::byte* island(std::size_t index) {
-  static std::byte* const sea = map_pages(512);
-  return sea + 2 * index * page;
+std::byte* lone_page(std::size_t index) {
+  static std::byte* const all = map_pages(512);
+  return all + 2 * index * page;
 }
 
 void open_rcache() { open_framework(opal_rcache_base_framework); }
@@ -42,8 +41,23 @@ TEST(Rcache, TakesTheStockOnesPlace) {
   open_rcache();
   TransportDouble transport;
   const mca_base_component_t& component = transport.rcache->rcache_component->rcache_version;
-  EXPECT_STREQ(component.mca_component_name, "grdma");
-  EXPECT_NE(component.mca_component_major_version, OPAL_MAJOR_VERSION);
+  EXPECT_STREQ(component.mca_component_name, OPAL_MAJOR_VERSION < 5 ? "grdma" : "pinyard");
+  EXPECT_TRUE(transport.is_served_by_pinyard());
+}
+
+TEST(Rcache, CanBeLeftOutInOpenMpi5) {
+  if (OPAL_MAJOR_VERSION < 5) GTEST_SKIP() << "in Open MPI 4.1 it is the only grdma";
+  set_mca("rcache", "^pinyard");
+  open_rcache();
+  EXPECT_FALSE(TransportDouble{}.is_served_by_pinyard());
+}
+
+TEST(Rcache, TakesThatPlaceAgainInALaterSession) {
+  open_rcache();
+  ASSERT_EQ(mca_base_framework_close(&opal_rcache_base_framework), OPAL_SUCCESS);
+  ASSERT_EQ(mca_base_framework_open(&opal_rcache_base_framework, MCA_BASE_OPEN_DEFAULT),
+            OPAL_SUCCESS);
+  EXPECT_TRUE(TransportDouble{}.is_served_by_pinyard());
 }
 
 TEST(Rcache, DoesNotOpenInAnotherRelease) {
@@ -56,7 +70,11 @@ TEST(Rcache, DoesNotOpenInAnotherRelease) {
   testing::internal::CaptureStderr();
   open_rcache();
   EXPECT_NE(testing::internal::GetCapturedStderr().find("rebuild them"), std::string::npos);
-  EXPECT_THROW(TransportDouble{}, std::runtime_error);
+  if (OPAL_MAJOR_VERSION >= 5) {
+    EXPECT_FALSE(TransportDouble{}.is_served_by_pinyard());
+  } else {
+    EXPECT_THROW(TransportDouble{}, std::runtime_error);
+  }
 }
 
 TEST(Rcache, RegistersWholePagesOnceAndCountsHolders) {
@@ -79,41 +97,41 @@ TEST(Rcache, EachAccessBitReachesTheTransport) {
   open_rcache();
   TransportDouble transport;
   for (int access = 0; access <= MCA_RCACHE_ACCESS_ANY; ++access) {
-    TransportRecord* record = transport.hold(island(access), page, 0, access);
+    TransportRecord* record = transport.hold(lone_page(access), page, 0, access);
     EXPECT_EQ(record->access_flags, access);
     transport.release(record);
   }
   const int read = MCA_RCACHE_ACCESS_REMOTE_READ;
-  EXPECT_EQ(transport.use(island(MCA_RCACHE_ACCESS_ANY), page, 0, read), 16);
-  EXPECT_EQ(transport.use(island(read), page, 0, MCA_RCACHE_ACCESS_REMOTE_WRITE), 17);
+  EXPECT_EQ(transport.use(lone_page(MCA_RCACHE_ACCESS_ANY), page, 0, read), 16);
+  EXPECT_EQ(transport.use(lone_page(read), page, 0, MCA_RCACHE_ACCESS_REMOTE_WRITE), 17);
 }
 
 TEST(Rcache, TheTransportsFlagsReachItAndKeepEntriesApart) {
   open_rcache();
   TransportDouble transport;
-  std::set<int> serials{transport.use(island(0), page)};
-  for (const std::uint32_t flag :
-       {MCA_RCACHE_FLAGS_SO_MEM, MCA_RCACHE_FLAGS_CUDA_GPU_MEM, MCA_RCACHE_FLAGS_CUDA_REGISTER_MEM,
-        MCA_RCACHE_FLAGS_RESV0, MCA_RCACHE_FLAGS_RESV1, MCA_RCACHE_FLAGS_RESV2,
-        MCA_RCACHE_FLAGS_RESV3}) {
-    TransportRecord* record = transport.hold(island(0), page, flag);
+  std::set<int> serials{transport.use(lone_page(0), page)};
+  for (const std::uint32_t flag : std::initializer_list<std::uint32_t>{
+           MCA_RCACHE_FLAGS_SO_MEM, openmpi::accelerator_memory, openmpi::accelerator_register,
+           MCA_RCACHE_FLAGS_RESV0, MCA_RCACHE_FLAGS_RESV1, MCA_RCACHE_FLAGS_RESV2,
+           MCA_RCACHE_FLAGS_RESV3}) {
+    TransportRecord* record = transport.hold(lone_page(0), page, flag);
     EXPECT_EQ(record->flags_at_first, flag);
     EXPECT_TRUE(serials.insert(record->serial()).second) << flag;
-    EXPECT_EQ(transport.use(island(0), page, flag), record->serial());
+    EXPECT_EQ(transport.use(lone_page(0), page, flag), record->serial());
     transport.release(record);
   }
-  EXPECT_EQ(transport.use(island(0), page, MCA_RCACHE_FLAGS_MOD_RESV0), 1);
+  EXPECT_EQ(transport.use(lone_page(0), page, MCA_RCACHE_FLAGS_MOD_RESV0), 1);
 }
 
 TEST(Rcache, BypassRegistersForItselfAlone) {
   open_rcache();
   TransportDouble transport;
-  transport.use(island(0), page);
-  TransportRecord* own = transport.hold(island(0), page, MCA_RCACHE_FLAGS_CACHE_BYPASS);
+  transport.use(lone_page(0), page);
+  TransportRecord* own = transport.hold(lone_page(0), page, MCA_RCACHE_FLAGS_CACHE_BYPASS);
   EXPECT_EQ(own->serial(), 2);
   EXPECT_EQ(own->flags_at_first, MCA_RCACHE_FLAGS_CACHE_BYPASS);
   EXPECT_TRUE(transport.evict());
-  EXPECT_EQ(transport.find(island(0), page), 0);
+  EXPECT_EQ(transport.find(lone_page(0), page), 0);
   transport.release(own);
   EXPECT_EQ(transport.live, 0);
 }
@@ -121,11 +139,11 @@ TEST(Rcache, BypassRegistersForItselfAlone) {
 TEST(Rcache, PersistentEntriesAreNotEvicted) {
   open_rcache();
   TransportDouble transport;
-  TransportRecord* record = transport.hold(island(0), page, MCA_RCACHE_FLAGS_PERSIST);
+  TransportRecord* record = transport.hold(lone_page(0), page, MCA_RCACHE_FLAGS_PERSIST);
   EXPECT_EQ(std::uint32_t{record->flags}, MCA_RCACHE_FLAGS_PERSIST);
   transport.release(record);
   EXPECT_FALSE(transport.evict());
-  EXPECT_EQ(transport.use(island(0), page), 1);
+  EXPECT_EQ(transport.use(lone_page(0), page), 1);
   transport.finalize();
   EXPECT_EQ(transport.live, 0);
 }
@@ -133,11 +151,11 @@ TEST(Rcache, PersistentEntriesAreNotEvicted) {
 TEST(Rcache, FindsEntriesOfAnyFlagsAndNeverRegisters) {
   open_rcache();
   TransportDouble transport;
-  transport.use(island(0), page);
-  transport.use(island(1), page, MCA_RCACHE_FLAGS_SO_MEM | MCA_RCACHE_FLAGS_RESV2);
-  transport.use(island(2), page, MCA_RCACHE_FLAGS_RESV0, MCA_RCACHE_ACCESS_ANY);
-  for (int i = 0; i < 3; ++i) EXPECT_EQ(transport.find(island(i) + 1, 8), i + 1);
-  EXPECT_EQ(transport.find(island(0), page + 1), 0);
+  transport.use(lone_page(0), page);
+  transport.use(lone_page(1), page, MCA_RCACHE_FLAGS_SO_MEM | MCA_RCACHE_FLAGS_RESV2);
+  transport.use(lone_page(2), page, MCA_RCACHE_FLAGS_RESV0, MCA_RCACHE_ACCESS_ANY);
+  for (int i = 0; i < 3; ++i) EXPECT_EQ(transport.find(lone_page(i) + 1, 8), i + 1);
+  EXPECT_EQ(transport.find(lone_page(0), page + 1), 0);
   EXPECT_EQ(transport.find(nullptr, page), 0);
   EXPECT_EQ(transport.pins, 3);
 }
@@ -145,14 +163,14 @@ TEST(Rcache, FindsEntriesOfAnyFlagsAndNeverRegisters) {
 TEST(Rcache, AnInvalidatedEntryGoesAtItsRelease) {
   open_rcache();
   TransportDouble transport;
-  TransportRecord* held = transport.hold(island(0), page);
-  transport.use(island(1), page);
-  transport.use(island(2), page);
-  EXPECT_EQ(transport.rcache->rcache_invalidate_range(transport.rcache, island(0), 3 * page),
+  TransportRecord* held = transport.hold(lone_page(0), page);
+  transport.use(lone_page(1), page);
+  transport.use(lone_page(2), page);
+  EXPECT_EQ(transport.rcache->rcache_invalidate_range(transport.rcache, lone_page(0), 3 * page),
             OPAL_SUCCESS);
-  EXPECT_EQ(transport.find(island(1), page), 0);
-  EXPECT_EQ(transport.find(island(2), page), 3);
-  EXPECT_EQ(transport.use(island(0), page), 4);
+  EXPECT_EQ(transport.find(lone_page(1), page), 0);
+  EXPECT_EQ(transport.find(lone_page(2), page), 3);
+  EXPECT_EQ(transport.use(lone_page(0), page), 4);
   EXPECT_EQ(held->serial(), 1);
   transport.release(held);
   EXPECT_EQ(transport.live, 2);
@@ -161,26 +179,26 @@ TEST(Rcache, AnInvalidatedEntryGoesAtItsRelease) {
 TEST(Rcache, NamesakesEvictForEachOther) {
   open_rcache();
   TransportDouble first{"adapter"}, second{"adapter"}, stranger{"other"};
-  first.use(island(0), page);
+  first.use(lone_page(0), page);
   EXPECT_FALSE(stranger.evict());
   EXPECT_TRUE(second.evict());
   EXPECT_EQ(first.live, 0);
 
-  first.use(island(0), page);
+  first.use(lone_page(0), page);
   second.on_pin = [&](auto&) { return first.live > 0 ? OPAL_ERR_OUT_OF_RESOURCE : OPAL_SUCCESS; };
-  EXPECT_EQ(second.status_of(island(1), page), OPAL_SUCCESS);
+  EXPECT_EQ(second.status_of(lone_page(1), page), OPAL_SUCCESS);
 }
 
 TEST(Rcache, RefusalsKeepTheirStatus) {
   open_rcache();
   TransportDouble transport;
   EXPECT_EQ(transport.status_of(nullptr, page), OPAL_ERR_BAD_PARAM);
-  EXPECT_EQ(transport.status_of(island(0), SIZE_MAX), OPAL_ERR_BAD_PARAM);
-  EXPECT_EQ(transport.status_of(island(0), page, MCA_RCACHE_FLAGS_INVALID), OPAL_ERR_BAD_PARAM);
-  EXPECT_EQ(transport.status_of(island(0), page, 0, 0x10), OPAL_ERR_BAD_PARAM);
+  EXPECT_EQ(transport.status_of(lone_page(0), SIZE_MAX), OPAL_ERR_BAD_PARAM);
+  EXPECT_EQ(transport.status_of(lone_page(0), page, MCA_RCACHE_FLAGS_INVALID), OPAL_ERR_BAD_PARAM);
+  EXPECT_EQ(transport.status_of(lone_page(0), page, 0, 0x10), OPAL_ERR_BAD_PARAM);
   for (const int status : {OPAL_ERR_OUT_OF_RESOURCE, OPAL_ERR_PERM}) {
     transport.on_pin = [status](auto&) { return status; };
-    EXPECT_EQ(transport.status_of(island(0), page), status);
+    EXPECT_EQ(transport.status_of(lone_page(0), page), status);
   }
   EXPECT_EQ(transport.pins, 0);
 }
@@ -189,8 +207,8 @@ TEST(Rcache, HonoursLeavePinnedOff) {
   set_mca("mpi_leave_pinned", "0");
   open_rcache();
   TransportDouble transport;
-  TransportRecord* held = transport.hold(island(0), page);
-  EXPECT_EQ(transport.use(island(0), page), 1);
+  TransportRecord* held = transport.hold(lone_page(0), page);
+  EXPECT_EQ(transport.use(lone_page(0), page), 1);
   transport.release(held);
   EXPECT_EQ(transport.live, 0);
 }
@@ -209,8 +227,8 @@ TEST(Rcache, ManualWatchingRestsOnOpenMpisHooks) {
 TEST(Rcache, FinalizeLeavesWhatIsHeld) {
   open_rcache();
   TransportDouble transport;
-  transport.hold(island(0), page);
-  transport.use(island(1), page);
+  transport.hold(lone_page(0), page);
+  transport.use(lone_page(1), page);
   transport.finalize();
   EXPECT_EQ(transport.live, 1);
 }
@@ -242,7 +260,7 @@ TEST(Rcache, ThreadsEvictAtOnce) {
   for (std::size_t stride = 1; stride <= 7; stride += 2) {
     threads.emplace_back([&transport, stride] {
       for (std::size_t i = 0; i < 3000; ++i) {
-        ASSERT_GT(transport.use(island(i * stride % 64), page), 0);
+        ASSERT_GT(transport.use(lone_page(i * stride % 64), page), 0);
         if (i % 8 == 0) transport.evict();
       }
     });

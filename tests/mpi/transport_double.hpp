@@ -1,6 +1,7 @@
 // A double for one of Open MPI's transports: it makes an rcache, and counts what that asks of it.
 #pragma once
 
+#include "accelerator.hpp"
 #include "opal.hpp"
 
 #include <gtest/gtest.h>
@@ -65,6 +66,11 @@ class TransportDouble {
     mca_rcache_base_registration_t* record = nullptr;
     EXPECT_EQ(rcache->rcache_find(rcache, address, size, &record), OPAL_SUCCESS);
     return record != nullptr ? serial_and_release(static_cast<TransportRecord*>(record)) : 0;
+  }
+
+  bool is_served_by_pinyard() const {
+    return rcache->rcache_component->rcache_version.mca_component_major_version !=
+           OPAL_MAJOR_VERSION;
   }
 
   bool evict() const { return rcache->rcache_evict(rcache); }

@@ -4,8 +4,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <filesystem>
+#include <map>
 
 #include "base/failure.hpp"
 #include "base/text.hpp"
@@ -19,6 +22,9 @@ using Words = std::vector<std::string>;
 
 constexpr std::size_t longest_answer = 1 << 20;
 constexpr const char* component_path_variable = "OMPI_MCA_mca_base_component_path";
+// The same parameter, by a name that beats the other. The launcher of Open MPI 5 copies the short
+// one to PMIx, which then loses its own components, and it overwrites it in the ranks.
+constexpr const char* long_component_path_variable = "OMPI_MCA_opal_mca_base_component_path";
 
 std::vector<char*> as_argv(Words& words) {
   std::vector<char*> argv(words.size() + 1);
@@ -60,43 +66,57 @@ Result<std::filesystem::path> find_mpirun() {
   return fail(Errc::unsupported, "there is no mpirun in PATH; install Open MPI (openmpi-bin)");
 }
 
-// Beside this program, wherever the installation has been moved: as installed, or as built.
-Result<std::filesystem::path> find_plugins() {
+using PluginSets = std::map<std::string, std::filesystem::path>;  // by Open MPI's release
+
+// Beside this program, wherever the installation has been moved: as installed, or as built. The
+// folder "openmpi" may hold the remains of another release, so "openmpi-RELEASE" is preferred.
+Result<PluginSets> find_plugin_sets() {
   const auto own = std::filesystem::read_symlink("/proc/self/exe").parent_path();
   for (const char* libraries : {PINYARD_BIN_TO_LIB, "../lib"}) {
-    const auto folder = (own / libraries / "pinyard/openmpi").lexically_normal();
-    if (!exists(folder / "mca_rcache_grdma.so") || !exists(folder / "mca_mpool_pinyard.so"))
-      continue;
-    if (folder.native().find(':') == std::string::npos) return folder;
+    PluginSets sets;
+    std::error_code absent;
+    const auto parent = (own / libraries / "pinyard").lexically_normal();
+    for (const std::filesystem::path& folder :
+         std::filesystem::directory_iterator{parent, absent}) {
+      const auto stamp = os::read_file((folder / "built-for").native(), longest_answer);
+      if (!stamp || !exists(folder / "mca_mpool_pinyard.so")) continue;
+      std::filesystem::path& chosen = sets[std::string{trimmed(*stamp)}];
+      if (chosen.empty() || folder.filename() != "openmpi") chosen = folder;
+    }
+    if (sets.empty()) continue;
+    if (parent.native().find(':') == std::string::npos) return sets;
     return fail(Errc::unsupported, "Open MPI cannot load from a folder with a colon in its name: ",
-                Quoted{folder.native()});
+                Quoted{parent.native()});
   }
   return fail(Errc::unsupported,
-              "this pinyard has no Open MPI plug-ins; install Open MPI 4.1's development headers "
-              "(libopenmpi-dev), and build it again");
+              "this pinyard has no Open MPI plug-ins; install the development headers of Open MPI "
+              "4.1 or 5 (libopenmpi-dev), and build it again");
 }
 
-Result<void> check_release(const std::filesystem::path& mpirun,
-                           const std::filesystem::path& plugins) {
-  const Result<std::string> stamp = os::read_file((plugins / "built-for").native(), longest_answer);
-  PINYARD_TRY(stamp);
+Result<PluginSets::value_type> choose_plugins(const std::filesystem::path& mpirun,
+                                              const PluginSets& sets) {
   const Result<std::string> answer = answer_of({mpirun, "--version"});
   PINYARD_TRY(answer);
-  const std::string_view wanted = trimmed(*stamp);
-  const std::string_view found = after_marker(*answer, "(Open MPI)");
-  if (found == wanted) return {};
+  const std::string found{after_marker(*answer, "(Open MPI)")};
+  if (const auto set = sets.find(found); set != sets.end()) return *set;
+
+  std::string wanted;
+  for (const auto& [release, folder] : sets)
+    wanted += concat(wanted.empty() ? "" : " or ", release);
   if (found.empty()) {
     return fail(Errc::unsupported, Quoted{mpirun.native()},
                 " is not Open MPI's mpirun; put that of Open MPI ", wanted, " first in PATH");
   }
   return fail(Errc::unsupported, "the plug-ins were built for Open MPI ", wanted, ", but ",
               mpirun.native(), " is ", Quoted{found}, "; put the mpirun of ", wanted,
-              " first in PATH, or build pinyard against this one");
+              " first in PATH, or build and install pinyard against this one too");
 }
 
 // The user or the site may have set it, in the environment or in a file.
 std::string present_component_path(const std::filesystem::path& mpirun) {
-  if (const char* set = std::getenv(component_path_variable)) return set;
+  for (const char* variable : {long_component_path_variable, component_path_variable}) {
+    if (const char* set = std::getenv(variable)) return set;
+  }
   const std::string answer = answer_of({mpirun.parent_path() / "ompi_info", "--param", "mca",
                                         "base", "--level", "9", "--parsable"})
                                  .value_or("");
@@ -104,29 +124,39 @@ std::string present_component_path(const std::filesystem::path& mpirun) {
   return std::string{path.empty() ? "SYSTEM_DEFAULT:USER_DEFAULT" : path};
 }
 
-// A component path on the command line beats the environment, so it gets the plug-ins too.
-void prefix_given_paths(Words& words, const std::string& prefix) {
+// The last component path on the command line, which beats the environment; or null.
+std::string* given_component_path(Words& words) {
+  std::string* path = nullptr;
+  constexpr std::array options{"--mca", "-mca", "--gmca", "-gmca", "--omca", "--gomca"};
   for (std::size_t i = 0; i + 2 < words.size(); ++i) {
-    const bool sets =
-        words[i] == "--mca" || words[i] == "-mca" || words[i] == "--gmca" || words[i] == "-gmca";
+    const bool sets = std::ranges::count(options, words[i]) != 0;
     const std::string& key = words[i + 1];
     if (sets && (key == "mca_base_component_path" || key == "mca_component_path")) {
-      words[i + 2].insert(0, prefix);
+      path = &words[i + 2];
     }
   }
+  return path;
 }
 
 // Returns only on failure. mpirun hands every OMPI_MCA_ variable to the ranks, on any machine.
 Result<void> become_mpirun(Words words) {
-  const Result<std::filesystem::path> plugins = find_plugins();
-  PINYARD_TRY(plugins);
+  const Result<PluginSets> sets = find_plugin_sets();
+  PINYARD_TRY(sets);
   const Result<std::filesystem::path> mpirun = find_mpirun();
   PINYARD_TRY(mpirun);
-  PINYARD_TRY(check_release(*mpirun, *plugins));
+  const auto plugins = choose_plugins(*mpirun, *sets);
+  PINYARD_TRY(plugins);
 
-  const std::string prefix = plugins->native() + ":";
-  ::setenv(component_path_variable, (prefix + present_component_path(*mpirun)).c_str(), 1);
-  prefix_given_paths(words, prefix);
+  const auto& [release, folder] = *plugins;
+  const std::string prefix = folder.native() + ":";
+  std::string* const given = given_component_path(words);
+  if (release.starts_with("4.") && std::getenv(long_component_path_variable) == nullptr) {
+    ::setenv(component_path_variable, (prefix + present_component_path(*mpirun)).c_str(), 1);
+    if (given != nullptr) given->insert(0, prefix);
+  } else {
+    const std::string path = prefix + (given != nullptr ? *given : present_component_path(*mpirun));
+    ::setenv(long_component_path_variable, path.c_str(), 1);
+  }
   words.insert(words.begin(), "mpirun");  // a full path here would act as --prefix
   ::execv(mpirun->c_str(), as_argv(words).data());
   return system_failure(errno, "cannot run ", Quoted{mpirun->native()});

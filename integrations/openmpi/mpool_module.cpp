@@ -1,0 +1,156 @@
+#include "mpool_module.hpp"
+
+#include <dlfcn.h>
+#include <opal/mca/mpool/base/base.h>
+#include <opal/util/output.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cinttypes>
+#include <cstring>
+#include <fstream>
+#include <new>
+
+namespace pinyard::openmpi {
+namespace {
+
+constexpr std::size_t mmap_threshold = std::size_t{128} << 10U;  // glibc's
+constexpr std::size_t never_refused = std::size_t{16} << 20U;    // less than one pool takes
+
+Mpool& mpool_of(mca_mpool_base_module_t* module) noexcept { return *static_cast<Mpool*>(module); }
+
+// A pool asks for huge pages, so the first touch of a sparse block would clear a whole one.
+PoolOptions with_pages_of_malloc(PoolOptions options) {
+  std::string modes;
+  std::getline(std::ifstream{"/sys/kernel/mm/transparent_hugepage/enabled"}, modes);
+  if (modes.find("[always]") == std::string::npos) {
+    options.page_size = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+  }
+  return options;
+}
+
+// A pool reserves nothing, so the kernel's limit on overcommitting never sees it.
+bool malloc_could_map(std::size_t size) noexcept {
+  void* trial = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (trial == MAP_FAILED) return false;
+  ::munmap(trial, size);
+  return true;
+}
+
+// Open MPI's mca_mpool_base_alloc() answers a null by calling malloc, and then keeps no record of
+// the block, which makes it faster than any module can be. A transport takes a null for a failure.
+bool falls_back_on_malloc(const void* caller) noexcept {
+  static constinit std::atomic<const void*> known{nullptr};
+  if (caller == nullptr) return false;
+  if (caller == known.load(std::memory_order_relaxed)) [[likely]] {
+    return true;
+  }
+  Dl_info symbol{};
+  if (::dladdr(caller, &symbol) == 0 || symbol.dli_sname == nullptr ||
+      std::strcmp(symbol.dli_sname, "mca_mpool_base_alloc") != 0) {
+    return false;
+  }
+  known.store(caller, std::memory_order_relaxed);
+  return true;
+}
+
+}  // namespace
+
+Mpool::Mpool(mca_mpool_base_component_t& component, std::string_view hints, const PoolOptions& pool,
+             const MpoolOptions& options)
+    : mca_mpool_base_module_t{},
+      hints_{hints},
+      on_host_{pool.memory == Memory::host},
+      options_{options},
+      pool_{hints.empty() ? with_pages_of_malloc(pool) : pool, options.spare_bytes},
+      largest_granted_{never_refused} {
+  using Module = mca_mpool_base_module_t;
+  mpool_component = &component;
+  mpool_alloc = [](Module* self, std::size_t size, std::size_t alignment, std::uint32_t) {
+    return mpool_of(self).allocate(size, alignment, __builtin_return_address(0));
+  };
+  mpool_realloc = [](Module* self, void* address, std::size_t size) {
+    return mpool_of(self).reallocate(address, size);
+  };
+  mpool_free = [](Module* self, void* address) { mpool_of(self).free(address); };
+  mpool_finalize = [](Module* self) { mpool_of(self).pool_.trim(); };
+  flags = MCA_MPOOL_FLAGS_MPI_ALLOC_MEM;
+  mpool_allocation_unit = 1;
+  mpool_name = component.mpool_version.mca_component_name;
+}
+
+void* Mpool::allocate(std::size_t size, std::size_t alignment, const void* caller) noexcept {
+  const bool optional =
+      hints_.empty() && mca_mpool_base_default_module != this && falls_back_on_malloc(caller);
+  if (optional && (size < mmap_threshold || size > options_.spare_bytes)) return nullptr;
+  return allocate_from_pool(size, alignment, optional);
+}
+
+[[gnu::noinline]] void* Mpool::allocate_from_pool(std::size_t size, std::size_t alignment,
+                                                  bool optional) noexcept try {
+  // Then malloc fails too, and Open MPI answers MPI_ERR_NO_MEM.
+  if (size > largest_granted_.load(std::memory_order_relaxed) && !may_overcommit(size)) {
+    return nullptr;
+  }
+  const Result<void*> address =
+      pool_.allocate(size, alignment, optional ? options_.spare_bytes : SIZE_MAX);
+  if (address) [[likely]] {
+    if (options_.print_stats) ++allocations_;
+    return *address;
+  }
+  // Open MPI falls back without a word, so the first failure is told.
+  if (!optional && !complained_.exchange(true)) {
+    report("MPI_Alloc_mem falls back on malloc", address.error());
+  }
+  return nullptr;
+} catch (const std::bad_alloc&) {
+  return nullptr;
+}
+
+// Twice as much is tried first, so that sizes which keep rising seldom come here.
+[[gnu::cold]] bool Mpool::may_overcommit(std::size_t size) noexcept {
+  for (const std::size_t tried : {std::max(size, 2 * size), size}) {
+    if (on_host_ && !malloc_could_map(tried)) continue;
+    largest_granted_.store(tried, std::memory_order_relaxed);
+    return true;
+  }
+  return false;
+}
+
+void* Mpool::reallocate(void* address, std::size_t size) noexcept try {
+  if (address == nullptr) return allocate(size, 0, nullptr);
+  const Result<Buffer> old = pool_.block_at(address);
+  void* moved = old ? allocate(size, 0, nullptr) : nullptr;
+  if (moved == nullptr) return nullptr;
+  const Buffer kept = *old->slice(0, std::min(size, old->size()));
+  const Buffer target{kept.memory(), reinterpret_cast<std::uintptr_t>(moved), size, kept.device()};
+  const bool copied = static_cast<bool>(copy(target, kept));
+  free(copied ? address : moved);
+  return copied ? moved : nullptr;
+} catch (const std::bad_alloc&) {
+  return nullptr;
+}
+
+void Mpool::free(void* address) noexcept {
+  if (address == nullptr) return;
+  const Result<void> freed = pool_.free(address);
+  if (!freed) [[unlikely]] {
+    return report("cannot free a block", freed.error());
+  }
+  if (options_.print_stats) ++frees_;
+}
+
+void Mpool::finalize() noexcept {
+  if (options_.print_stats) {
+    const GrowthStats stats = pool_.stats();
+    opal_output(0,
+                "pinyard mpool \"%s\": allocations=%" PRIu64 " frees=%" PRIu64 " pools=%" PRIu64
+                " trims=%" PRIu64 " refusals=%" PRIu64,
+                hints_.c_str(), allocations_.load(), frees_.load(), stats.pools, stats.trims,
+                stats.refusals);
+  }
+  pool_.trim();
+}
+
+}  // namespace pinyard::openmpi
