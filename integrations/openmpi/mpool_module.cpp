@@ -55,6 +55,12 @@ bool falls_back_on_malloc(const void* caller) noexcept {
   return true;
 }
 
+// Not a lambda, whose return address may lie in the function that wraps it.
+void* allocate_for_caller(mca_mpool_base_module_t* module, std::size_t size, std::size_t alignment,
+                          std::uint32_t /*flags*/) noexcept {
+  return mpool_of(module).allocate(size, alignment, __builtin_return_address(0));
+}
+
 }  // namespace
 
 Mpool::Mpool(mca_mpool_base_component_t& component, std::string_view hints, const PoolOptions& pool,
@@ -67,9 +73,7 @@ Mpool::Mpool(mca_mpool_base_component_t& component, std::string_view hints, cons
       largest_granted_{never_refused} {
   using Module = mca_mpool_base_module_t;
   mpool_component = &component;
-  mpool_alloc = [](Module* self, std::size_t size, std::size_t alignment, std::uint32_t) {
-    return mpool_of(self).allocate(size, alignment, __builtin_return_address(0));
-  };
+  mpool_alloc = allocate_for_caller;
   mpool_realloc = [](Module* self, void* address, std::size_t size) {
     return mpool_of(self).reallocate(address, size);
   };

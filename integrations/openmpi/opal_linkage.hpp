@@ -20,8 +20,8 @@ extern "C" {
 #include <opal/util/event.h>
 #pragma pop_macro("END_C_DECLS")
 #pragma pop_macro("BEGIN_C_DECLS")
-#include <opal/mca/mpool/mpool.h>
 #else
 #include <opal/threads/thread_usage.h>
 #endif
+#include <opal/mca/mpool/mpool.h>
 }
