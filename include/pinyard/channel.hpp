@@ -9,7 +9,7 @@
 
 #include <pinyard/result.hpp>
 
-namespace pinyard::inline v1 {
+namespace pinyard::inline v2 {
 
 class Block;
 
@@ -103,4 +103,4 @@ class PINYARD_EXPORT Receiver {
   detail::ReceiverState* state_ = nullptr;
 };
 
-}  // namespace pinyard::inline v1
+}  // namespace pinyard::inline v2

@@ -18,7 +18,7 @@
 #include <pinyard/detail/pool_fast_path.hpp>
 #include <pinyard/result.hpp>
 
-namespace pinyard::inline v1 {
+namespace pinyard::inline v2 {
 
 enum class Heap {
   automatic,  // slab for host memory of 4 MiB and more, otherwise range
@@ -244,4 +244,4 @@ inline Buffer Block::buffer() const noexcept {
           allocation_.pool->device};
 }
 
-}  // namespace pinyard::inline v1
+}  // namespace pinyard::inline v2

@@ -8,7 +8,7 @@
 
 #include <pinyard/detail/export.hpp>
 
-namespace pinyard::inline v1::detail {
+namespace pinyard::inline v2::detail {
 
 // One word says what an entry is, so that one comparison matches it. The store owns these bits;
 // all the others, the traits, belong to its user.
@@ -155,4 +155,4 @@ class Hold {
   Slot* slot_ = nullptr;
 };
 
-}  // namespace pinyard::inline v1::detail
+}  // namespace pinyard::inline v2::detail

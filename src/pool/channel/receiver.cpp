@@ -4,7 +4,7 @@
 #include "pool/channel/end_watch.hpp"
 #include "pool/channel/notifier.hpp"
 
-namespace pinyard::inline v1::detail {
+namespace pinyard::inline v2::detail {
 
 class ReceiverState final : public pool::ChannelEnd {
  public:
@@ -120,9 +120,9 @@ class ReceiverState final : public pool::ChannelEnd {
   pool::EndWatch end_;
 };
 
-}  // namespace pinyard::inline v1::detail
+}  // namespace pinyard::inline v2::detail
 
-namespace pinyard::inline v1 {
+namespace pinyard::inline v2 {
 
 Result<Receiver> Pool::receiver(std::string_view channel) noexcept { return receiver(channel, {}); }
 
@@ -175,4 +175,4 @@ void Receiver::interrupt() noexcept {
   if (pool::is_usable(state_)) state_->interrupt(pool::ChannelEvent::arrival(state_->channel()));
 }
 
-}  // namespace pinyard::inline v1
+}  // namespace pinyard::inline v2

@@ -1,7 +1,7 @@
 #include "pool/channel/channel_end.hpp"
 #include "pool/channel/pollers.hpp"
 
-namespace pinyard::inline v1::detail {
+namespace pinyard::inline v2::detail {
 
 // A member's bit in the channel is set while it has any of these.
 class SenderState final : public pool::ChannelEnd {
@@ -138,9 +138,9 @@ class SenderState final : public pool::ChannelEnd {
   pool::PollerPipes pipes_;
 };
 
-}  // namespace pinyard::inline v1::detail
+}  // namespace pinyard::inline v2::detail
 
-namespace pinyard::inline v1 {
+namespace pinyard::inline v2 {
 
 Result<Sender> Pool::sender(std::string_view channel) noexcept { return sender(channel, {}); }
 
@@ -204,4 +204,4 @@ void Sender::interrupt() noexcept {
   if (pool::is_usable(state_)) state_->interrupt(pool::ChannelEvent::room(state_->channel()));
 }
 
-}  // namespace pinyard::inline v1
+}  // namespace pinyard::inline v2
