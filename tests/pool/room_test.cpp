@@ -100,6 +100,25 @@ TEST(IdleMemory, AThreadKeepsLittleOfABurstInWhateverOrderItFrees) {
   }
 }
 
+TEST(IdleMemory, ItsBoundLeavesASteadyMixOfSizesOnTheFastPath) {
+  Pool pool = shared_pool(3 * GiB);
+  std::mt19937 random{1};
+  std::vector<Block> blocks(10'000);
+  const auto count_locks = [&](int steps) {
+    const auto& count = core_of(pool).metadata().header().lock_count;
+    const std::uint32_t before = count.get();
+    for (; steps > 0; --steps) {
+      Block& block = blocks[random() % blocks.size()];
+      block.reset();
+      const double size = std::exp2(std::uniform_real_distribution{6.0, 20.0}(random));
+      block = must(pool.allocate(static_cast<std::size_t>(size)));
+    }
+    return count.get() - before;
+  };
+  count_locks(300'000);
+  EXPECT_LT(count_locks(100'000), 500U);
+}
+
 TEST(IdleMemory, WhatOthersFreedInAThreadsSlabsIsReusedBeforeThePoolGrowsFar) {
   Pool consumer = shared_pool(64 * GiB);
   std::vector<Pool> producers;

@@ -30,8 +30,16 @@ unsigned idlest_class(const LocalCache& cache) noexcept {
   return idlest;
 }
 
-// Freeing never waits for the lock; the next overflow tries again.
 [[gnu::cold]] void shed_idle_slabs(Core& core, LocalCache& cache) noexcept {
+  // The limits only bound what is in the stacks, so lowering them may be enough.
+  for (unsigned size_class = 0; size_class < class_count; ++size_class) {
+    detail::PoolCache::SizeClass& own = cache.classes[size_class];
+    const std::size_t unused = std::exchange(own.limit, own.count) - own.count;
+    cache.entry->idle_bytes -= unused * shapes[size_class].block_size;
+  }
+  if (!keeps_too_much(core, *cache.entry)) return;
+
+  // Freeing never waits for the lock; the next overflow tries again.
   const std::optional<Handle> handle = Handle::if_any_left(core);
   PoolLock lock{core.membership()};
   if (!handle || !lock.try_acquire() || !is_open(*cache.slot)) return;
@@ -45,14 +53,14 @@ bool free_to_own_slab(Core& core, LocalCache& cache, RawBlock raw, std::uint64_t
   if (own.origin != origin || !is_open(*cache.slot)) return false;
   if (own.count == own.limit) {
     CacheEntry& entry = *cache.entry;
+    if (keeps_too_much(core, entry)) shed_idle_slabs(core, cache);
+    if (own.origin != origin) return false;
     entry.idle_bytes += shapes[size_class].block_size;
     if (own.limit < detail::PoolCache::depth) {
       ++own.limit;
     } else {
       ++entry.overflowed[size_class];
     }
-    if (keeps_too_much(core, entry)) shed_idle_slabs(core, cache);
-    if (own.origin != origin) return false;
   }
   return cache.push(size_class, raw) || cache.free_in_slab(raw);
 }
