@@ -31,13 +31,13 @@ unsigned idlest_class(const LocalCache& cache) noexcept {
 }
 
 [[gnu::cold]] void shed_idle_slabs(Core& core, LocalCache& cache) noexcept {
-  // The limits only bound what is in the stacks, so lowering them may be enough.
-  for (unsigned size_class = 0; size_class < class_count; ++size_class) {
+  // The limits only bound what is in the stacks, so lowering those of the largest may be enough.
+  for (unsigned size_class = class_count; size_class-- != 0;) {
     detail::PoolCache::SizeClass& own = cache.classes[size_class];
     const std::size_t unused = std::exchange(own.limit, own.count) - own.count;
     cache.entry->idle_bytes -= unused * shapes[size_class].block_size;
+    if (!keeps_too_much(core, *cache.entry)) return;
   }
-  if (!keeps_too_much(core, *cache.entry)) return;
 
   // Freeing never waits for the lock; the next overflow tries again.
   const std::optional<Handle> handle = Handle::if_any_left(core);

@@ -76,6 +76,9 @@ std::optional<Span> Spans::carve(const SpanRequest& request) noexcept {
   const Span carved{before.end(), request.length, request.kind};
   const Span after{carved.end(), source->end() - carved.end()};
 
+  // These are seldom in the cache, and their misses would otherwise come one after another.
+  __builtin_prefetch(metadata_.first_word(carved), 1);
+  __builtin_prefetch(&metadata_.record(carved.end() - 1), 1);
   unlink(*source);
   if (before.length != 0) {
     write({carved.start, source->end() - carved.start});
