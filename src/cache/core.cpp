@@ -1,7 +1,5 @@
 #include "cache/core.hpp"
 
-#include <sys/utsname.h>
-
 #include <cstring>
 #include <utility>
 #include <vector>
@@ -13,6 +11,7 @@
 #include "cache/handlers.hpp"
 #include "cache/miss.hpp"
 #include "component/settings/cache.hpp"
+#include "os/kernel_version.hpp"
 #include "watch/watch.hpp"
 
 namespace pinyard::cache {
@@ -173,8 +172,7 @@ Usage Core::evict(Edit& edit, Usage goal, ranges::Match match) noexcept {
 // A pool's entries stay: they are large, and no allocator of the child's needs their pages. Before
 // Linux 5.12, though, the parent's next write would move it off a pinned private huge page.
 void Core::evict_for_fork() noexcept {
-  utsname system{};
-  const bool pools_stay = uname(&system) == 0 && strverscmp(system.release, "5.12") >= 0;
+  const bool pools_stay = os::kernel_is_at_least("5.12");
   deliver_losses();
   {
     Edit edit(*this);

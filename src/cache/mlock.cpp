@@ -27,6 +27,9 @@ int lock_pages(Range pages, bool writable) noexcept {
   const int error = call_on(SYS_mlock2, pages, MLOCK_ONFAULT);
   if (error == ENOSYS) return call_on(SYS_mlock, pages);
   if (error == ENOMEM && call_on(SYS_msync, pages, MS_ASYNC) == ENOMEM) return EFAULT;
+  // Before Linux 5.18, pages that cannot be read are locked and still give ENOMEM.
+  const bool locked = error == ENOMEM && call_on(SYS_msync, pages, MS_INVALIDATE) == EBUSY;
+  if (locked && os::populate(pages, false) == EFAULT) return EFAULT;
   return error != 0 ? error : os::populate(pages, writable);
 }
 

@@ -7,6 +7,7 @@
 #include <pinyard/registrars/verbs.hpp>
 
 #include "cache/fixture.hpp"
+#include "os/kernel_version.hpp"
 #include "support/child.hpp"
 #include "support/hole.hpp"
 #include "support/loopback.hpp"
@@ -54,7 +55,9 @@ TEST(Verbs, ReadsAndWritesGoThroughCachedRegions) {
   EXPECT_EQ(adapter.cache.stats().misses, misses);
   EXPECT_GT(status_bytes("VmPin"), 0U);
   EXPECT_OK(adapter.cache.close());
-  EXPECT_EQ(status_bytes("VmPin"), 0U);
+  if (os::kernel_is_at_least("6.1")) {  // in 5.10's Soft-RoCE, the region read last stays pinned
+    EXPECT_EQ(status_bytes("VmPin"), 0U);
+  }
 }
 
 TEST(Verbs, OneRegionServesEveryBlockOfAPool) {
@@ -120,7 +123,7 @@ TEST(Verbs, APrivatePoolsRegionSurvivesAFork) {
   const Block remote = must(pool.allocate(5000));
   Child child{[](Link& link) { link.await(); }};
   adapter.expect_round_trip(local.buffer(), remote.buffer());
-  EXPECT_EQ(adapter.cache.stats().misses, 1U);
+  EXPECT_EQ(adapter.cache.stats().misses == 1, os::kernel_is_at_least("5.12"));
 }
 
 TEST(Verbs, RefusesHolesAndMissingRightsAndLeavesNothingPinned) {
