@@ -6,6 +6,7 @@
 #include "watch/hooks.hpp"
 #include "watch/kernel.hpp"
 #include "watch/libc_code.hpp"
+#include "watch/pin_trial.hpp"
 #include "watch/watchers.hpp"
 
 namespace pinyard::watch {
@@ -27,14 +28,15 @@ void Fallback::start(Watch mode) {
   {
     const Lock lock{mutex_};
     uses_.reserve(watchers.size());
-    tried.reserve(watchers.size());
+    tried.reserve(watchers.size() + 1);
     if (strict_.load() == Reach::untried) {
       admission_.open();
       for (component::Watcher* watcher : watchers) {
         if (watcher != &hooks_watcher()) tried.emplace_back(watcher->name(), open(*watcher));
         if (watcher == &userfault_watcher()) status_.userfaultfd = tried.back().second;
       }
-      strict_.store(status_.userfaultfd ? Reach::all : Reach::none);
+      tried.emplace_back("userfaultfd alone", require_pins_to_survive_mprotect());
+      strict_.store(status_.userfaultfd && tried.back().second ? Reach::all : Reach::none);
     }
     if (mode == Watch::automatic && automatic_.load() == Reach::untried) {
       status_.hooks = open(hooks_watcher());
@@ -75,7 +77,7 @@ void Fallback::choose_level() noexcept {
   if (patched_) status_.hooks = test_hooks();
 
   Reach reach = Reach::all;
-  if (status_.userfaultfd) {
+  if (status_.userfaultfd && (status_.hooks || pins_survive_mprotect())) {
     status_.level = status_.hooks ? Level::full : Level::strict;
   } else if (status_.hooks) {
     status_.level = Level::hooks_only;
@@ -87,7 +89,8 @@ void Fallback::choose_level() noexcept {
   events_.set(shut::no_hooks, status_.level == Level::strict);
   automatic_.store(reach);
   // With nothing behind the hooks, nobody knows what went unseen since the code was rewritten.
-  if (reach == Reach::none || (rewritten && !status_.userfaultfd)) delivery_.lose_watched();
+  const bool backed_up = status_.userfaultfd && pins_survive_mprotect();
+  if (reach == Reach::none || (rewritten && !backed_up)) delivery_.lose_watched();
   if (reach == Reach::all_but_the_heap) delivery_.lose_watched(below_the_break());
   events_.set(shut::testing_hooks, false);
 }

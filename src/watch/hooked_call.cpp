@@ -9,6 +9,7 @@
 #include "os/kernel_abi.hpp"
 #include "os/pages.hpp"
 #include "watch/kernel.hpp"
+#include "watch/pin_trial.hpp"
 
 namespace pinyard::watch {
 namespace {
@@ -128,8 +129,11 @@ long HookedCall::advise_process() noexcept {
 
 // Allocators reserve address space and then make more of it writable.
 long HookedCall::protect() noexcept {
-  const long result = call_.run();
   const Range pages = pages_of(call_.arguments[0], call_.arguments[1]);
+  const Range unpinned = pins_survive_mprotect() ? Range{} : at_stake(pages);
+  const Events::InFlight in_flight{events_, unpinned};
+  const long result = call_.run();
+  events_.report({unpinned, true});
   const bool opened = result == 0 && call_.arguments[2] == (PROT_READ | PROT_WRITE);
   if (opened && if_watched(pages).empty()) let_merge(pages);
   return result;

@@ -33,7 +33,7 @@ constexpr int trial_events = 2;
 
 Error kernel_too_old() noexcept {
   return fail(Errc::unsupported,
-              "this kernel's userfaultfd cannot tell whether an unmap is under way; use Linux 5.15 "
+              "this kernel's userfaultfd cannot tell whether an unmap is under way; use Linux 5.19 "
               "or later");
 }
 

@@ -2,8 +2,10 @@
 // child.
 #include <gtest/gtest.h>
 
+#include "os/kernel_version.hpp"
 #include "watch/fixture.hpp"
 #include "watch/neighbour.hpp"
+#include "watch/pin_trial.hpp"
 #include "watch/race.hpp"
 
 namespace pinyard::test {
@@ -35,8 +37,12 @@ TEST(Guest, AKernelThatCannotMakeStrictSafeDoesNotOfferIt) {
     const Plot plot{pages(1)};
     EXPECT_FALSE(caches_afresh(strict, plot.bytes().data()));
     EXPECT_EQ(strict.stats().unwatched, 1U);
-    EXPECT_FAILS(must(watch::start_watcher()).userfaultfd, Errc::unsupported, "Linux 5.15");
+    EXPECT_FAILS(must(watch::start_watcher()).userfaultfd, Errc::unsupported, "Linux 5.19");
   }));
+}
+
+TEST(Guest, TheTrialTellsWhetherMprotectMovesPinnedPages) {
+  EXPECT_EQ(watch::try_mprotect_on_a_pinned_page(), os::kernel_is_at_least("5.19"));
 }
 
 TEST(Guest, WholeHugePagesAreCachedInEveryMode) {

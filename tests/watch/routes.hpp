@@ -38,6 +38,7 @@ struct Route {
     keeps_pages = 16,      // looks like a loss, but pinned pages stay
     glibc_malloc = 32,     // depends on that allocator
     found_by_asking = 64,  // without an event, but a hit that asks the kernel notices
+    loses_pages_before_5_19 = 128,
   };
 
   const char* name;

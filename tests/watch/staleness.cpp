@@ -12,6 +12,7 @@
 
 #include "base/sanitizers.hpp"
 #include "os/kernel_abi.hpp"
+#include "os/kernel_version.hpp"
 #include "os/pages.hpp"
 #include "support/child.hpp"
 #include "support/restrictions.hpp"
@@ -43,9 +44,12 @@ Sight sight_of(Mode mode) {
 
 void expect_verdict(Mode mode, const Route& route, const Trial& trial) {
   ASSERT_TRUE(trial.checked);
+  const bool keeps_pages =
+      route.is(Route::keeps_pages) &&
+      (!route.is(Route::loses_pages_before_5_19) || os::kernel_is_at_least("5.19"));
   if (mode == Mode::manual || mode == Mode::watching_off) {
     EXPECT_TRUE(trial.cached);
-    EXPECT_EQ(trial.stale, mode == Mode::watching_off && !route.is(Route::keeps_pages));
+    EXPECT_EQ(trial.stale, mode == Mode::watching_off && !keeps_pages);
     return;
   }
   const Sight sight = sight_of(mode);
@@ -54,7 +58,7 @@ void expect_verdict(Mode mode, const Route& route, const Trial& trial) {
   const bool by_kernel =
       !route.is(Route::no_event) || (!sight.libc && route.is(Route::found_by_asking));
   const bool seen = (sight.libc && through_libc) || (sight.kernel && by_kernel);
-  if (seen || !trial.cached || route.is(Route::keeps_pages)) {
+  if (seen || !trial.cached || keeps_pages) {
     EXPECT_FALSE(trial.stale);
   }
 }

@@ -16,6 +16,7 @@
 #include "os/mapping.hpp"
 #include "output.hpp"
 #include "watch/hooks.hpp"
+#include "watch/pin_trial.hpp"
 #include "watch/status.hpp"
 
 namespace pinyard::tool {
@@ -70,7 +71,10 @@ Finding try_watcher() {
   finding.cost = cost_of(status.level);
   add_reason(finding, "Hooks", status.hooks);
   add_reason(finding, "userfaultfd", status.userfaultfd);
-  if (status.hooks && !status.userfaultfd) {
+  if (status.userfaultfd) {
+    add_reason(finding, "Watch::strict caches only pools",
+               watch::require_pins_to_survive_mprotect());
+  } else if (status.hooks) {
     add_reason(finding, "The brk heap is not cached", watch::test_brk_hook());
   }
   return finding;
