@@ -7,7 +7,6 @@
 #include <sys/auxv.h>
 
 #include <array>
-#include <atomic>
 #include <tuple>
 
 #include "os/membarrier.hpp"
@@ -177,8 +176,7 @@ void write_stub(const Site& site) noexcept {
 }
 
 void divert(const Site& site) noexcept {
-  std::atomic_ref(*code_at<Instruction>(site.code.begin)).store(branch(site.code.begin, site.stub));
-  publish(site.code);
+  store_code(site.code.begin, branch(site.code.begin, site.stub), [&] { publish(site.code); });
 }
 
 bool is_diverted(const Site& site) noexcept {

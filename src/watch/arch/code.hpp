@@ -1,6 +1,7 @@
 // Reading and writing machine code, for each instruction set.
 #pragma once
 
+#include <atomic>
 #include <cstring>
 #include <span>
 
@@ -16,6 +17,16 @@ T* code_at(std::uintptr_t address) noexcept {
 template <class Pattern>
 bool holds(std::uintptr_t address, const Pattern& pattern) noexcept {
   return std::memcmp(code_at<void>(address), &pattern, sizeof pattern) == 0;
+}
+
+// Changes an aligned word of running code; `publish` makes every core fetch it anew. The second
+// store is for QEMU, which ignores that and can keep what another core translated during the first.
+template <class Word, class Publish>
+void store_code(std::uintptr_t address, Word value, Publish publish) noexcept {
+  const std::atomic_ref word{*code_at<Word>(address)};
+  word.store(value);
+  publish();
+  word.store(value);
 }
 
 // The first occurrence at a multiple of `alignment`, or an empty range.

@@ -5,7 +5,6 @@
 #if defined(__x86_64__)
 
 #include <array>
-#include <atomic>
 #include <tuple>
 
 #include "os/membarrier.hpp"
@@ -138,12 +137,11 @@ Instruction setup_of(long number) noexcept {
 // Another core sees the bytes of one aligned word change at once. Every core has seen them when
 // this returns, so none can combine a later store with what was here before.
 void store_in_word(std::uintptr_t address, std::span<const unsigned char> bytes) noexcept {
-  auto& word = *code_at<std::uint64_t>(align_down(address, 8));
-  std::uint64_t value = word;
+  const std::uintptr_t word = align_down(address, 8);
+  std::uint64_t value = *code_at<std::uint64_t>(word);
   std::memcpy(reinterpret_cast<char*>(&value) + address % 8, bytes.data(), bytes.size());
-  std::atomic_ref(word).store(value);
   // Where this is denied, the processor's own snooping of its instruction cache remains.
-  std::ignore = os::membarrier(os::Barrier::instructions);
+  store_code(word, value, [] { std::ignore = os::membarrier(os::Barrier::instructions); });
 }
 
 bool opcode_ends_a_word(const Site& site) noexcept { return site.code.begin % 8 == 7; }
