@@ -75,9 +75,9 @@ int main(int argc, char** argv) {
       folder / (open_mpi ? "bench_mpi_exchange_ompi-c" : "bench_mpi_exchange_mpich");
   ::setenv("EXCHANGE", exchange.c_str(), 1);
   for (const std::string kind : {"ping_pong", "allreduce"}) {
+    const std::string command = std::string{launcher}.append("\"$EXCHANGE\" ").append(kind);
     bench::add_job(kind, [=](benchmark::State&) {
-      return std::atof(
-          bench::file_after(launcher + "\"$EXCHANGE\" " + kind + " > out", "out").c_str());
+      return std::atof(bench::file_after(command + " > out", "out").c_str());
     });
   }
   if (open_mpi) {  // Debian builds hpcc for no other

@@ -101,10 +101,11 @@ struct ChannelBroadcast : ChannelPool {
     void publish(std::uint64_t number) {
       Block frame = pool.allocate(frame_size).value();
       std::memcpy(frame.buffer().writable_bytes().data(), &number, sizeof number);
-      for (Sender& consumer : consumers) {
-        Block own = &consumer == &consumers.back() ? std::move(frame) : frame.clone().value();
+      for (Sender& consumer : std::span{consumers}.first(consumers.size() - 1)) {
+        Block own = frame.clone().value();
         consumer.send(own, longest_wait).value();
       }
+      consumers.back().send(frame, longest_wait).value();
     }
     std::uint64_t await_answer() {
       return value_in<std::uint64_t>(answers.receive(longest_wait).value());

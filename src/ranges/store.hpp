@@ -62,7 +62,7 @@ class Store : public detail::Lookup {
 
   const os::ForkMark fork_mark_;
 
-  // Guards all that follows. Taken before the lock of a thread's slots; never held across dispose().
+  // Guards all that follows. Taken before the lock of a thread's slots; never held in dispose().
   FutexMutex mutex_;
   Condition changed_;
   Arena arena_;
