@@ -42,7 +42,7 @@ TEST(Backing, AnExistingFileIsNeverReplaced) {
 }
 
 TEST(Backing, ACreatorThatDiesHalfWayLeavesNoFile) {
-  const TempFolder folder;
+  const TempFolder folder{"/dev/shm"};  // an older overlayfs has no O_TMPFILE
   const std::string path = folder / "pool";
   Child creator{[&](Link& link) {
     const pool::Storage unfinished = must(pool::reserve_storage({.path = path}, MiB));
