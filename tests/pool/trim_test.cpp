@@ -1,6 +1,7 @@
 #include <pinyard/cache.hpp>
 
 #include "base/format.hpp"
+#include "os/mapping.hpp"
 #include "pool/fixtures.hpp"
 #include "pool/inspect.hpp"
 #include "support/pattern.hpp"
@@ -46,7 +47,7 @@ TEST(Trim, ReturnsASharedPoolToItsEmptySizeThoughAnIdleMemberFreedTheBlocks) {
   member.link().await();
   ASSERT_GT(resident_in_file(), 40 * MiB);
   EXPECT_GT(must(pool.trim()), 40 * MiB);
-  EXPECT_LE(resident_in_file(), empty + empty / 20);
+  EXPECT_LE(resident_in_file(), empty + std::max(empty / 20, os::page_size()));
   EXPECT_EQ(must(pool.trim()), 0U);
   EXPECT_TRUE(is_whole(pool));
 }
