@@ -61,10 +61,9 @@ py::bytes to_bytes(Wire bytes) {
 }
 
 void translate_errors() {
-  // NOLINTNEXTLINE(performance-unnecessary-value-param): pybind11's signature
   py::register_local_exception_translator([](std::exception_ptr thrown) {
     try {
-      std::rethrow_exception(thrown);
+      std::rethrow_exception(std::move(thrown));
     } catch (const BadResultAccess& failure) {
       raise(failure.error());
     }

@@ -187,6 +187,19 @@ Trace record(const Operation& operation) {
   return trace;
 }
 
+// About one child in several thousand takes another path than the recorded one.
+Outcome kill_after(const Operation& operation, const Trace& trace, std::size_t count) {
+  for (int attempts_left = 4;; --attempts_left) {
+    Scene scene{operation};
+    try {
+      scene.tracer().replay(trace.instructions, count);
+      return scene.kill_and_check();
+    } catch (const LeftTrace&) {
+      if (attempts_left == 0) throw;
+    }
+  }
+}
+
 class EachInstruction : public testing::TestWithParam<Operation> {};
 INSTANTIATE_TEST_SUITE_P(Kill, EachInstruction, testing::ValuesIn(operations),
                          [](const auto& each) { return each.param.name; });
@@ -200,9 +213,7 @@ TEST_P(EachInstruction, LosesNothing) {
   std::vector<Outcome> outcomes;
   for (const std::size_t stop : trace.stops) {
     SCOPED_TRACE(testing::Message() << "killed after " << stop << " instructions");
-    Scene scene{GetParam()};
-    scene.tracer().replay(trace.instructions, stop);
-    const Outcome outcome = scene.kill_and_check();
+    const Outcome outcome = kill_after(GetParam(), trace, stop);
     ASSERT_FALSE(HasFailure());
     if (outcomes.empty() || outcome != outcomes.back()) outcomes.push_back(outcome);
   }

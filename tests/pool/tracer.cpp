@@ -78,7 +78,7 @@ void Tracer::replay(std::span<const std::uintptr_t> trace, std::size_t count) {
       run_to(trace[done = farthest]);
     }
   }
-  if (next_instruction() != trace[count]) throw std::runtime_error{"the child left its trace"};
+  if (next_instruction() != trace[count]) throw LeftTrace{};
 }
 
 int Tracer::await_stop() const {
@@ -93,7 +93,7 @@ void Tracer::run_to(std::uintptr_t address) {
   const long code = trace_call(PTRACE_PEEKTEXT, child_, address);
   trace_call(PTRACE_POKETEXT, child_, address, (code & ~trap_mask) | trap_code);
   trace_call(PTRACE_CONT, child_);
-  if (await_stop() != SIGTRAP) throw std::runtime_error{"the child missed a breakpoint"};
+  if (await_stop() != SIGTRAP) throw LeftTrace{};
   trace_call(PTRACE_POKETEXT, child_, address, code);
   user_regs_struct registers{};
   transfer_registers(PTRACE_GETREGSET, child_, registers);

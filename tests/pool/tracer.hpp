@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <stdexcept>
 
 namespace pinyard::test {
 
@@ -17,6 +18,10 @@ bool consent_to_tracing();
 
 // In the child: stops for the tracer. The traced stretch lies between two of these.
 void pause_for_tracer();
+
+struct LeftTrace : std::runtime_error {
+  LeftTrace() : std::runtime_error{"the child left its trace"} {}
+};
 
 // Failure throws.
 class Tracer {

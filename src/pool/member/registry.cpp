@@ -62,7 +62,7 @@ Result<void> Registry::answer_to_name(int file, os::Socket name) {
   return add_listener(~file, std::move(name), std::move(service));
 }
 
-Result<void> Registry::add_listener(int key, os::Socket socket, os::Listener::Options options) {
+Result<void> Registry::add_listener(int key, os::Socket socket, os::Listener::Options&& options) {
   AtScopeEnd undo{[&]() PINYARD_UNCHECKED_LOCKING {
     listeners_.erase(key);
     if (listeners_.empty()) loop_.reset();

@@ -74,7 +74,7 @@ class Registry final : public component::Participant {
   void suspend() noexcept override;
   Result<void> resume(bool restarted) override;
 
-  Result<void> add_listener(int key, os::Socket socket, os::Listener::Options options)
+  Result<void> add_listener(int key, os::Socket socket, os::Listener::Options&& options)
       PINYARD_REQUIRES(threads);
   Result<void> start_loop() PINYARD_REQUIRES(threads);
 
