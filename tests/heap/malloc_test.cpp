@@ -151,6 +151,7 @@ TEST(Malloc, FreedMemoryGoesBack) {
   EXPECT_LT(arena_bytes(), 2 * MiB);
 
   std::vector<Heaped> many;
+  many.reserve(400);
   for (int i = 0; i < 400; ++i) many.push_back(Heaped::filled(128 * KiB, 1));
   many.clear();
   EXPECT_LT(arena_bytes(), 20 * MiB);

@@ -106,8 +106,9 @@ TEST(Peers, OtherMemoryGoesThroughTheKernel) {
 
 TEST(Peers, PagesThatTheOwnerReplacedAreReadAsTheyAreNow) {
   Owner owner{[](Heaped& block) {
-    ::mmap(block.data() + MiB, MiB, PROT_READ | PROT_WRITE, MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS,
-           -1, 0);
+    ASSERT_NE(::mmap(block.data() + MiB, MiB, PROT_READ | PROT_WRITE,
+                     MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0),
+              MAP_FAILED);
     fill_pattern(block.bytes(), 2);
   }};
   owner.expect_mapped(1);

@@ -79,7 +79,7 @@ TEST(Programs, PythonWithMultiprocessing) {
 
 TEST(Programs, TheCompilerWritesTheSameCode) {
   const std::vector<std::string> command{COMPILER, "-O1", "-S",
-                                         "-o",     "-",   PROGRAMS "/extension.cpp"};
+                                         "-o",     "-",   std::string{PROGRAMS} + "/extension.cpp"};
   const Finished finished = run_counted(command);
   expect_shared_blocks(finished);
   EXPECT_EQ(finished.out, run_plain(command).out);

@@ -128,7 +128,7 @@ TEST(PoolLock, IsHandedToAWaiterThatStarves) {
   Pool pool = shared_pool();
   const pool::Membership& membership = core_of(pool).membership();
   const pool::Header& header = membership.metadata.header();
-  bool served = false;  // guarded by the lock
+  std::atomic<bool> served = false;
   std::optional<pool::PoolLock> held{membership};
   must(held->acquire());
   const std::jthread waiter{[&] {
@@ -139,7 +139,7 @@ TEST(PoolLock, IsHandedToAWaiterThatStarves) {
   ASSERT_TRUE(eventually([&] { return header.lock_starves.get() != 0; }));
   // The waiter is passed over only if it is between two sleeps, or gets no CPU for a millisecond.
   int turns = 0;
-  for (; !served; ++turns) {
+  for (; !served.load(); ++turns) {
     std::this_thread::sleep_for(2ms);
     held.emplace(membership);
     must(held->acquire());

@@ -31,7 +31,7 @@ struct Permit {
   std::thread watchdog;
 };
 
-struct Books {
+struct Driver {
   std::mutex mutex;
   std::map<Id, int> segments;  // to the pipe's writing end
   std::map<Id, Permit> permits;
@@ -39,14 +39,14 @@ struct Books {
   int empty_file = ::memfd_create("xpmem-double", MFD_CLOEXEC);
 };
 
-Books* books = nullptr;
+Driver* driver = nullptr;
 
 // A child inherits neither segments nor attachments.
 void start_afresh() {
-  if (books != nullptr) {
-    for (const auto& [id, writer] : books->segments) ::close(writer);
+  if (driver != nullptr) {
+    for (const auto& [id, writer] : driver->segments) ::close(writer);
   }
-  books = new Books;
+  driver = new Driver;
 }
 
 [[gnu::constructor]] void load() {
@@ -67,14 +67,14 @@ long map_file(std::uintptr_t at, std::size_t size, int protection, int file, std
 }
 
 void make_missing(std::uintptr_t at, std::size_t size) {
-  map_file(at, size, PROT_READ | PROT_WRITE, books->empty_file, 0);
+  map_file(at, size, PROT_READ | PROT_WRITE, driver->empty_file, 0);
 }
 
 void watch_owner(Permit& permit) {
   pollfd events[] = {{permit.segment, POLLIN, 0}, {permit.released, POLLIN, 0}};
   while (::poll(events, 2, -1) <= 0) {
   }
-  const std::lock_guard lock{books->mutex};
+  const std::lock_guard lock{driver->mutex};
   for (const auto& [at, size] : permit.attachments) make_missing(at, size);
 }
 
@@ -141,14 +141,14 @@ Id xpmem_make(void* address, std::size_t size, int permit_type, void* permit_val
   if (::pipe2(ends, O_CLOEXEC) != 0) return -1;
   ::close(ends[0]);
   const Id id = Id{::getpid()} << 32 | ends[1];
-  const std::lock_guard lock{books->mutex};
-  books->segments[id] = ends[1];
+  const std::lock_guard lock{driver->mutex};
+  driver->segments[id] = ends[1];
   return id;
 }
 
 int xpmem_remove(Id segment) {
-  const std::lock_guard lock{books->mutex};
-  const auto removed = books->segments.extract(segment);
+  const std::lock_guard lock{driver->mutex};
+  const auto removed = driver->segments.extract(segment);
   return removed ? ::close(removed.mapped()) : refuse(EACCES);
 }
 
@@ -159,18 +159,18 @@ Id xpmem_get(Id segment, int flags, int permit_type, void*) {
   const int reader = ::open(pipe.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
   if (reader < 0) return -1;  // ENOENT when it has gone, and EACCES for another user
 
-  const std::lock_guard lock{books->mutex};
-  Permit& permit = books->permits[++books->last_permit];
+  const std::lock_guard lock{driver->mutex};
+  Permit& permit = driver->permits[++driver->last_permit];
   permit.process = process;
   permit.segment = reader;
   permit.watchdog = std::thread{watch_owner, std::ref(permit)};
   ++xpmem_double().permits;
-  return books->last_permit;
+  return driver->last_permit;
 }
 
 int xpmem_release(Id id) {
-  std::unique_lock lock{books->mutex};
-  auto released = books->permits.extract(id);
+  std::unique_lock lock{driver->mutex};
+  auto released = driver->permits.extract(id);
   lock.unlock();
   if (!released) return refuse(ENOENT);
   Permit& permit = released.mapped();
@@ -190,10 +190,10 @@ void* xpmem_attach(Place place, std::size_t size, void*) {
   if (size == 0 || remote % ::getpagesize() != 0) return failure(EINVAL);
   if (size > xpmem_double().largest_attachment) return failure(EINVAL);
 
-  const std::lock_guard lock{books->mutex};
-  const auto found = books->permits.find(place.permit);
-  if (found == books->permits.end() || has_ended(found->second)) return failure(ENOENT);
-  void* base = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, books->empty_file, 0);
+  const std::lock_guard lock{driver->mutex};
+  const auto found = driver->permits.find(place.permit);
+  if (found == driver->permits.end() || has_ended(found->second)) return failure(ENOENT);
+  void* base = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, driver->empty_file, 0);
   if (base == MAP_FAILED) return base;
   show_shared_mappings(found->second, remote, size, reinterpret_cast<std::uintptr_t>(base));
   ::madvise(base, size, MADV_DONTFORK);
@@ -205,8 +205,8 @@ void* xpmem_attach(Place place, std::size_t size, void*) {
 }
 
 int xpmem_detach(void* address) {
-  const std::lock_guard lock{books->mutex};
-  for (auto& [id, permit] : books->permits) {
+  const std::lock_guard lock{driver->mutex};
+  for (auto& [id, permit] : driver->permits) {
     if (const auto gone = permit.attachments.extract(reinterpret_cast<std::uintptr_t>(address))) {
       --xpmem_double().attachments;
       return ::munmap(address, gone.mapped());
