@@ -15,7 +15,8 @@ std::unique_ptr<Target> make_target(std::span<char*> arguments) {
       {"address", address_target},   {"descriptor", descriptor_target},
       {"handle", handle_target},     {"hints", hints_target},
       {"message", message_target},   {"pool_file", pool_file_target},
-      {"settings", settings_target}, {"ticket", ticket_target}};
+      {"settings", settings_target}, {"ticket", ticket_target},
+      {"trailer", trailer_target}};
   std::string names;
   for (const auto& [name, make] : makers) {
     if (std::ranges::count(arguments, concat("--target=", name)) != 0) return make();

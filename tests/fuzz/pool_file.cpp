@@ -96,20 +96,23 @@ class PoolFileTarget final : public Target {
  public:
   PoolFileTarget() {
     for (const Heap heap : every_heap) {
-      for (const bool lock_held : {false, true}) samples_.emplace_back(heap, lock_held);
+      for (const bool lock_held : {false, true}) {
+        samples_.emplace_back(heap, lock_held, pool::format_version);
+        samples_.emplace_back(heap, lock_held, 1);
+      }
     }
   }
 
   void run(Input& input) override {
     const SamplePool& sample = input.one_of(samples_);
     const bool under_a_member = input.below(4) == 3;
-    std::size_t size = sample.geometry.file_size();
+    std::size_t size = sample.file_size;
     metadata_ = sample.metadata;
     if (!under_a_member) {
       sample.edit(metadata_, input);
-      if (input.below(16) != 15) seal_identity();
       if (input.below(16) == 15) size = input.below(2 * size);
     }
+    if (under_a_member || input.below(16) != 15) seal_identity();
     metadata_.resize(std::min(metadata_.size(), size));
     const os::Descriptor file = make_file(size, input.flag());
     const std::string path = concat("/proc/self/fd/", file.get());
@@ -118,11 +121,13 @@ class PoolFileTarget final : public Target {
     const auto status = pool::check_file(path);
     auto pool = Pool::open(path);
     if (!pool) {
+      REQUIRE(!under_a_member);  // nothing has been edited yet
       REQUIRE(failed_as(pool, Errc::corrupt) || failed_as(pool, Errc::unsupported));
       REQUIRE(failed_as(status, pool.error().code()));
       return require_unchanged(file, size);
     }
     REQUIRE(status && report && report->stats.used <= report->stats.capacity);
+    metadata_.resize(sample.metadata.size());  // a migration adds the extension
     const pool::Metadata& opened = pool::core_of(detail::PoolAccess::core(*pool)).metadata();
     if (under_a_member) {
       sample.edit({opened.base(), sample.metadata.size()}, input);

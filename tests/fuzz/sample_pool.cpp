@@ -5,7 +5,9 @@
 
 namespace pinyard::fuzz {
 
-SamplePool::SamplePool(Heap heap, bool lock_held) : geometry{256 * KiB, heap} {
+SamplePool::SamplePool(Heap heap, bool lock_held, std::uint32_t version)
+    : geometry{256 * KiB, heap},
+      file_size{version == 1 ? geometry.extension_offset : geometry.file_size()} {
   Pool first = Pool::create({.size = geometry.capacity(), .shared = true, .heap = heap}).value();
   Pool second = Pool::attach(first.descriptor()).value();
   Sender sender = first.sender(channel).value();
@@ -20,19 +22,28 @@ SamplePool::SamplePool(Heap heap, bool lock_held) : geometry{256 * KiB, heap} {
     tickets.push_back(first.allocate(size).value().give().value());
     held.push_back(first.allocate(size).value());
   }
-  sender.send_empty({}).value();
   const Block cloned = first.allocate(3000).value();
-  Block clone = cloned.clone().value();
-  sender.send(clone, {}).value();
-  tickets.push_back(cloned.clone().value().give().value());
-  cloned.clone().value().reset();
+  if (version > 1) {
+    sender.send_empty({}).value();
+    Block clone = cloned.clone().value();
+    sender.send(clone, {}).value();
+    tickets.push_back(cloned.clone().value().give().value());
+    cloned.clone().value().reset();
+  }
   held.push_back(receiver.receive({}).value());
   second.allocate(60).value().release();
 
   const pool::Core& core = pool::core_of(detail::PoolAccess::core(first));
   pool::PoolLock lock{core.membership()};
   if (lock_held) lock.acquire().value();
-  metadata = copy_of({core.metadata().base(), geometry.file_size()});
+  metadata = copy_of({core.metadata().base(), file_size});
+  metadata.resize(geometry.file_size());
+  if (version == 1) {
+    auto& header = *reinterpret_cast<pool::Header*>(metadata.data());
+    header.identity.version = 1;
+    header.last_serial_of_format_1.set(header.last_serial.get());
+    header.last_serial.set(0);
+  }
   for (std::size_t at = sizeof(pool::Identity); at < metadata.size(); at += 4) {
     if (std::memcmp(&metadata[at], &metadata[at - 4], 4) != 0) words_in_use.push_back(at);
   }

@@ -9,13 +9,15 @@ namespace pinyard::fuzz {
 struct SamplePool {
   static constexpr std::string_view channel = "sample";
 
-  SamplePool(Heap heap, bool lock_held);
+  // One of format 1 has nothing that needs the extension.
+  SamplePool(Heap heap, bool lock_held, std::uint32_t version);
 
   // Makes up to 7 changes, mostly where the library will look.
   void edit(std::span<std::byte> edited, Input& input) const;
 
   pool::Geometry geometry;
-  Bytes metadata;  // the whole file, since the extension follows the extent
+  std::size_t file_size;
+  Bytes metadata;  // as large as a file of format 2, since the extension follows the extent
   std::vector<Ticket> tickets;
   std::vector<std::size_t> words_in_use;  // offsets of those that differ from the one before
 };

@@ -30,6 +30,7 @@ std::unique_ptr<Target> message_target();
 std::unique_ptr<Target> pool_file_target();
 std::unique_ptr<Target> settings_target();
 std::unique_ptr<Target> ticket_target();
+std::unique_ptr<Target> trailer_target();
 
 template <class T>
 bool failed_as(const Result<T>& result, Errc code) {

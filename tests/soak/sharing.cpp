@@ -29,7 +29,6 @@ struct Invitation {
   std::uint64_t seed;
   std::size_t size;
   unsigned owner;
-  bool writable;
 };
 
 class Sharing final : public Activity {
@@ -89,11 +88,7 @@ class Sharing final : public Activity {
     loan.heap = std::vector<std::byte>(pooled ? 0 : size);
     const Buffer buffer = pooled ? loan.block.buffer() : Buffer{loan.heap};
 
-    // A write that is under way may land in the block of a dead owner after it has been reclaimed.
-    Invitation invitation{.seed = random(),
-                          .size = size,
-                          .owner = process_.rank,
-                          .writable = !pooled || process_.rank == 0};
+    Invitation invitation{.seed = random(), .size = size, .owner = process_.rank};
     fill_pattern(buffer.writable_bytes(), invitation.seed);
     Endpoint& endpoint = endpoints_[random() % 3 / 2];
     loan.exported = endpoint.share(buffer, Access::remote_read | Access::remote_write).value();
@@ -126,7 +121,7 @@ class Sharing final : public Activity {
 
     std::uint64_t seed = invitation.seed;
     const std::span bytes = std::span{scratch_}.first(invitation.size);
-    if (invitation.writable && random() % 2 == 0) {
+    if (random() % 2 == 0) {
       fill_pattern(bytes, ++seed);
       if (auto written = peer.write(handle, 0, bytes); !written) return written;
       std::memset(bytes.data(), 0, bytes.size());
@@ -140,7 +135,7 @@ class Sharing final : public Activity {
     for (int again = 0; mapped && again < 3; ++again) {
       const auto view = peer.map(handle, Access::remote_read);
       if (!view) return view.error();
-      require(has_pattern(view->buffer().bytes(), seed) || view->stale(), "a View is wrong");
+      require(has_pattern(view->buffer().bytes(), seed), "a View is wrong");
       process_.tally.add(Count::views);
     }
     return {};
