@@ -18,6 +18,12 @@ struct Advert {
   struct Arena {
     std::uint64_t states;  // the start of its block
     Range pages;
+
+    // Whether a byte for each page fits before the first.
+    [[nodiscard]] bool is_sound() const noexcept {
+      return states < pages.begin && pages.begin < pages.end &&
+             (pages.size() - 1) / os::page_size() < pages.begin - states;
+    }
   };
 
   [[nodiscard]] Wire address() const noexcept { return Wire{address_bytes}.first(address_size); }

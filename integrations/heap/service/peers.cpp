@@ -39,11 +39,14 @@ Result<std::shared_ptr<PeerHeap>> PeerHeap::connect(Endpoint& endpoint, pid_t pi
 Result<void> PeerHeap::map_arena(std::size_t index) {
   if (views_[index]) return {};
   const Advert::Arena arena = advert().arenas[index];
-  auto view = peer_.map(advert().handle(), arena.states, arena.pages.end - arena.states,
-                        Access::remote_read | Access::remote_write);
+  auto view = arena.is_sound()
+                  ? peer_.map(advert().handle(), arena.states, arena.pages.end - arena.states,
+                              Access::remote_read | Access::remote_write)
+                  : Error::literal(Errc::corrupt, "the advert was overwritten");
   if (!view && view.error().code() != Errc::timed_out) unmappable_ |= 1U << index;
   PINYARD_TRY(view);
   views_[index] = std::move(*view);
+  checked_[index] = arena;
   mapped_[index].store(reinterpret_cast<std::byte*>(views_[index].buffer().address()));
   return {};
 }
@@ -56,13 +59,13 @@ bool PeerHeap::is_in_an_arena(const void* remote) const noexcept {
 
 std::byte* PeerHeap::find(Range remote, Worker& worker) noexcept {
   for (std::size_t index = 0; index < arenas().size(); ++index) {
-    const Advert::Arena arena = advert().arenas[index];
-    if (!arena.pages.contains(remote)) continue;
+    if (!arenas()[index].pages.contains(remote)) continue;
     if (mapped_[index].load() == nullptr && (unmappable_.load() >> index & 1U) == 0) {
       worker.call([this, index] { (void)map_arena(index); });
     }
     std::byte* const block = mapped_[index].load();
-    if (block == nullptr) return nullptr;
+    const Advert::Arena& arena = checked_[index];
+    if (block == nullptr || !arena.pages.contains(remote)) return nullptr;
     const int shift = std::countr_zero(os::page_size());
     const std::size_t first = (remote.begin - arena.pages.begin) >> shift;
     const std::size_t last = (remote.end - 1 - arena.pages.begin) >> shift;

@@ -40,7 +40,8 @@ class PeerHeap {
   os::Mapping advert_;
   Peer peer_;
   std::array<View, max_arenas> views_;
-  std::array<std::atomic<std::byte*>, max_arenas> mapped_{};  // each publishes its view
+  std::array<Advert::Arena, max_arenas> checked_{};  // copies, since the owner can write its own
+  std::array<std::atomic<std::byte*>, max_arenas> mapped_{};  // each publishes the two above
   std::atomic<std::uint32_t> unmappable_{0};                  // a bit for each arena
   std::atomic<std::uint64_t> permitted_{0};                   // when the kernel last agreed
 };
