@@ -35,7 +35,9 @@ TEST(StandardDescriptors, StayClosedAndCanBeRedirectedLater) {
 }
 
 TEST(StandardDescriptors, NeverTakeWhatAnotherThreadPrints) {
-  if (under_tsan) GTEST_SKIP() << "TSan reports every use of a closed descriptor";
+  if (under_sanitizer) {
+    GTEST_SKIP() << "TSan reports every use of a closed descriptor, and UBSan opens pipes there";
+  }
   const TempFolder folder;
   expect_with_standard_fds_closed([&] {
     std::atomic<int> landed{0};

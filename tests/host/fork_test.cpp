@@ -12,7 +12,10 @@ TEST(Fork, WaitsForALibraryThatIsBeingLoaded) {
   static char variable[] = "SLOW_CONSTRUCTOR_STAGE=0";
   ::putenv(variable);
   const std::atomic_ref stage{variable[sizeof variable - 2]};
-  const std::jthread loader{[] { EXPECT_OK(os::Library::open(SLOW_CONSTRUCTOR)); }};
+  const std::jthread loader{[](const std::stop_token& stop) {
+    EXPECT_OK(os::Library::open(SLOW_CONSTRUCTOR));
+    eventually([&] { return stop.stop_requested(); });  // in the child, TSan would call it leaked
+  }};
   ASSERT_TRUE(eventually([&] { return stage != '0'; }));
   EXPECT_TRUE(in_child([&] { EXPECT_EQ(stage, '2'); }));
 }

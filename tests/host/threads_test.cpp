@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "base/format.hpp"
+#include "base/sanitizers.hpp"
 #include "host/workload.hpp"
 
 namespace pinyard::test {
@@ -82,6 +83,7 @@ TEST_F(LibraryThreads, StayInsideALaunchersBinding) {
   const Finished started = run_program({"/proc/self/exe", "--gtest_filter=BoundProcess.*"}, bind);
   EXPECT_EQ(started.status, 0) << started.out;
 
+  if (under_tsan) GTEST_SKIP() << "TSan starts a thread in a forked child, before it is bound";
   EXPECT_TRUE(in_child([&] {
     bind();
     const Workload workload{folder / "pool"};
