@@ -129,6 +129,7 @@ class PINYARD_EXPORT Peer {
                    MapOptions options = {}) noexcept;
   // Fills `to`, which may be any kind of memory, from `offset` in the buffer.
   Result<void> read(Wire handle, std::size_t offset, Buffer to) noexcept;
+  // Copies all of `from` to `offset` in the buffer.
   Result<void> write(Wire handle, std::size_t offset, Buffer from) noexcept;
 
   // What read() would use: "mapped", "xpmem", "cma", "relay", "cuda" or a plug-in's name. The text
@@ -155,6 +156,7 @@ struct EndpointOptions {
 // It runs one thread, which sleeps until a peer needs it.
 class PINYARD_EXPORT Endpoint {
  public:
+  // busy: a live endpoint has options.path. invalid: a file that is no socket lies there.
   static Result<Endpoint> create(const EndpointOptions& options = {}) noexcept;
 
   Endpoint() noexcept = default;
