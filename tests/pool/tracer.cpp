@@ -6,6 +6,7 @@
 #include <sys/user.h>
 #include <sys/wait.h>
 
+#include <array>
 #include <cerrno>
 #include <csignal>
 #include <stdexcept>
@@ -39,6 +40,18 @@ void transfer_registers(__ptrace_request request, pid_t child, user_regs_struct&
   trace_call(request, child, NT_PRSTATUS, reinterpret_cast<long>(&place));
 }
 
+// The path through malloc depends on the heap that the child inherited. While glibc's per-thread
+// cache of a size is neither empty nor full, both malloc and free always take the shortest.
+void half_fill_malloc_caches() {
+  constexpr std::size_t largest_cached = 1032;
+  static std::array<void*, 32> blocks;  // more than a cache holds
+  for (std::size_t size = 24; size <= largest_cached; size += 16) {
+    for (void*& block : blocks) block = ::operator new(size);
+    for (void* block : blocks) ::operator delete(block);
+    for (void*& block : std::span{blocks}.first(3)) block = ::operator new(size);
+  }
+}
+
 }  // namespace
 
 const char* why_no_tracing() {
@@ -46,7 +59,10 @@ const char* why_no_tracing() {
   return in_child([] { ::_exit(consent_to_tracing() ? 0 : 1); }) ? nullptr : "ptrace is denied";
 }
 
-bool consent_to_tracing() { return ::ptrace(PTRACE_TRACEME, 0, 0, 0) == 0; }
+bool consent_to_tracing() {
+  half_fill_malloc_caches();
+  return ::ptrace(PTRACE_TRACEME, 0, 0, 0) == 0;
+}
 
 void pause_for_tracer() { ::raise(SIGSTOP); }
 
