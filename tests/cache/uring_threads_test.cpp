@@ -29,6 +29,15 @@ class SingleIssuer : public Uring {
     });
   }
 
+  // A finished read keeps its buffer pinned until the kernel frees the request, which it may leave
+  // for the next time that the ring's thread asks for completions.
+  static bool comes_to_pin(Ring& ring, std::size_t bytes) {
+    return eventually([&] {
+      io_uring_get_events(&ring.native());
+      return status_bytes("VmPin") == bytes;
+    });
+  }
+
   static void remap(const os::Mapping& memory) {
     ASSERT_NE(mmap(memory.data(), memory.size(), PROT_READ | PROT_WRITE,
                    MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
@@ -46,7 +55,7 @@ TEST_F(SingleIssuer, ReadsLandInTheCurrentPagesAndDeadOnesGoAtTheNextCall) {
       remap(memory);
     }
     EXPECT_EQ(cache.evict(0), 0U);
-    EXPECT_TRUE(nothing_is_pinned());
+    EXPECT_TRUE(comes_to_pin(ring, 0));
     EXPECT_EQ(cache.stats().misses, 10U);
   });
 }
@@ -70,7 +79,7 @@ TEST_F(SingleIssuer, AnotherThreadsUnpinWaitsForTheRingsThread) {
     EXPECT_TRUE(nothing_is_pinned());
     release_elsewhere();
     EXPECT_TRUE(ring.reads_into(part(memory, 2, 1), hold(cache, part(memory, 2, 1)).key()));
-    EXPECT_TRUE(eventually([] { return status_bytes("VmPin") == page; }));
+    EXPECT_TRUE(comes_to_pin(ring, page));
   });
 }
 
