@@ -76,7 +76,11 @@ std::optional<Span> Spans::carve(const SpanRequest& request) noexcept {
   const Span carved{before.end(), request.length, request.kind};
   const Span after{carved.end(), source->end() - carved.end()};
 
-  // These are seldom in the cache, and their misses would otherwise come one after another.
+  // The records, and the bytes that the caller writes first, are seldom in the cache. Their misses
+  // would otherwise come one after another.
+  if (request.base != 0) {
+    __builtin_prefetch(reinterpret_cast<void*>(request.base + metadata_.offset(carved)), 1);
+  }
   __builtin_prefetch(metadata_.first_word(carved), 1);
   __builtin_prefetch(&metadata_.record(carved.end() - 1), 1);
   unlink(*source);
