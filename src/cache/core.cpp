@@ -110,13 +110,15 @@ void Core::drop_freed_allocations(const Request& request) {
   const bool audit = total > audited_gpu_bytes_ + audited_gpu_bytes_ / 8;
   std::vector<GpuEntry> freed;
   Edit(*this).for_each(audit ? ranges::everywhere : request.allocation, [&](const Entry& entry) {
-    if (entry.stamp != request.stamp && entry.stamp != 0) freed.push_back(GpuEntry::of(entry));
+    const GpuEntry each = GpuEntry::of(entry);
+    if (each.stamp != request.stamp && each.stamp != 0) freed.push_back(each);
   });
   std::erase_if(freed, [](const GpuEntry& each) { return !each.was_freed(); });
   for (const GpuEntry& each : freed) {
     Edit edit(*this);
     edit.for_each(Range::of(each.range), [&](Entry& entry) {
-      if (entry.stamp == each.stamp && edit.invalidate(entry)) ++counts_.invalidations;
+      if (ranges::cold(entry).stamp == each.stamp && edit.invalidate(entry))
+        ++counts_.invalidations;
     });
   }
   Edit(*this).collect_retired();

@@ -18,7 +18,7 @@ struct GpuEntry {
   std::uint64_t stamp = 0;
 
   static GpuEntry of(const ranges::Entry& entry) noexcept {
-    return {detail::registered_range(entry), entry.stamp};
+    return {detail::registered_range(entry), ranges::cold(entry).stamp};
   }
   [[nodiscard]] bool was_freed() const noexcept;
 };

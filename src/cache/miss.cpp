@@ -293,7 +293,7 @@ bool Miss::retry_after(const Error& error) noexcept {
 
 bool Miss::is_same_kind(const Entry& entry) const noexcept {
   return (ranges::state_of(entry) & traits::kind_mask) == request_.kind &&
-         entry.stamp == request_.stamp;
+         ranges::cold(entry).stamp == request_.stamp;
 }
 
 }  // namespace pinyard::cache

@@ -112,7 +112,7 @@ CacheStats UntypedCache::stats() const noexcept {
 }
 
 bool registration_is_stale(const Entry& entry) noexcept {
-  Core* core = usable_core(entry.store);
+  Core* core = usable_core(ranges::cold(entry).store);
   return core == nullptr || core->is_stale(entry);
 }
 

@@ -30,7 +30,7 @@ class Arena {
   std::size_t alignment_;
   std::size_t stride_;
   EntryList spare_;
-  std::size_t slabs_ = 0;
+  bool has_slab_ = false;
   os::TableMemory memory_;
 };
 

@@ -126,12 +126,12 @@ inline Store::Edit::~Edit() {
 
 inline Entry& Store::Edit::reserve(Range range, std::uint64_t traits, std::uint64_t stamp) {
   Entry& entry = store_.arena_.take();
-  entry.store = &store_;
-  entry.stamp = stamp;
+  cold(entry).store = &store_;
+  cold(entry).stamp = stamp;
   entry.begin = range.begin;
   entry.end = range.end;
   entry.used.store(false, std::memory_order_relaxed);
-  entry.retention = static_cast<std::uint8_t>(Retention::unlisted);
+  set_retention(entry, Retention::unlisted);
   entry.place = nowhere;
   set_state(entry, traits, ~std::uint64_t{0});
   store_.pending_.push_back(entry);
@@ -161,7 +161,7 @@ inline Hold Store::Edit::publish(Entry& entry, Retention retention) noexcept {
 }
 
 inline void Store::Edit::enlist(Entry& entry, Retention retention) noexcept {
-  entry.retention = static_cast<std::uint8_t>(retention);
+  set_retention(entry, retention);
   if (retention == Retention::evictable) {
     store_.clock_.push_back(entry);
   }

@@ -15,6 +15,22 @@ using detail::Entry;
 using detail::Hold;
 using detail::Match;
 
+class Store;
+
+// The part of an entry that no hit reads.
+struct ColdEntry {
+  Entry* next = nullptr;
+  Entry* previous = nullptr;
+  Store* store = nullptr;
+  std::uint64_t stamp = 0;  // the identity of what lies at the address, such as a GPU buffer id
+};
+
+// Only for an entry that an Arena made.
+inline ColdEntry& cold(const Entry& entry) noexcept {
+  const auto address = reinterpret_cast<std::uintptr_t>(&entry);
+  return *reinterpret_cast<ColdEntry*>(address - entry.words_to_cold * sizeof(std::uint64_t));
+}
+
 // How long a store keeps an entry. Each outlasts those before it.
 enum class Retention : std::uint8_t {
   unlisted,    // only its holders know it; disposed of at the last release
@@ -27,10 +43,14 @@ enum class Retention : std::uint8_t {
 inline constexpr std::uint16_t nowhere = 0;
 inline constexpr std::uint16_t in_unlisted_set = 1;
 inline constexpr std::uint16_t in_layer = 2;
+inline constexpr std::uint16_t last_place = (1U << 14U) - 1;
 
 inline Range range_of(const Entry& entry) noexcept { return Range{entry.begin, entry.end}; }
 inline Retention retention_of(const Entry& entry) noexcept {
   return static_cast<Retention>(entry.retention);
+}
+inline void set_retention(Entry& entry, Retention retention) noexcept {
+  entry.retention = static_cast<unsigned>(retention) & 3U;
 }
 inline bool is_kept(const Entry& entry) noexcept {
   return retention_of(entry) >= Retention::evictable;
@@ -91,8 +111,10 @@ class EntryList {
   void push_front(Entry& entry) noexcept { link(entry, nullptr, first_); }
 
   void remove(Entry& entry) noexcept {
-    (entry.previous != nullptr ? entry.previous->next : first_) = entry.next;
-    (entry.next != nullptr ? entry.next->previous : last_) = entry.previous;
+    Entry* const before = cold(entry).previous;
+    Entry* const after = cold(entry).next;
+    (before != nullptr ? cold(*before).next : first_) = after;
+    (after != nullptr ? cold(*after).previous : last_) = before;
     --size_;
   }
 
@@ -106,10 +128,11 @@ class EntryList {
 
  private:
   void link(Entry& entry, Entry* before, Entry* after) noexcept {
-    entry.previous = before;
-    entry.next = after;
-    (before != nullptr ? before->next : first_) = &entry;
-    (after != nullptr ? after->previous : last_) = &entry;
+    ColdEntry& links = cold(entry);
+    links.previous = before;
+    links.next = after;
+    (before != nullptr ? cold(*before).next : first_) = &entry;
+    (after != nullptr ? cold(*after).previous : last_) = &entry;
     ++size_;
   }
 

@@ -24,7 +24,7 @@ bool proved_idle(const Entry& entry) noexcept {
 bool all_proved_idle(const EntryList& marked) noexcept {
   const Entry* entry = marked.first();
   while (entry != nullptr && proved_idle(*entry)) {
-    entry = entry->next;
+    entry = cold(*entry).next;
   }
   return entry == nullptr;
 }
@@ -43,7 +43,7 @@ void Store::Edit::mark(Entry& entry, EntryList& marked) noexcept {
 [[gnu::noinline]] void Store::Edit::scan_hazards(const EntryList& marked) noexcept {
   if (marked.empty() || frozen()) return;
   if (store_.hazards_.await_announcements()) return store_.hazards_.clear_held(state_marked);
-  for (Entry* entry = marked.first(); entry != nullptr; entry = entry->next) {
+  for (Entry* entry = marked.first(); entry != nullptr; entry = cold(*entry).next) {
     set_state(*entry, 0, state_marked);
   }
 }

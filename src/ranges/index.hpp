@@ -18,6 +18,7 @@ class Index {
  public:
   // Bounds the time of a lookup when one buffer is used with a great many tags.
   static constexpr std::size_t max_layers = 256;
+  static_assert(in_layer + max_layers <= last_place);
 
   explicit Index(detail::RadixRoot& first_root);
 
@@ -26,7 +27,7 @@ class Index {
     for (std::size_t number = 0; number < max_layers; ++number) {
       if (number == tiers_.size()) add_layer();
       if (tiers_[number]->layer.insert(entry)) {
-        entry.place = static_cast<std::uint16_t>(in_layer + number);
+        entry.place = (in_layer + number) & last_place;
         return true;
       }
     }

@@ -35,7 +35,7 @@ Hold Store::try_find(const Query& query) noexcept {
     light_fence();  // as in Lookup::try_hit()
     Hold hold(&entry, slot);
     if (!serves(entry, query.range.begin, query.range.size(), query.match) ||
-        entry.stamp != query.stamp) {
+        cold(entry).stamp != query.stamp) {
       return false;
     }
     count_hit(*own, entry);
@@ -76,7 +76,7 @@ void Store::Edit::unlock_and_free_store() noexcept {
 // The dead count as usage until the end, so the store cannot be freed while it is unlocked.
 void Store::Edit::dispose_of_dead() noexcept {
   store_.mutex_.unlock();
-  for (Entry* entry = dead_.first(); entry != nullptr; entry = entry->next) {
+  for (Entry* entry = dead_.first(); entry != nullptr; entry = cold(*entry).next) {
     store_.dispose(*entry);
   }
   store_.mutex_.lock();
@@ -108,7 +108,7 @@ bool Store::Edit::is_changing(Range range) const noexcept {
   const auto check = [&](const Entry& entry) {
     found |= entry.references.load(std::memory_order_relaxed) == 0;
   };
-  for (const Entry* entry = store_.pending_.first(); entry != nullptr; entry = entry->next) {
+  for (const Entry* entry = store_.pending_.first(); entry != nullptr; entry = cold(*entry).next) {
     found |= range_of(*entry).overlaps(range);
   }
   store_.unlisted_.for_each(range, check);
@@ -134,7 +134,7 @@ Hold Store::Edit::find(const Query& query) noexcept {
   Hold found;
   if (frozen()) return found;
   store_.index_.candidates(query.range.begin, [&](Entry& entry) {
-    if (query.match.accepts(state_of(entry)) && entry.stamp == query.stamp &&
+    if (query.match.accepts(state_of(entry)) && cold(entry).stamp == query.stamp &&
         entry.covers(query.range.begin, query.range.size())) {
       found = hold(entry);
     }
@@ -190,7 +190,7 @@ void Store::Edit::retire(Entry& entry) noexcept {
   } else {
     track_unlisted(entry);
   }
-  entry.retention = static_cast<std::uint8_t>(Retention::unlisted);
+  set_retention(entry, Retention::unlisted);
 }
 
 void Store::Edit::track_unlisted(Entry& entry) noexcept {
@@ -213,7 +213,7 @@ std::size_t Store::Edit::invalidate(Range range, Match match) noexcept {
   const auto spoil = [&](Entry& entry) {
     if (match.accepts(state_of(entry)) && invalidate(entry)) ++listed;
   };
-  for (Entry* entry = store_.pending_.first(); entry != nullptr; entry = entry->next) {
+  for (Entry* entry = store_.pending_.first(); entry != nullptr; entry = cold(*entry).next) {
     if (range_of(*entry).overlaps(range)) spoil(*entry);
   }
   store_.unlisted_.for_each(range, spoil);
@@ -243,7 +243,7 @@ namespace pinyard::inline v2::detail {
 
 void drop_reference(Entry& entry) noexcept {
   if (ranges::drop_last(entry)) {
-    static_cast<ranges::Store*>(entry.store)->finish(entry);
+    ranges::cold(entry).store->finish(entry);
   }
 }
 

@@ -1,10 +1,13 @@
 // Many threads and many holds; and cost that grows no faster than the job.
 #include <malloc.h>
+#include <sys/prctl.h>
 
 #include <array>
 #include <atomic>
+#include <fstream>
 #include <latch>
 #include <random>
+#include <string>
 #include <thread>
 #include <vector>
 
@@ -219,12 +222,28 @@ class Bookkeeping : public testing::Test {
  protected:
   void SetUp() override {
     if (under_sanitizer) GTEST_SKIP() << "a sanitizer's allocator keeps no such figures";
+    ASSERT_EQ(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0), 0);  // or the figures move in steps of 2 MiB
     use(cache, pages(0));
+  }
+
+  // A large table is no part of the heap: it has mappings of its own, which core dumps leave out.
+  static std::size_t resident_in_tables() {
+    std::ifstream lines{"/proc/self/smaps"};
+    std::size_t total = 0;
+    std::size_t anonymous = 0;
+    for (std::string line; std::getline(lines, line);) {
+      if (line.starts_with("Anonymous:")) anonymous = std::stoul(line.substr(10)) * KiB;
+      if (line.starts_with("VmFlags:") && line.find(" dd") != std::string::npos) total += anonymous;
+    }
+    return total;
   }
 
   template <class Work>
   static std::size_t bytes_taken_by(Work work) {
-    const auto in_use = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
+    const auto in_use = [] {
+      const std::size_t tables = resident_in_tables();
+      return tables + mallinfo2().uordblks + mallinfo2().hblkhd;
+    };
     const std::size_t before = in_use();
     work();
     return std::max(in_use(), before) - before;
@@ -241,6 +260,7 @@ TEST_F(Bookkeeping, IsAtMost130BytesForEachDenseRegion) {
       for (std::size_t i = 0; i < count; ++i, next += 4) use(cache, pages(next, 4));
     });
     std::printf("%zu bytes for each of %zu regions\n", bytes / count, count);
+    EXPECT_GE(bytes / count, sizeof(detail::Entry));
     EXPECT_LE(bytes / count, page == 4096 ? 130U : 1000U);
   }
   EXPECT_EQ(cache.stats().entries, 1'100'001U);

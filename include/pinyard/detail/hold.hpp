@@ -27,25 +27,21 @@ struct Match {
   }
 };
 
-struct Lookup;
-
+// What a hit reads of an entry. The store keeps the rest in other cache lines, so that many entries
+// fit the processor's caches.
+//
 // The user's payload follows it in memory. An entry's memory is only ever reused for another entry
 // of the same store, so `state` may be read through a pointer of any age. The plain fields are
 // stable only for a holder.
 struct Entry {
-  Entry* next = nullptr;
-  Entry* previous = nullptr;
-  Lookup* store = nullptr;
-  std::uint64_t stamp = 0;  // the identity of what lies at the address, such as a GPU buffer id
-
-  // What a hit reads comes last, next to the payload.
   std::atomic<std::uint64_t> state{0};
   std::uintptr_t begin = 0;
   std::uintptr_t end = 0;
   std::atomic<std::uint32_t> references{0};  // counted holds, and one while the store keeps it
   std::atomic<bool> used{false};             // held since the eviction sweep last passed
-  std::uint8_t retention = 0;
-  std::uint16_t place = 0;
+  std::uint8_t words_to_cold = 0;            // the rest lies so many words before
+  std::uint16_t retention : 2 = 0;
+  std::uint16_t place : 14 = 0;
 
   // False for an empty or wrapping range.
   [[nodiscard]] bool covers(std::uintptr_t address, std::size_t size) const noexcept {
