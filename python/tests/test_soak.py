@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from datasets import Samples, image
-from support import PATIENCE, MiB, descriptors, resident, running, used
 
 import pinyard
+from datasets import Samples, image
 from pinyard.torch import DataLoader
+from support import PATIENCE, MiB, descriptors, resident, running, used
 
 SECONDS = float(os.environ.get("SOAK_SECONDS", "3"))
 
