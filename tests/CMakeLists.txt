@@ -59,6 +59,11 @@ function(pinyard_add_test name)
     target_compile_options(${name} PRIVATE $<$<NOT:$<CONFIG:Unoptimised>>:-O2>)
   endif()
 
+  list(LENGTH arg_SOURCES source_count)
+  if(NOT CMAKE_UNITY_BUILD AND source_count GREATER 2)  # it is half of each file's time
+    target_precompile_headers(${name} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:<gtest/gtest.h$<ANGLE-R>>")
+  endif()
+
   if(arg_GUEST)
     pinyard_add_guest_run(${name} ${arg_TIMEOUT} "${PINYARD_GUEST_RUN}" $<TARGET_FILE:${name}>)
     return()

@@ -154,7 +154,8 @@ bool eventually(const std::function<bool()>& condition) {
 
 }  // namespace pinyard::test
 
-// Tests fork while the library's threads run, and their children start threads of their own.
+// Tests fork while the library's threads run, and their children start threads of their own. Nor
+// can each of those children sleep for a second as it exits.
 extern "C" __attribute__((visibility("default"))) const char* __tsan_default_options() {
-  return "die_after_fork=0:halt_on_error=1";
+  return "die_after_fork=0:halt_on_error=1:atexit_sleep_ms=0";
 }
