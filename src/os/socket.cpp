@@ -134,14 +134,18 @@ Result<void> send_message(int socket, Wire bytes, std::span<const int> descripto
 Result<Received> receive_message(int socket, std::span<std::byte> into, Deadline deadline) {
   iovec data{into.data(), into.size()};
   ControlBytes control;
-  msghdr message{.msg_iov = &data,
-                 .msg_iovlen = 1,
-                 .msg_control = control.bytes,
-                 .msg_controllen = sizeof control.bytes};
-  auto size = persist(socket, POLLIN, deadline, [&] {
+  msghdr message{.msg_iov = &data, .msg_iovlen = 1, .msg_control = control.bytes};
+  const auto read = [&] {
     const StandardFdsReserved reserved;
+    message.msg_controllen = sizeof control.bytes;
     return ::recvmsg(socket, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
-  });
+  };
+  auto size = persist(socket, POLLIN, deadline, read);
+  // The kernel looks at the queue and then for a hang-up, so it reports the end of the stream if
+  // the other side sends and closes between the two.
+  if (size && *size == 0 && message.msg_controllen == 0 && hung_up(socket)) {
+    size = persist(socket, POLLIN, deadline, read);
+  }
   PINYARD_TRY(size);
   // Nothing is allocated until here. Without memory the message is dropped, so that a sender who
   // awaits an answer on a passed socket sees it close.

@@ -1,4 +1,5 @@
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include "os/fork.hpp"
@@ -82,6 +83,21 @@ TEST(Socket, CarriesMessagesAndDescriptorsUntilItCloses) {
   client.reset();
   EXPECT_FAILS(receive_message(server.get(), bytes, Deadline{1s}), Errc::gone);
   EXPECT_FAILS(send_message(server.get(), bytes, {}, Deadline{1s}), Errc::gone);
+}
+
+// An empty message stands in for the kernel's early end of the stream, which takes a rare race.
+TEST(Socket, DeliversWhatWasSentJustBeforeItClosed) {
+  auto [sender, receiver] = must(socket_pair());
+  std::byte bytes[8] = {};
+  ASSERT_EQ(::send(sender.get(), bytes, 0, 0), 0);
+  const Descriptor file = must(sealed_memfd("test", 123));
+  const int passed[] = {file.get()};
+  ASSERT_OK(send_message(sender.get(), Wire{bytes}.first(3), passed, Deadline{1s}));
+  sender.reset();
+  const Received received = must(receive_message(receiver.get(), bytes, Deadline{1s}));
+  EXPECT_EQ(received.size, 3U);
+  EXPECT_EQ(received.descriptors.size(), 1U);
+  EXPECT_FAILS(receive_message(receiver.get(), bytes, Deadline{1s}), Errc::gone);
 }
 
 TEST(Deadline, TakesAnyDuration) {

@@ -1,6 +1,5 @@
 #include "doctor/partner.hpp"
 
-#include <poll.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -11,6 +10,7 @@
 #include <stdexcept>
 
 #include "base/failure.hpp"
+#include "os/socket.hpp"
 
 namespace pinyard::tool {
 namespace {
@@ -26,14 +26,15 @@ void Line::send_tagged(char tag, std::string_view message) const {
 }
 
 std::string Line::receive() const {
-  pollfd readable{socket_.get(), POLLIN};
-  if (TEMP_FAILURE_RETRY(::poll(&readable, 1, timeout_seconds * 1000)) == 0) {
+  std::string packet(65536, '\0');
+  const auto received =
+      os::receive_message(socket_.get(), std::as_writable_bytes(std::span{packet}),
+                          Deadline{std::chrono::seconds{timeout_seconds}});
+  if (!received && received.error().code() == Errc::timed_out) {
     throw std::runtime_error{concat("the trial hung for ", timeout_seconds, " seconds")};
   }
-  std::string packet(65536, '\0');
-  const ssize_t size = ::recv(socket_.get(), packet.data(), packet.size(), 0);
-  if (size <= 0) throw std::runtime_error{"the trial's process crashed or was killed"};
-  std::string message = packet.substr(1, size - 1);
+  if (!received) throw std::runtime_error{"the trial's process crashed or was killed"};
+  std::string message = packet.substr(1, received->size - 1);
   if (packet[0] != '+') throw std::runtime_error{message};
   return message;
 }
