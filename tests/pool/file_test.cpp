@@ -83,7 +83,7 @@ TEST_F(PoolFile, IsFoundByItsDescriptorUntilAnotherTakesItsPath) {
 TEST_F(PoolFile, IsRefusedIfTruncatedZeroedOrNewer) {
   const std::string sound = contents_of(path_);
   expect_refusal("", Errc::corrupt, "empty");
-  for (const std::size_t size : {20UL, 4096UL, sound.size() / 2, sound.size() - 1}) {
+  for (const std::size_t size : {20UL, 4096UL, sound.size() / 2, geometry_.file_size() - 1}) {
     expect_refusal(sound.substr(0, size), Errc::corrupt, "truncated");
   }
   expect_refusal(std::string(sound.size(), '\0'), Errc::corrupt, "not a pool");
@@ -126,6 +126,25 @@ TEST_F(PoolFile, IsRefusedIfAnyTableIsScribbledOn) {
     expect_refusal(std::string{sound}.replace(offset, 8, "\xa5\xa5\xa5\xa5\xa5\xa5\xa5\xa5"),
                    Errc::corrupt, "overwritten");
   }
+}
+
+TEST_F(PoolFile, IsRefusedIfACloneInTransitLeadsNowhereAndAMemberDiedWithTheLock) {
+  std::ptrdiff_t word = 0;
+  {
+    Pool pool = must(Pool::open(path_));
+    const Block original = must(pool.allocate(3000));
+    const pool::Metadata& metadata = core_of(pool).metadata();
+    pool::StateWord* const state = metadata.locate(offset_in(pool, original))->state;
+    word = reinterpret_cast<std::byte*>(state) - metadata.base();
+    Block clone = must(original.clone());
+    ASSERT_OK(must(pool.sender("clones")).send(clone, no_wait));
+  }
+  std::string bytes = contents_of(path_);
+  bytes[offsetof(pool::Header, lock)] = 1;
+  write_file(path_, bytes);
+  EXPECT_OK(pool::check_file(path_));
+  expect_refusal(bytes.replace(word, sizeof(pool::StateWord), sizeof(pool::StateWord), '\0'),
+                 Errc::corrupt, "leads to no cloned block");
 }
 
 // Whatever is read from the pool is input: a stray write may cost blocks, but no crash and no hang.

@@ -109,8 +109,10 @@ class Audit {
       const State state = load_state(reference.state);
       const std::optional<Location> block = target_of(metadata_, reference);
       const std::optional<Span> span = retained_by(metadata_, reference);
+      // A death under the lock can leave a link to nothing, but only in a reference that it held.
+      const bool must_lead = derived_ || state.in_transit();
       if (state.has_references() || (!in_use && !state.is_free()) ||
-          (derived_ && in_use && !block && !span)) {
+          (must_lead && in_use && !block && !span)) {
         return corruption("reference ", index, " leads to no cloned block");
       }
       if (block || state != held_for_borrowers) {
