@@ -222,7 +222,9 @@ class Bookkeeping : public testing::Test {
  protected:
   void SetUp() override {
     if (under_sanitizer) GTEST_SKIP() << "a sanitizer's allocator keeps no such figures";
-    ASSERT_EQ(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0), 0);  // or the figures move in steps of 2 MiB
+    if (prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0) != 0) {
+      GTEST_SKIP() << "huge pages cannot be turned off, so the figures move in steps of one";
+    }
     use(cache, pages(0));
   }
 

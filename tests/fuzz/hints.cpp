@@ -1,4 +1,6 @@
 // Hints: accepted text means the same when it is spelt plainly, and a pool made from it meets it.
+#include <unistd.h>
+
 #include <pinyard/detail/hints.hpp>
 
 #include <filesystem>
@@ -35,9 +37,9 @@ class HintsTarget final : public Target {
   std::size_t longest_input() const override { return limit + 64; }
 
   std::vector<std::string> dictionary() const override {
-    return {"size=",   "size=64K,", "shared", "path=", "page_size=", "node=", "heap=",   "memory=",
-            "device=", "slab",      "range",  "bump",  "auto",       "host",  "mmio",    "cuda",
-            "4096",    "1.5",       " MiB",   "yes",   "off",        "-1",    "\xc2\xa0"};
+    return {"size=",   "size=64K,", "shared", "path=", "page_size=", "node=", "heap=", "memory=",
+            "device=", "slab",      "range",  "bump",  "auto",       "host",  "mmio",  "cuda",
+            "4096",    "1.5",       " MiB",   "yes",   "off",        "-1",    "name=", "\xc2\xa0"};
   }
 
  private:
@@ -51,18 +53,20 @@ class HintsTarget final : public Target {
                   ",memory=", to_string(options.memory), ",device=", options.device);
   }
 
-  // Only small pools of ordinary memory, and only in our own folder.
+  // Only small pools of ordinary memory, and only in our own folder or under our own name.
   void create(PoolOptions options) const {
     if (options.memory != Memory::host || options.size > 4 * MiB ||
         options.page_size > os::page_size()) {
       return;
     }
     const std::string path = options.path.empty() ? "" : folder_ / "pool";
+    const std::string name = options.name.empty() ? "" : concat("fuzz-", ::getpid());
     options.path = path;
+    options.name = name;
     auto pool = Pool::create(options);
     if (pool) {
       REQUIRE(pool->stats().capacity >= options.size && pool->allocate(1));
-      REQUIRE(pool->descriptor().empty() == (!options.shared && path.empty()));
+      REQUIRE(pool->descriptor().empty() == (!options.shared && path.empty() && name.empty()));
     }
     REQUIRE(std::filesystem::remove(folder_ / "pool") == (pool && !path.empty()));
     REQUIRE(std::filesystem::is_empty(folder_.path()));

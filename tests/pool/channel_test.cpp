@@ -1,5 +1,6 @@
 #include <poll.h>
 #include <sys/resource.h>
+#include <sys/syscall.h>
 
 #include <thread>
 
@@ -181,7 +182,10 @@ TEST(Channel, ItsDescriptorIsReadableWhileReceiveHasAnAnswer) {
 }
 
 TEST(Channel, ACheckpointStopsThePoolsThreadsAndLosesNothing) {
-  std::jthread{[] {}}.join();  // A sanitizer starts a thread of its own with the first.
+  // A sanitizer starts a thread of its own with the first. A joined one is listed a little longer.
+  long first = 0;
+  std::jthread{[&] { first = ::syscall(SYS_gettid); }}.join();
+  ASSERT_TRUE(eventually([&] { return ::syscall(SYS_tgkill, ::getpid(), first, 0) != 0; }));
   const std::size_t threads = thread_count();
   Pool pool = shared_pool();
   Sender sender = must(pool.sender("poll"));
