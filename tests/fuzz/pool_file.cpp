@@ -78,8 +78,9 @@ class Workout {
     const Range place = place_in(pool_, *block);
     for (Block& other : held_) {
       if (!sound_ || !other) continue;
-      const bool are_clones =
-          is_reference(*block) && is_reference(other) && place_in(pool_, other) == place;
+      const bool are_clones =  // an edit may have changed the size of one
+          is_reference(*block) && is_reference(other) &&
+          place_in(pool_, other).begin == place.begin;
       REQUIRE(are_clones || !place_in(pool_, other).overlaps(place));
     }
     held_[next_++ % held_.size()] = std::move(*block);

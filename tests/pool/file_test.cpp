@@ -128,8 +128,9 @@ TEST_F(PoolFile, IsRefusedIfAnyTableIsScribbledOn) {
   }
 }
 
-TEST_F(PoolFile, IsRefusedIfACloneInTransitLeadsNowhereAndAMemberDiedWithTheLock) {
+TEST_F(PoolFile, IsRefusedIfACloneLostItsBlockOrItsLinkThoughAMemberDiedWithTheLock) {
   std::ptrdiff_t word = 0;
+  std::size_t links = 0;
   {
     Pool pool = must(Pool::open(path_));
     const Block original = must(pool.allocate(3000));
@@ -137,14 +138,19 @@ TEST_F(PoolFile, IsRefusedIfACloneInTransitLeadsNowhereAndAMemberDiedWithTheLock
     pool::StateWord* const state = metadata.locate(offset_in(pool, original))->state;
     word = reinterpret_cast<std::byte*>(state) - metadata.base();
     Block clone = must(original.clone());
-    ASSERT_OK(must(pool.sender("clones")).send(clone, no_wait));
+    must(clone.give());
+    links = metadata.references().size_bytes();
   }
   std::string bytes = contents_of(path_);
   bytes[offsetof(pool::Header, lock)] = 1;
   write_file(path_, bytes);
   EXPECT_OK(pool::check_file(path_));
-  expect_refusal(bytes.replace(word, sizeof(pool::StateWord), sizeof(pool::StateWord), '\0'),
-                 Errc::corrupt, "leads to no cloned block");
+  const auto zeroed = [&](std::size_t offset, std::size_t size) {
+    return std::string{bytes}.replace(offset, size, size, '\0');
+  };
+  expect_refusal(zeroed(word, sizeof(pool::StateWord)), Errc::corrupt, "leads to no cloned block");
+  expect_refusal(zeroed(geometry_.extension_offset + geometry_.references_offset, links),
+                 Errc::corrupt, "no reference leads");
 }
 
 // Whatever is read from the pool is input: a stray write may cost blocks, but no crash and no hang.

@@ -1,5 +1,7 @@
 #include "pool/recovery/audit.hpp"
 
+#include <unordered_set>
+
 #include "base/failure.hpp"
 #include "base/wire.hpp"
 #include "os/futex.hpp"
@@ -34,7 +36,7 @@ class Audit {
         return corruption("channel ", index, " contradicts its blocks");
     }
     PINYARD_TRY(check_references());
-    if (!derived_) return {};
+    if (!derived_) return guarded([this] { return check_cloned_blocks(); });
     if (units_in_use_ != header_.units_in_use.get())
       return corruption("the space in use is miscounted");
     if (!bins_are_sound()) return corruption("the index of free space contradicts the spans");
@@ -95,6 +97,7 @@ class Audit {
       if (const State state = load_state(word); state.has_references()) {
         link_balance_ += state.tag() * scrambled(at);
         uncounted_blocks_ += state.tag() == 0 ? 1 : 0;
+        ++cloned_blocks_;
       }
       at += metadata_.block_size(span);
     }
@@ -124,6 +127,16 @@ class Audit {
       vacant_references_ += in_use ? 0 : 1;
     }
     return {};
+  }
+
+  // A death leaves counts wrong, but never a cloned block without a link.
+  [[nodiscard]] Result<void> check_cloned_blocks() const {
+    std::unordered_set<std::size_t> linked;
+    for (const Reference& reference : metadata_.references()) {
+      if (const auto block = target_of(metadata_, reference)) linked.insert(block->offset);
+    }
+    if (linked.size() == cloned_blocks_) return {};
+    return corruption("no reference leads to a cloned block");
   }
 
   // With this, one sum compares every block's count with its links.
@@ -242,6 +255,7 @@ class Audit {
   Unit units_owned_ = 0;
   Unit listed_slabs_ = 0;
   std::uint64_t link_balance_ = 0;
+  std::size_t cloned_blocks_ = 0;
   std::uint32_t uncounted_blocks_ = 0;
   std::uint32_t vacant_references_ = 0;
 };
