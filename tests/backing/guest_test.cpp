@@ -90,6 +90,9 @@ TEST(GuestBacking, HugePagesAreHuge) {
 }
 
 TEST(GuestBacking, GigabytePagesAreHugeOrRefusedWithFigures) {
+  if (contents_of("/proc/cmdline").find("hugepagesz=1G") == std::string::npos) {
+    GTEST_SKIP() << "the guest was started without GUEST_GIGANTIC";
+  }
   const std::string count = "/sys/kernel/mm/hugepages/hugepages-1048576kB/free_hugepages";
   ASSERT_EQ(contents_of(count), "1\n");
   EXPECT_FAILS(Pool::from_hints("size=2G,page_size=1G"), Errc::exhausted,

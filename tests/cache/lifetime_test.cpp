@@ -1,4 +1,5 @@
 // Closing, fork, exit and checkpoints.
+#include <malloc.h>
 #include <pthread.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -15,7 +16,6 @@
 #include "cache/fixture.hpp"
 #include "support/child.hpp"
 #include "support/pattern.hpp"
-#include "support/usage.hpp"
 
 namespace pinyard::test {
 namespace {
@@ -162,10 +162,13 @@ TEST_F(Forking, HandlersDoNotPileUpWithCaches) {
       auto cache = must(make_cache(FreeRegistrar{}, {.watch = Watch::manual}));
       use(cache, pages(0));
     }
-    return status_bytes("RssAnon");
   };
-  const std::size_t resident = make_caches();
-  EXPECT_LT(make_caches(), resident + 200 * KiB);
+  const auto allocated = [] { return mallinfo2().uordblks + mallinfo2().hblkhd; };
+  make_caches();
+  const std::size_t before = allocated();
+  make_caches();
+  EXPECT_TRUE(eventually([&] { return allocated() < before + 64 * KiB; }))  // the janitor may lag
+      << allocated() - before;
 }
 
 // Stands for a driver that starts at its first use and tears itself down at exit.

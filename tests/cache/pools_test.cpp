@@ -4,6 +4,7 @@
 #include <pinyard/pool.hpp>
 
 #include "cache/fixture.hpp"
+#include "os/kernel_version.hpp"
 #include "support/child.hpp"
 
 namespace pinyard::test {
@@ -51,12 +52,12 @@ TEST_F(PoolEntries, WhatWouldNotBeKeptIsStillTooLarge) {
                Errc::invalid, "max_entry_bytes");
 }
 
-TEST_F(PoolEntries, OutlastAFork) {
+TEST_F(PoolEntries, OutlastAForkWhereTheKernelKeepsPinnedPagesWithTheParent) {
   auto cache = manual_cache();
   use(cache, pool.extent());
   use(cache, pages(0));
   EXPECT_TRUE(in_child([] {}));
-  EXPECT_TRUE(has(cache, pool.extent()));
+  EXPECT_EQ(has(cache, pool.extent()), os::kernel_is_at_least("5.12"));
   EXPECT_FALSE(has(cache, pages(0)));
 }
 

@@ -222,7 +222,7 @@ class Bookkeeping : public testing::Test {
  protected:
   void SetUp() override {
     if (under_sanitizer) GTEST_SKIP() << "a sanitizer's allocator keeps no such figures";
-    if (prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0) != 0) {
+    if (!has_small_pages) {
       GTEST_SKIP() << "huge pages cannot be turned off, so the figures move in steps of one";
     }
     use(cache, pages(0));
@@ -251,6 +251,7 @@ class Bookkeeping : public testing::Test {
     return std::max(in_use(), before) - before;
   }
 
+  const bool has_small_pages = prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0) == 0;  // before any table
   Cache<void*> cache = must(make_cache(
       FreeRegistrar{}, {.max_bytes = SIZE_MAX, .max_entries = SIZE_MAX, .watch = Watch::manual}));
 };
