@@ -148,8 +148,7 @@ class Race {
 class EachChannelStep : public testing::TestWithParam<Call> {
  protected:
   void SetUp() override {
-    if (under_sanitizer) GTEST_SKIP() << "a sanitizer's instructions differ from run to run";
-    if (!in_child([] { ::_exit(consent_to_tracing() ? 0 : 1); })) GTEST_SKIP() << "no ptrace";
+    if (const char* const reason = why_no_tracing()) GTEST_SKIP() << reason;
     must(configure("pool.socket=false"));  // Another thread must not meet a breakpoint.
     std::jthread{[] {}}.join();  // glibc's locks take other steps once there has been a thread.
   }

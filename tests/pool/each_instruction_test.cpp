@@ -205,8 +205,7 @@ INSTANTIATE_TEST_SUITE_P(Kill, EachInstruction, testing::ValuesIn(operations),
                          [](const auto& each) { return each.param.name; });
 
 TEST_P(EachInstruction, LosesNothing) {
-  if (under_sanitizer) GTEST_SKIP() << "a sanitizer's own instructions differ from run to run";
-  if (!in_child([] { ::_exit(consent_to_tracing() ? 0 : 1); })) GTEST_SKIP() << "ptrace is denied";
+  if (const char* const reason = why_no_tracing()) GTEST_SKIP() << reason;
   must(configure("pool.socket=false"));  // Another thread must not meet a breakpoint.
 
   const Trace trace = record(GetParam());

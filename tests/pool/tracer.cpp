@@ -22,10 +22,12 @@ namespace {
 constexpr auto program_counter = &user_regs_struct::rip;
 constexpr long trap_code = 0xcc;
 constexpr long trap_mask = 0xff;
+constexpr bool stops_twice_after_system_call = false;
 #else
 constexpr auto program_counter = &user_regs_struct::pc;
 constexpr long trap_code = 0xd420'0000;
 constexpr long trap_mask = 0xffff'ffff;
+constexpr bool stops_twice_after_system_call = true;
 #endif
 
 long trace_call(__ptrace_request request, pid_t child, std::uintptr_t address = 0, long data = 0) {
@@ -75,8 +77,12 @@ std::uintptr_t Tracer::next_instruction() const {
 }
 
 bool Tracer::step() {
-  trace_call(PTRACE_SINGLESTEP, child_);
-  return await_stop() == SIGTRAP;
+  const std::uintptr_t from = stops_twice_after_system_call ? next_instruction() : 0;
+  do {
+    trace_call(PTRACE_SINGLESTEP, child_);
+    if (await_stop() != SIGTRAP) return false;
+  } while (stops_twice_after_system_call && next_instruction() == from);
+  return true;
 }
 
 void Tracer::replay(std::span<const std::uintptr_t> trace, std::size_t count) {
