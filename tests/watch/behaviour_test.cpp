@@ -177,13 +177,15 @@ TEST_F(Watching, LetsTheApplicationMoveWhatWasSplitWhenItWasAcquired) {
   munmap(moved, pages(40));
 }
 
-TEST_F(Watching, NeverSplitsAMapping) {
+// Losses may, if they recur.
+TEST_F(Watching, AcquiringNeverSplitsAMapping) {
   const Plot plot{pages(512)};
   std::mt19937 random{1};
   for (int round = 0; round < 1000; ++round) {
     const Bytes part = plot.bytes().subspan(pages(random() % 500), pages(1 + random() % 12));
     ASSERT_OK(cache.acquire(part, Access::all));
-    if (round % 3 == 0) madvise(part.data(), part.size(), MADV_DONTNEED);
+    if (round % 3 == 0) cache.invalidate(part);
+    if (round % 400 == 0) madvise(part.data(), part.size(), MADV_DONTNEED);
   }
   const Range whole = Range::of(plot.bytes());
   EXPECT_EQ(watch::AreaScan{}.containing(whole.begin).value().range, whole);
