@@ -102,6 +102,11 @@ TEST_P(HostCalls, UnmappingOtherPagesOfAMappingWakesNobody) {
 TEST_P(HostCalls, NorDoesEmptyingWhatWasCachedOnce) {
   ASSERT_OK(cache.acquire(plot.bytes(), Access::all));
   cache.evict();
+  // The watcher learns of an eviction when its janitor next runs, which a busy machine delays.
+  ASSERT_TRUE(eventually([&] {
+    empty(0);
+    return !is_registered(page(2));
+  }));
   expect_no_waiting([&](std::size_t round) { empty(2 * round); });
 }
 
