@@ -16,13 +16,15 @@ class PoolEntries : public WithDevice {
     return must(pool.extent().slice(offset, size));
   }
 
+  // The default of max_bytes follows RLIMIT_MEMLOCK, which may be below the pool's size.
+  static constexpr std::size_t room = 64 * MiB;
   Pool pool = must(Pool::create({.size = 40 * MiB}));
 };
 
 TEST_F(PoolEntries, APoolBeyondTheLargestRegistrationGoesInPieces) {
   device->limits = {.max_entry_bytes = 16 * MiB};
   for (const Keep keep : {Keep::cached, Keep::persistent}) {
-    auto cache = watched_cache();
+    auto cache = watched_cache({.max_bytes = room});
     const auto first = hold(cache, pool.extent(), Access::all, {keep});
     EXPECT_EQ(Range::of(first.range()), Range::of(at(0, 16 * MiB)));
     const std::uint64_t pins = device->pins();
@@ -39,7 +41,7 @@ TEST_F(PoolEntries, APoolBeyondTheLargestRegistrationGoesInPieces) {
 TEST_F(PoolEntries, APieceThatFailsLeavesNonePinned) {
   device->limits = {.max_entry_bytes = 16 * MiB};
   device->quota = 2;
-  auto cache = watched_cache();
+  auto cache = watched_cache({.max_bytes = room});
   EXPECT_FAILS(cache.acquire(pool.extent(), Access::all, {Keep::persistent}), Errc::exhausted);
   EXPECT_EQ(device->live(), 0U);
 }
@@ -53,7 +55,7 @@ TEST_F(PoolEntries, WhatWouldNotBeKeptIsStillTooLarge) {
 }
 
 TEST_F(PoolEntries, OutlastAForkWhereTheKernelKeepsPinnedPagesWithTheParent) {
-  auto cache = manual_cache();
+  auto cache = manual_cache({.max_bytes = room});
   use(cache, pool.extent());
   use(cache, pages(0));
   EXPECT_TRUE(in_child([] {}));
