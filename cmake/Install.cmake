@@ -30,7 +30,7 @@ if(TARGET pinyard-stream)
 endif()
 
 set(manual_dir "${CMAKE_INSTALL_DATAROOTDIR}/doc/pinyard")
-install(FILES README.md DESTINATION "${manual_dir}")
+install(FILES README.md CHANGELOG.md DESTINATION "${manual_dir}")
 install(DIRECTORY docs examples DESTINATION "${manual_dir}")
 
 if(PROJECT_IS_TOP_LEVEL)

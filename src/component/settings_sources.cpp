@@ -14,7 +14,6 @@
 #include "base/text.hpp"
 #include "component/settings/cache.hpp"
 #include "component/settings/cuda.hpp"
-#include "component/settings/heap.hpp"
 #include "component/settings/pool.hpp"
 #include "component/settings/process.hpp"
 #include "component/settings/share.hpp"
@@ -138,7 +137,7 @@ const Reading& first_reading() {
 
 std::vector<Setting*> all() {
   std::vector<Setting*> settings;
-  for (const auto& area : {of_process, of_cache, of_watch, of_pool, of_share, of_cuda, of_heap}) {
+  for (const auto& area : {of_process, of_cache, of_watch, of_pool, of_share, of_cuda}) {
     settings.insert(settings.end(), area.begin(), area.end());
   }
   return settings;

@@ -46,12 +46,3 @@ expect_only_system_libraries() {
   others=$(objdump -p "$1" | awk '$1 == "NEEDED" && $2 !~ /^(libc|libm|libstdc\+\+|libgcc_s)\.so|^ld-/')
   [[ -z $others ]] || fail "$1 needs more than libc and libstdc++: $others"
 }
-
-# expect_shared_heap PREFIX - the shell's long variable must come from that tree's heap.
-expect_shared_heap() {
-  local maps
-  # shellcheck disable=SC2016 # the inner shell expands it
-  maps=$("$1/bin/pinyard" run bash -c 'printf -v long %200000s; cat /proc/$$/maps; true')
-  [[ $maps == *"$1"/*/libpinyard-heap.so* && $maps == *memfd:pinyard-pool* ]] ||
-    fail "pinyard run gives no shared heap under $1"
-}

@@ -17,12 +17,6 @@ TEST(SameAsStock, UnderYama) {
   ASSERT_EQ(::prctl(PR_CAPBSET_DROP, CAP_SYS_PTRACE), 0);
   const Finished job = workout.expect_same_with_plugins(Workout::without_cma());
   EXPECT_EQ(counted(job, smsc_line, "cma"), 0U) << job.err;
-
-  // Open MPI 5's own component never calls CMA here, so there it takes the smsc plug-in.
-  const Finished with_heap = workout.expect_same_with_heap(
-      has_smsc ? Words{built("pinyard"), "mpirun"} : Words{"mpirun"}, true);
-  EXPECT_GT(bytes_by_heap(with_heap, "mapped"), 0U) << with_heap.err;
-  EXPECT_EQ(bytes_by_heap(with_heap, "kernel"), 0U) << with_heap.err;
 }
 
 }  // namespace

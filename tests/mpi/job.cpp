@@ -32,7 +32,6 @@ void confine(Transport transport) {
            {"OMPI_MCA_rcache_grdma_print_stats", "1"},
            {"OMPI_MCA_mpool_pinyard_print_stats", "1"},
            {"OMPI_MCA_smsc_pinyard_print_stats", "1"},
-           {"PINYARD_HEAP_PRINT_STATS", "1"},
            {"MPIEXEC_TIMEOUT", "120"},
            {"HWLOC_PLUGINS_PATH", "/nonexistent"},  // one of them looks for X displays
            {"UCX_TLS", "self,sm"},                  // MPICH's transports
@@ -69,9 +68,8 @@ testing::AssertionResult ended_well(const Finished& job) {
   return testing::AssertionFailure() << "status " << job.status << "\n" << job.out << job.err;
 }
 
-std::uint64_t counted(const Finished& job, std::string_view line, std::string_view name,
-                      char equals) {
-  const std::string label = concat(" ", name) + equals;
+std::uint64_t counted(const Finished& job, std::string_view line, std::string_view name) {
+  const std::string label = concat(" ", name, "=");
   std::uint64_t sum = 0;
   for (std::size_t at = 0; (at = job.err.find(line, at)) != std::string::npos; ++at) {
     sum += std::stoull(job.err.substr(job.err.find(label, at) + label.size()));

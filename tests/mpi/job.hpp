@@ -29,8 +29,7 @@ Finished run_pair(Transport transport, Words arguments);
 testing::AssertionResult ended_well(const Finished& job);
 
 // The sum of NAME=N over the lines that contain `line`, such as "pinyard rcache".
-std::uint64_t counted(const Finished& job, std::string_view line, std::string_view name,
-                      char equals = '=');
+std::uint64_t counted(const Finished& job, std::string_view line, std::string_view name);
 
 std::size_t occurrences(std::string_view text, std::string_view words);
 

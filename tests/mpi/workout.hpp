@@ -8,10 +8,6 @@ namespace pinyard::test {
 inline constexpr bool has_smsc = OPENMPI_RELEASE[0] >= '5';
 inline constexpr std::string_view smsc_line = "pinyard smsc";
 
-inline std::uint64_t bytes_by_heap(const Finished& job, std::string_view way) {
-  return counted(job, "pinyard run [", way, ' ');
-}
-
 struct Workout {
   // Open MPI 4.1 has no single copy but CMA, and its osc/rdma fails where that is denied.
   static Words without_cma() {
@@ -48,13 +44,6 @@ struct Workout {
     EXPECT_GT(counted(job, "pinyard mpool", "allocations"), 10U * ranks) << job.err;
     EXPECT_EQ(counted(job, smsc_line, "mapped") > 0, has_smsc) << job.err;
     return job;
-  }
-
-  // `restricted`: the kernel denies CMA, so each rank lets the others in by itself.
-  Finished expect_same_with_heap(const Words& launcher, bool restricted) const {
-    return expect_same(
-        launcher, {"-x", restricted ? "PINYARD_HEAP_ALLOW=user" : "PINYARD_HEAP_ALLOW=ptracers",
-                   built("pinyard"), "run"});
   }
 
   unsigned ranks = 0;

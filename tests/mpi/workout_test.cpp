@@ -41,21 +41,5 @@ TEST_F(SameAsStock, WithThePluginsUnderSeccomp) {
   }));
 }
 
-TEST_F(SameAsStock, UnderPinyardRun) {
-  const Finished job = workout_.expect_same_with_heap({"mpirun"}, false);
-  EXPECT_GT(bytes_by_heap(job, "mapped"), 0U) << job.err;
-  EXPECT_GT(bytes_by_heap(job, "kernel"), 0U) << job.err;
-}
-
-// With the plug-ins too, so that both copies of pinyard meet in each rank.
-TEST_F(SameAsStock, UnderPinyardRunAndSeccomp) {
-  EXPECT_TRUE(in_child([&] {
-    deny_cma();
-    const Finished job = workout_.expect_same_with_heap({built("pinyard"), "mpirun"}, true);
-    EXPECT_GT(bytes_by_heap(job, "mapped"), 0U) << job.err;
-    EXPECT_EQ(bytes_by_heap(job, "kernel"), 0U) << job.err;
-  }));
-}
-
 }  // namespace
 }  // namespace pinyard::test

@@ -8,7 +8,7 @@ if(NOT (CLI11_FOUND AND fmt_FOUND AND nlohmann_json_FOUND))
 endif()
 
 add_executable(pinyard_command check.cpp doctor.cpp info.cpp main.cpp mpirun.cpp output.cpp
-  reclaim.cpp run.cpp stat.cpp doctor/allocate.cpp doctor/partner.cpp doctor/register.cpp
+  reclaim.cpp stat.cpp doctor/allocate.cpp doctor/partner.cpp doctor/register.cpp
   doctor/sample.cpp doctor/share.cpp)
 # Its libraries are large headers, and none of its own code is hot: compile it once, unoptimised.
 set_target_properties(pinyard_command PROPERTIES OUTPUT_NAME pinyard UNITY_BUILD ON)

@@ -1,8 +1,6 @@
 // A subcommand is one file that defines a Command, and one line in main.cpp's list.
 #pragma once
 
-#include <optional>
-
 #include <CLI/App.hpp>
 
 namespace pinyard::tool {
@@ -28,10 +26,5 @@ Command& stat_command();
 Command& check_command();
 Command& reclaim_command();
 Command& mpirun_command();
-Command& run_command();
-
-// If the arguments are `run PROGRAM ...`, becomes that program or answers why not. They pass no
-// parser, which would rewrite some.
-std::optional<int> run_with_heap(char** arguments);
 
 }  // namespace pinyard::tool

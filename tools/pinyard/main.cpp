@@ -19,8 +19,6 @@ std::vector<Command*> commands() {
       &stat_command(),     //
       &check_command(),    //
       &reclaim_command(),  //
-      &mpirun_command(),   //
-      &run_command(),      //
   };
 }
 
@@ -35,7 +33,6 @@ std::string usage_problem(CLI::App& program, const CLI::ParseError& error) {
 }
 
 int run_program(int argc, char** argv, bool& json) {
-  if (const auto failed = argc > 0 ? run_with_heap(argv + 1) : std::nullopt) return *failed;
   CLI::App program{"Shows what pinyard can do on this machine, and looks after its pools.",
                    "pinyard"};
   program.set_version_flag("--version", fmt::format("pinyard {}", version()));

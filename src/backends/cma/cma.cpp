@@ -104,9 +104,7 @@ class CmaMechanism final : public component::Mechanism {
       return Error::literal(Errc::unsupported, "the owner is outside this pid namespace");
     }
     // The trial read proves the right to do both; this proves that writing alone is not filtered.
-    // Where both are, the trial decides: the shared heap may serve them in the kernel's place.
-    if (::process_vm_readv(owner.pid(), nullptr, 0, nullptr, 0, 0) == 0 &&
-        ::process_vm_writev(owner.pid(), nullptr, 0, nullptr, 0, 0) < 0) {
+    if (::process_vm_writev(owner.pid(), nullptr, 0, nullptr, 0, 0) < 0) {
       return cma_refusal(errno);
     }
     return std::make_unique<CmaLink>(owner);
