@@ -3,7 +3,8 @@ add_library(pinyard_static STATIC)
 add_library(pinyard::pinyard ALIAS pinyard)
 add_library(pinyard::static ALIAS pinyard_static)
 
-set_target_properties(pinyard PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0)
+# Raised by each release that changes a struct or an inlined layout, so an old binary fails to load.
+set_target_properties(pinyard PROPERTIES SOVERSION 1)
 set_target_properties(pinyard_static PROPERTIES OUTPUT_NAME pinyard EXPORT_NAME static)
 # Patched libc code and the library's threads point into it, so it is never unloaded.
 target_link_options(pinyard PRIVATE LINKER:-z,nodelete LINKER:-z,now)

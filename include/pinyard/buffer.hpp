@@ -9,7 +9,7 @@
 
 #include <pinyard/result.hpp>
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 // Bytes to send to another process by any means: tagged, versioned and checked on receipt.
 using Wire = std::span<const std::byte>;
@@ -115,4 +115,4 @@ class PINYARD_EXPORT Buffer {
 // writable and at least as large.
 PINYARD_EXPORT Result<void> copy(Buffer to, Buffer from);
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

@@ -16,7 +16,7 @@
 #include <pinyard/result.hpp>
 #include <pinyard/watch.hpp>
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 template <class Key>
 class Cache;
@@ -125,4 +125,4 @@ Result<Cache<typename R::Key>> make_cache(R registrar, const CacheOptions& optio
   return Cache<typename R::Key>(*std::move(made));
 }
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

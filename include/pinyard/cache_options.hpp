@@ -7,7 +7,7 @@
 
 #include <pinyard/watch.hpp>
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 // How long a new registration lasts. All but `bypass` are served by an entry that exists already,
 // and may prolong its life but never shorten it.
@@ -44,4 +44,4 @@ struct CacheStats {
   std::uint64_t bytes = 0;          // their total size
 };
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

@@ -9,7 +9,7 @@
 
 #include <pinyard/result.hpp>
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 class Block;
 
@@ -91,7 +91,6 @@ class PINYARD_EXPORT Receiver {
   // For poll() or epoll: readable while receive() has a block or `gone` to report. The Receiver
   // owns it: do not read or close it. The first call starts a thread, which watches for deaths.
   Result<int> file_descriptor() noexcept;
-  Result<int> descriptor() noexcept;  // the same
 
   // As in Sender.
   [[nodiscard]] std::size_t backlog() const noexcept;
@@ -103,4 +102,4 @@ class PINYARD_EXPORT Receiver {
   detail::ReceiverState* state_ = nullptr;
 };
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

@@ -7,7 +7,7 @@
 
 #include <pinyard/pool.hpp>
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 // Either size may be 0.
 struct MessageOptions {
@@ -30,4 +30,4 @@ PINYARD_EXPORT Result<Block> allocate_message(Pool& pool, const MessageOptions& 
 // resized.
 PINYARD_EXPORT Result<MessageParts> message_parts(const Block& block) noexcept;
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

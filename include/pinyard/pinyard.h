@@ -1,5 +1,4 @@
-/* pinyard's C interface. It is C99, and binary-stable: a program built against this header runs
- * with every later release. Each call does what its C++ namesake does.
+/* pinyard's C interface. It is C99. Each call does what its C++ namesake does.
  *
  * - A call that can fail returns a pinyard_status, and pinyard_last_error() then gives the cause.
  *   A handle that it was to make is set to NULL.
@@ -8,7 +7,7 @@
  * - Caches, pools, senders, endpoints and peers serve any number of threads at once; the other
  *   handles serve one at a time. In a forked child, inherited handles answer PINYARD_FORKED.
  * - Set a struct's `struct_size` to its sizeof, and zero the rest: zero is each field's default.
- *   NULL options are all defaults. Such structs, and the enums, grow only at the end.
+ *   NULL options are all defaults.
  * - Strings end in a null byte, and are copied where they are kept.
  * - PINYARD_API and PINYARD_ENUM_BASE serve this header alone.
  */
@@ -127,7 +126,6 @@ typedef struct pinyard_cache_options {
   size_t max_entries; /* 0: likewise */
   size_t max_entry_bytes;
   pinyard_watch watch;
-  uint32_t reserved;
 } pinyard_cache_options;
 
 typedef struct pinyard_acquire_options {
@@ -135,7 +133,6 @@ typedef struct pinyard_acquire_options {
   pinyard_keep keep;
   uint32_t strong_ordering; /* a flag; only an entry with the same ordering matches */
   uint32_t tag;             /* the registrar's own bits; only equal tags match */
-  uint32_t reserved;
 } pinyard_acquire_options;
 
 typedef struct pinyard_cache_stats {
@@ -149,7 +146,6 @@ typedef struct pinyard_pin_request {
   pinyard_access access;
   uint32_t strong_ordering;
   uint32_t tag;
-  uint32_t reserved;
 } pinyard_pin_request;
 
 #define PINYARD_MAX_KEY_SIZE 256
@@ -450,10 +446,9 @@ PINYARD_API pinyard_status pinyard_pool_receiver_with(pinyard_pool* pool, const 
 /* PINYARD_GONE: drained, and every sender there has been has closed or died. */
 PINYARD_API pinyard_status pinyard_receiver_receive(pinyard_receiver* receiver, uint64_t wait,
                                                     pinyard_block** block);
-/* For poll(), under either name. The receiver owns it: do not read or close it. */
+/* For poll(). The receiver owns it: do not read or close it. */
 PINYARD_API pinyard_status pinyard_receiver_file_descriptor(pinyard_receiver* receiver,
                                                             int* descriptor);
-PINYARD_API pinyard_status pinyard_receiver_descriptor(pinyard_receiver* receiver, int* descriptor);
 /* As for a sender. Any thread may call these three. */
 PINYARD_API size_t pinyard_receiver_backlog(const pinyard_receiver* receiver);
 PINYARD_API uint64_t pinyard_receiver_dropped(const pinyard_receiver* receiver);

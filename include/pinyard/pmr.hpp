@@ -8,7 +8,7 @@
 
 #include <pinyard/pool.hpp>
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 // Borrows the Pool, which must stay where it is and outlive what is allocated. Any number of
 // threads may use it. allocate() throws std::bad_alloc when the pool is full, or when its memory is
@@ -47,4 +47,4 @@ class PoolResource final : public std::pmr::memory_resource {
   Pool* pool_;
 };
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

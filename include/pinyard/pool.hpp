@@ -18,7 +18,7 @@
 #include <pinyard/detail/pool_fast_path.hpp>
 #include <pinyard/result.hpp>
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 enum class Heap {
   automatic,  // slab for host memory of 4 MiB and more, otherwise range
@@ -171,11 +171,10 @@ class Pool {
 
   // A channel is made by its first use; its name has 1 to 63 bytes. It has any number of senders,
   // and either one live receiver or any number of shared ones (busy).
-  PINYARD_EXPORT Result<Sender> sender(std::string_view channel) noexcept;
-  PINYARD_EXPORT Result<Sender> sender(std::string_view channel, SenderOptions options) noexcept;
-  PINYARD_EXPORT Result<Receiver> receiver(std::string_view channel) noexcept;
+  PINYARD_EXPORT Result<Sender> sender(std::string_view channel,
+                                       SenderOptions options = {}) noexcept;
   PINYARD_EXPORT Result<Receiver> receiver(std::string_view channel,
-                                           ReceiverOptions options) noexcept;
+                                           ReceiverOptions options = {}) noexcept;
 
   // Frees what dead members held, and returns those bytes.
   PINYARD_EXPORT Result<std::size_t> reclaim(ReclaimOptions options = {}) noexcept;
@@ -244,4 +243,4 @@ inline Buffer Block::buffer() const noexcept {
           allocation_.pool->device};
 }
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

@@ -6,7 +6,7 @@
 
 #include <pinyard/result.hpp>
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 // The library's version, such as "1.2.0".
 PINYARD_EXPORT std::string_view version() noexcept;
@@ -40,4 +40,4 @@ enum class Checkpoint {
 // checkpoint-ready is in use; it then changes nothing. invalid: a step out of order.
 PINYARD_EXPORT Result<void> checkpoint(Checkpoint step);
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

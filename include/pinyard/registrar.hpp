@@ -10,7 +10,7 @@
 #include <pinyard/detail/export.hpp>
 #include <pinyard/result.hpp>
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 struct PinRequest {
   Buffer range;  // whole pages of host memory; for GPU memory, the allocation or pages of it
@@ -50,4 +50,4 @@ struct RegistrarLimits {
 // RLIMIT_MEMLOCK and how to raise it, and Errc::invalid for memory that is missing or lacks rights.
 PINYARD_EXPORT Error pin_error(std::string_view call, int error_number) noexcept;
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

@@ -11,7 +11,7 @@
 
 #include <pinyard/detail/export.hpp>
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 enum class Errc {
   invalid = 1,  // an argument makes no sense
@@ -192,4 +192,4 @@ class [[nodiscard]] Result<void> {
   bool ok_ = true;
 };
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

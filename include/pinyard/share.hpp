@@ -16,7 +16,7 @@
 #include <pinyard/buffer.hpp>
 #include <pinyard/result.hpp>
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 // No address or handle is longer, so a fixed field of this size can carry one.
 inline constexpr std::size_t max_address_size = 1024;
@@ -186,4 +186,4 @@ class PINYARD_EXPORT Endpoint {
   detail::EndpointState* state_ = nullptr;
 };
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

@@ -5,7 +5,7 @@
 
 #include <pinyard/detail/export.hpp>
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 enum class Watch {
   automatic,  // the fastest safe way here; what cannot be watched is not cached
@@ -17,4 +17,4 @@ enum class Watch {
 // lock and allocates nothing, so a signal handler or a memory hook may call it.
 PINYARD_EXPORT void pages_lost(const void* address, std::size_t size) noexcept;
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

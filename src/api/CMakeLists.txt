@@ -1,5 +1,5 @@
 pinyard_room(api builtins.cpp describe.cpp process.cpp c/buffer.cpp c/cache.cpp c/channel.cpp
-  c/errors.cpp c/pool.cpp c/process.cpp c/share.cpp c/structs.cpp vendors/cuda_host.cpp vendors/fabric.cpp
+  c/errors.cpp c/pool.cpp c/process.cpp c/share.cpp vendors/cuda_host.cpp vendors/fabric.cpp
   vendors/uring.cpp vendors/verbs.cpp)
 
 # Only the vendors' headers are used; their libraries are opened at run time.

@@ -7,7 +7,7 @@
 #include "component/settings/process.hpp"
 #include "component/settings_sources.hpp"
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 std::string_view version() noexcept { return PINYARD_VERSION; }
 
@@ -33,4 +33,4 @@ Result<void> checkpoint(Checkpoint step) {
   return guarded([&] { return component::run_checkpoint(step); });
 }
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

@@ -2,7 +2,7 @@
 
 #include "base/failure.hpp"
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 std::string_view to_string(Memory memory) noexcept {
   switch (memory) {
@@ -25,4 +25,4 @@ void Buffer::stop_on_access(Buffer buffer) noexcept {
       "; use pinyard::copy");
 }
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <cstring>
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 std::string_view to_string(Errc code) noexcept {
   switch (code) {
@@ -42,4 +42,4 @@ const char* BadResultAccess::what() const noexcept { return error_.message().dat
 
 void detail::throw_bad_result(const Error& error) { throw BadResultAccess{error}; }
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

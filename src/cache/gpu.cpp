@@ -37,7 +37,7 @@ bool GpuEntry::was_freed() const noexcept {
 
 }  // namespace pinyard::cache
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 
 Result<DmaBuf> export_dma_buf(const Buffer& buffer) noexcept {
   return guarded([&]() -> Result<DmaBuf> {
@@ -49,4 +49,4 @@ Result<DmaBuf> export_dma_buf(const Buffer& buffer) noexcept {
   });
 }
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail

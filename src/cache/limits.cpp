@@ -82,7 +82,7 @@ Error Limits::too_large() const noexcept {
 
 }  // namespace pinyard::cache
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 Error pin_error(std::string_view call, int error_number) noexcept {
   const std::size_t limit = cache::memlock_limit();
@@ -103,4 +103,4 @@ Error pin_error(std::string_view call, int error_number) noexcept {
   return error(errc_of(error_number));
 }
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

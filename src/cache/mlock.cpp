@@ -107,7 +107,7 @@ constinit os::PerProcess<PageLocks> page_locks;  // a child inherits no locks
 }  // namespace
 }  // namespace pinyard::cache
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 Result<MlockRegistrar::Key> MlockRegistrar::pin(const PinRequest& request) noexcept {
   if (request.range.memory() != Memory::host) {
@@ -129,4 +129,4 @@ void MlockRegistrar::unpin(const Key& key) noexcept {
 // Each locked range can split a mapping in three, and a process may have 65,530 by default.
 RegistrarLimits MlockRegistrar::limits() noexcept { return {.max_entries = 16384}; }
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

@@ -43,7 +43,7 @@ Result<void> check_creation(const detail::UntypedRegistrar* registrar,
 }  // namespace
 }  // namespace pinyard::cache
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 
 using cache::Core;
 using cache::Request;
@@ -116,4 +116,4 @@ bool registration_is_stale(const Entry& entry) noexcept {
   return core == nullptr || core->is_stale(entry);
 }
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail

@@ -53,7 +53,7 @@ Result<void> copy_by_driver(Buffer to, Buffer from) {
 }  // namespace
 }  // namespace pinyard::component
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 Result<void> copy(Buffer to, Buffer from) {
   if (to.read_only()) return Error::literal(Errc::denied, "the target of a copy is read-only");
@@ -72,4 +72,4 @@ Result<void> copy(Buffer to, Buffer from) {
   return {};
 }
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

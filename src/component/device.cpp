@@ -59,7 +59,7 @@ Result<DeviceDriver*> driver_for(Memory memory) {
 
 }  // namespace pinyard::component
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 Result<Buffer> Buffer::classify(void* address, std::size_t size) {
   const Buffer host{address, size};
@@ -75,4 +75,4 @@ Result<Buffer> Buffer::classify(void* address, std::size_t size) {
   });
 }
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

@@ -63,7 +63,7 @@ std::optional<Location> take_released_reference(Core& core, std::size_t offset) 
 }  // namespace
 }  // namespace pinyard::pool
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 using Status = pool::State::Status;
 
@@ -187,4 +187,4 @@ Result<Block> Pool::adopt(std::uintptr_t address) noexcept {
   return core.make_block(*location, state);
 }
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

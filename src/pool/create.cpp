@@ -268,7 +268,7 @@ Result<Pool> join_or_create(const PoolOptions& options) {
 }  // namespace
 }  // namespace pinyard::pool
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 Result<Pool> Pool::create(const PoolOptions& options) noexcept {
   return guarded([&] { return pool::create(options); });
@@ -297,4 +297,4 @@ Result<Pool> Pool::open(std::string_view path) noexcept {
   return guarded([&] { return pool::open_path(path); });
 }
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

@@ -8,7 +8,7 @@
 #include "pool/recovery/census.hpp"
 #include "pool/recovery/sweep.hpp"
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 Pool& Pool::operator=(Pool&& other) noexcept {
   detail::PoolBase* const base = std::exchange(other.core_, nullptr);
@@ -90,4 +90,4 @@ PoolStats Pool::stats() const noexcept {
   return pool::take_census(membership.metadata, membership.file).stats;
 }
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

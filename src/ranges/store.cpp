@@ -239,7 +239,7 @@ void Store::Edit::count_holders() noexcept {
 
 }  // namespace pinyard::ranges
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 
 void drop_reference(Entry& entry) noexcept {
   if (ranges::drop_last(entry)) {
@@ -253,4 +253,4 @@ void release_claim(Slot& slot) noexcept {
   }
 }
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail

@@ -10,7 +10,7 @@
 
 #include "ranges/fence.hpp"
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 constinit thread_local std::uint32_t thread_index = 0;
 }
 

@@ -4,7 +4,7 @@
 #include "share/owner/export_state.hpp"
 #include "share/peer/peer_state.hpp"
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 namespace {
 
 // Calls `action` on an owner's state, if it has one. Transfers have no time for guarded().
@@ -161,4 +161,4 @@ void View::reset() noexcept {
 
 bool View::stale() const noexcept { return state_.peer == nullptr || state_.peer->stale(state_); }
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

@@ -3,7 +3,7 @@
 #include "watch/state.hpp"
 #include "watch/status.hpp"
 
-void pinyard::v2::pages_lost(const void* address, std::size_t size) noexcept {
+void pinyard::pages_lost(const void* address, std::size_t size) noexcept {
   watch::State* state = watch::State::existing();
   if (state == nullptr || size == 0) return;
   state->events.report({Range::of(address, size).rounded_out(os::page_size())});

@@ -1,5 +1,5 @@
-// The C++ interface of the first release, which every later one keeps. This program only has to
-// build: against the shared library, and without exceptions or RTTI. Add lines; never change one.
+// Names each declaration of the C++ interface. This program only has to build: against the shared
+// library, and without exceptions or RTTI.
 
 #include <optional>
 #include <string>
@@ -162,7 +162,6 @@ void allocating() {
   has<Sender, Result<void>(Block&, Wait)>(&Sender::send);
   has<Sender, bool() const>(&Sender::has_receiver);
   has<Receiver, Result<Block>(Wait)>(&Receiver::receive);
-  has<Receiver, Result<int>()>(&Receiver::descriptor);
   static_cast<void>(SenderOptions{.depth = 0, .when_full = WhenFull::drop_oldest});
   static_cast<void>(ReceiverOptions{.shared = false, .senders = 0, .keep_open = false});
   static_cast<void>(
@@ -195,8 +194,6 @@ void allocating() {
   has<Pool, void()>(&Pool::interrupt);
   has<Pool, Result<Block>(Ticket)>(&Pool::take);
   has<Pool, Result<Block>(uintptr_t)>(&Pool::adopt);
-  has<Pool, Result<Sender>(string_view)>(&Pool::sender);
-  has<Pool, Result<Receiver>(string_view)>(&Pool::receiver);
   has<Pool, Result<size_t>(ReclaimOptions)>(&Pool::reclaim);
   has<Pool, Result<size_t>()>(&Pool::trim);
   has<Pool, Result<void>() const>(&Pool::check);

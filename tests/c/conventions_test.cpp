@@ -1,4 +1,4 @@
-// What holds for the whole C interface: errors, NULL, and structs of other releases.
+// What holds for the whole C interface: errors, NULL, and structs.
 #include <thread>
 
 #include <pinyard/process.hpp>
@@ -92,31 +92,6 @@ TEST(CNull, HoldsNothing) {
   EXPECT_TRUE(pinyard_view_stale(nullptr));
 }
 
-template <class Struct>
-struct FromALaterRelease {
-  Struct known{.struct_size = sizeof(FromALaterRelease)};
-  std::uint64_t added = 0;
-};
-
-TEST(CStructs, ALaterReleasesOptionsWorkUnlessTheyAskForMore) {
-  FromALaterRelease<pinyard_pool_options> options;
-  options.known.size = 4096;
-  CPool pool;
-  EXPECT_C_OK(pinyard_pool_create(&options.known, pool.out()));
-  CPool other;
-  options.added = 1;
-  EXPECT_C_FAILS(pinyard_pool_create(&options.known, other.out()), PINYARD_UNSUPPORTED, "lacks");
-  options.added = 0;
-  options.known.flags = 64;
-  EXPECT_C_FAILS(pinyard_pool_create(&options.known, other.out()), PINYARD_UNSUPPORTED, "0x40");
-
-  FromALaterRelease<pinyard_pool_stats> stats{.added = 5};
-  ASSERT_C_OK(pinyard_pool_get_stats(pool, &stats.known));
-  EXPECT_EQ(stats.known.struct_size, sizeof stats);
-  EXPECT_GE(stats.known.capacity, 4096U);
-  EXPECT_EQ(stats.added, 0U);
-}
-
 TEST(CStructs, AMissingSizeOrAWildValueIsRefused) {
   CPool pool;
   pinyard_pool_options options{.size = 4096};
@@ -128,6 +103,12 @@ TEST(CStructs, AMissingSizeOrAWildValueIsRefused) {
   EXPECT_C_FAILS(pinyard_pool_create(&options, pool.out()), PINYARD_INVALID, "256 is no kind");
   options = {.struct_size = sizeof options, .size = 4096, .node = 1};
   EXPECT_C_FAILS(pinyard_pool_create(&options, pool.out()), PINYARD_INVALID, "ON_NODE");
+  options = {.struct_size = sizeof options, .size = 4096, .flags = 1U << 20U};
+  EXPECT_C_FAILS(pinyard_pool_create(&options, pool.out()), PINYARD_UNSUPPORTED, "0x100000");
+  options.flags = 0;
+  ASSERT_C_OK(pinyard_pool_create(&options, pool.out()));
+  pinyard_pool_stats stats{};
+  EXPECT_C_FAILS(pinyard_pool_get_stats(pool, &stats), PINYARD_INVALID, "struct_size is 0");
 }
 
 TEST(CBuffers, AreClassifiedSlicedAndCopied) {

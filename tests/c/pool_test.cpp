@@ -34,10 +34,6 @@ TEST(CPoolTest, IsFoundByItsName) {
   ASSERT_C_OK(pinyard_pool_id(made, id.data()));
   ASSERT_C_OK(pinyard_pool_id(found, same.data()));
   EXPECT_EQ(id, same);
-
-  CPool older;
-  options.struct_size = offsetof(pinyard_pool_options, name);  // as the first release has it
-  EXPECT_C_OK(pinyard_pool_create(&options, older.out()));
 }
 
 TEST(CPoolTest, ABlockCrossesAChannelBetweenProcesses) {
@@ -61,7 +57,7 @@ TEST(CPoolTest, ABlockCrossesAChannelBetweenProcesses) {
   ASSERT_C_OK(pinyard_pool_receiver(pool, "news", receiver.out()));
   EXPECT_C_FAILS(pinyard_receiver_receive(receiver, 0, block.out()), PINYARD_TIMED_OUT);
   pollfd readable{-1, POLLIN};
-  ASSERT_C_OK(pinyard_receiver_descriptor(receiver, &readable.fd));
+  ASSERT_C_OK(pinyard_receiver_file_descriptor(receiver, &readable.fd));
 
   std::size_t size = 0;
   const void* descriptor = pinyard_pool_descriptor(pool, &size);

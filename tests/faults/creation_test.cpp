@@ -125,7 +125,7 @@ void polled_channel(Path) {
   Pool pool = Pool::create({.size = 4 * MiB, .shared = true}).value();
   Receiver receiver = EXPOSED(pool.receiver("channel"));
   Sender sender = EXPOSED(pool.sender("channel"));
-  pollfd news{.fd = EXPOSED(receiver.descriptor()), .events = POLLIN};
+  pollfd news{.fd = EXPOSED(receiver.file_descriptor()), .events = POLLIN};
   Block sent = pool.allocate(100).value();
   EXPOSED(sender.send(sent, patience));
   require(::poll(&news, 1, -1) == 1 && news.revents == POLLIN, "the descriptor shows nothing");

@@ -14,7 +14,7 @@ Workload::Workload(const std::string& pool_file)
       block{must(anonymous.allocate(4096))},
       loan{must(endpoint.share(block.buffer(), Access::remote_read))},
       view{must(peer.map(loan.handle(), Access::remote_read))} {
-  must(receiver.descriptor());
+  must(receiver.file_descriptor());
   run_once();
 }
 

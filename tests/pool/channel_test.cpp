@@ -160,7 +160,7 @@ TEST(Channel, AnIdleReceiverSleeps) {
 TEST(Channel, ItsDescriptorIsReadableWhileReceiveHasAnAnswer) {
   Pool pool = shared_pool();
   Receiver receiver = must(pool.receiver("poll"));
-  const int fd = must(receiver.descriptor());
+  const int fd = must(receiver.file_descriptor());
   Child child{[&](Link& link) {
     Pool own = attach_to(pool);
     Sender sender = must(own.sender("poll"));
@@ -190,7 +190,7 @@ TEST(Channel, ACheckpointStopsThePoolsThreadsAndLosesNothing) {
   Pool pool = shared_pool();
   Sender sender = must(pool.sender("poll"));
   Receiver receiver = must(pool.receiver("poll"));
-  const int fd = must(receiver.descriptor());
+  const int fd = must(receiver.file_descriptor());
   ASSERT_FALSE(pool.descriptor().empty());
   for (const Checkpoint step : {Checkpoint::resume, Checkpoint::restart}) {
     EXPECT_GE(thread_count(), threads + 2);

@@ -278,7 +278,7 @@ TEST(Poll, ASenderMakesTheDescriptorReadableWithNoThreadBetween) {
   Child sender = start_sender(pool, [] {});
   for (int life = 0; life < 2 * static_cast<int>(pool::poller_limit); ++life) {
     Receiver receiver = must(pool.receiver("poll"));
-    EXPECT_EQ(must(receiver.file_descriptor()), must(receiver.descriptor()));
+    ASSERT_OK(receiver.file_descriptor());
     ASSERT_OK(checkpoint(Checkpoint::prepare));  // stops every thread of the library's
     expect_poll_to_follow(sender, receiver, no_wait);
     ASSERT_OK(checkpoint(Checkpoint::resume));

@@ -148,7 +148,7 @@ TEST(Lifetime, PoolsLeaveNoDescriptorMappingOrThread) {
   const auto use_a_pool = [] {
     Pool pool = shared_pool();
     Pool member = attach_to(pool);
-    must(must(member.receiver("a")).descriptor());
+    must(must(member.receiver("a")).file_descriptor());
     std::jthread{[&] { must(pool.allocate(64)); }}.join();
     must(member.allocate(64));
   };

@@ -269,7 +269,7 @@ TEST(Fork, InheritedOwnersAreInert) {
   Pool pool = shared_pool();
   Sender sender = must(pool.sender("fork"));
   Receiver receiver = must(pool.receiver("fork"));
-  must(receiver.descriptor());
+  must(receiver.file_descriptor());
   Block block = stamped(pool, 1);
   EXPECT_TRUE(in_child([&] {
     EXPECT_FAILS(pool.allocate(64), Errc::forked);

@@ -1,6 +1,6 @@
 #include "support/results.hpp"
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 std::ostream& operator<<(std::ostream& out, Errc code) { return out << to_string(code); }
 
@@ -8,7 +8,7 @@ std::ostream& operator<<(std::ostream& out, const Error& error) {
   return out << error.code() << ": " << error.message();
 }
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard
 
 namespace pinyard::test {
 

@@ -15,10 +15,10 @@
 #define ASSERT_FAILS(...) ASSERT_TRUE(::pinyard::test::failed_with(__VA_ARGS__))
 #define EXPECT_FAILS(...) EXPECT_TRUE(::pinyard::test::failed_with(__VA_ARGS__))
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 std::ostream& operator<<(std::ostream& out, Errc code);
 std::ostream& operator<<(std::ostream& out, const Error& error);
-}  // namespace pinyard::inline v2
+}  // namespace pinyard
 
 namespace pinyard::test {
 

@@ -8,7 +8,7 @@
 #include <pinyard/cache_options.hpp>
 #include <pinyard/detail/hold.hpp>
 
-namespace pinyard::inline v2::detail::traits {
+namespace pinyard::detail::traits {
 
 inline constexpr unsigned access_shift = first_trait_bit;
 inline constexpr std::uint64_t strong = 1U << 8U;
@@ -54,4 +54,4 @@ constexpr int device_in(std::uint64_t state) noexcept {
   return static_cast<int>(state >> device_shift & std::uint64_t{max_device});
 }
 
-}  // namespace pinyard::inline v2::detail::traits
+}  // namespace pinyard::detail::traits

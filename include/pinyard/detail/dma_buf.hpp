@@ -7,7 +7,7 @@
 #include <pinyard/detail/export.hpp>
 #include <pinyard/result.hpp>
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 
 struct DmaBuf {
   int descriptor = -1;     // the caller closes it
@@ -16,4 +16,4 @@ struct DmaBuf {
 
 PINYARD_EXPORT Result<DmaBuf> export_dma_buf(const Buffer& buffer) noexcept;
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail

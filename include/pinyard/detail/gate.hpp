@@ -4,7 +4,7 @@
 #include <atomic>
 #include <cstdint>
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 
 // The word lives on a page that fork() wipes, and a child takes a new page for its own caches, so
 // an inherited gate never opens again.
@@ -26,4 +26,4 @@ class Gate {
   const Word* word_;
 };
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail

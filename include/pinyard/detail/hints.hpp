@@ -5,10 +5,10 @@
 
 #include <pinyard/pool.hpp>
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 
 // The path and the name borrow from the text, of at most 8,192 bytes. Without a size hint, size is
 // 0.
 PINYARD_EXPORT Result<PoolOptions> parse_hints(std::string_view text) noexcept;
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail

@@ -8,7 +8,7 @@
 
 #include <pinyard/detail/export.hpp>
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 
 // One word says what an entry is, so that one comparison matches it. The store owns these bits;
 // all the others, the traits, belong to its user.
@@ -151,4 +151,4 @@ class Hold {
   Slot* slot_ = nullptr;
 };
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail

@@ -10,7 +10,7 @@
 #include <pinyard/detail/export.hpp>
 #include <pinyard/detail/hold.hpp>
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 
 // A radix table from 4 KiB granules to entries. No cell is null and every path has the same length,
 // so a lookup has no branch. Addresses wrap round the root, and nodes are reused under a reader's
@@ -104,4 +104,4 @@ struct Lookup {
   }
 };
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail

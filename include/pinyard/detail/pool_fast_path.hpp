@@ -10,7 +10,7 @@
 #include <pinyard/buffer.hpp>
 #include <pinyard/result.hpp>
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 
 // Size classes rise in steps of 64 bytes to 1 KiB, then in eight steps for each doubling.
 inline constexpr std::size_t block_grain = 64;
@@ -138,4 +138,4 @@ PINYARD_EXPORT void free_slowly(PoolBase* pool, RawBlock raw, std::uint64_t orig
 
 struct PoolAccess;
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail

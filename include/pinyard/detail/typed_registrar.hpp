@@ -8,7 +8,7 @@
 #include <pinyard/detail/untyped_cache.hpp>
 #include <pinyard/registrar.hpp>
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 
 struct FinishUnpins {};  // selects the member that only pinyard's own registrars have
 
@@ -56,4 +56,4 @@ class TypedRegistrar final : public UntypedRegistrar {
   R registrar_;
 };
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail

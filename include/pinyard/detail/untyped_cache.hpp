@@ -12,7 +12,7 @@
 #include <pinyard/detail/lookup.hpp>
 #include <pinyard/registrar.hpp>
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 
 class PINYARD_EXPORT UntypedRegistrar {
  public:
@@ -111,4 +111,4 @@ class PINYARD_EXPORT UntypedCache {
   Gate gate_{shut};
 };
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail

@@ -16,7 +16,7 @@
 #include <numeric>
 #include <thread>
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 
 class UringTable {
  public:
@@ -120,4 +120,4 @@ class UringTable {
   std::array<std::uint16_t, max_slots> stack_{};
 };
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail

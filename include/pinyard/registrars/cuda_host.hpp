@@ -10,7 +10,7 @@
 
 #include <pinyard/registrar.hpp>
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 struct CudaHostOptions {
   int device = 0;  // whose primary context registers; every context can use the result
@@ -140,4 +140,4 @@ class CudaHostRegistrar {
   bool keep_idle_;
 };
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

@@ -14,7 +14,7 @@
 
 #include <pinyard/registrar.hpp>
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 namespace detail {
 constexpr std::uint64_t fabric_flags(Access access) noexcept {
@@ -129,4 +129,4 @@ class FabricRegistrar {
   std::size_t key_bytes_;
 };
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

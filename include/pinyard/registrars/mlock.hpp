@@ -6,7 +6,7 @@
 
 #include <pinyard/registrar.hpp>
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 // The kernel does not count locks, so pinyard does, for the whole process: a page stays locked
 // until the last registration that touches it has gone, in whichever cache. Locks that the
@@ -25,4 +25,4 @@ class PINYARD_EXPORT MlockRegistrar {
   static RegistrarLimits limits() noexcept;
 };
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

@@ -16,7 +16,7 @@
 #include <pinyard/detail/uring_table.hpp>
 #include <pinyard/registrar.hpp>
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 // Owns the ring's table of fixed buffers. The ring must outlive it, and so its cache and every
 // registration. The kernel pins for writing, so read-only memory is refused.
@@ -125,4 +125,4 @@ class UringRegistrar {
   bool single_issuer_ = false;
 };
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

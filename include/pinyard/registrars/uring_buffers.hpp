@@ -19,7 +19,7 @@
 #include <pinyard/pool.hpp>
 #include <pinyard/registrars/uring.hpp>
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 // Each ring's own registration of a pool is charged to RLIMIT_MEMLOCK in full. The rings of one
 // UringBuffers share a single one. The pools stay pinned, as by a held Registration, until it and
@@ -128,4 +128,4 @@ class UringBuffers {
   std::shared_ptr<Source> source_;
 };
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

@@ -12,7 +12,7 @@
 #include <pinyard/detail/dma_buf.hpp>
 #include <pinyard/registrar.hpp>
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 namespace detail {
 constexpr unsigned verbs_flags(const PinRequest& request) noexcept {
@@ -108,4 +108,4 @@ class VerbsRegistrar {
   ibv_pd* domain_;
 };
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

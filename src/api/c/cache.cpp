@@ -99,7 +99,6 @@ pinyard_status look_up(const pinyard_buffer& buffer, const pinyard_acquire_optio
     const auto given = read_struct(options);
     PINYARD_TRY(given);
     PINYARD_TRY(enum_from(given->keep, Keep::bypass, "way to keep a registration"));
-    PINYARD_TRY(require_known(given->reserved, 0, "the reserved field"));
     Result<detail::Hold> hold = look(*range, plain_options(*given));
     PINYARD_TRY(hold);
     hand_over(std::move(*hold), registration, key);
@@ -138,9 +137,8 @@ pinyard_status look_up(const pinyard_buffer& buffer, const pinyard_acquire_optio
                                                    const pinyard_acquire_options* options,
                                                    pinyard_registration** registration,
                                                    const void** key) noexcept {
-  const bool current = options->struct_size == sizeof *options && options->reserved == 0;
-  if (current && hit(cache, address, size, access, plain_options(*options), registration, key))
-      [[likely]] {
+  if (options->struct_size == sizeof *options &&
+      hit(cache, address, size, access, plain_options(*options), registration, key)) [[likely]] {
     return PINYARD_OK;
   }
   return acquire_host_slowly(cache, address, size, access, options, registration, key);
@@ -151,7 +149,6 @@ pinyard_status look_up(const pinyard_buffer& buffer, const pinyard_acquire_optio
 Result<CacheOptions> options_from(const pinyard_cache_options* options) noexcept {
   const auto given = read_struct(options);
   PINYARD_TRY(given);
-  PINYARD_TRY(require_known(given->reserved, 0, "the reserved field"));
   const auto watch = enum_from(given->watch, Watch::manual, "way to watch");
   PINYARD_TRY(watch);
   return CacheOptions{.name = text_from(given->name),

@@ -89,10 +89,6 @@ pinyard_status pinyard_receiver_file_descriptor(pinyard_receiver* receiver, int*
   });
 }
 
-pinyard_status pinyard_receiver_descriptor(pinyard_receiver* receiver, int* descriptor) {
-  return pinyard_receiver_file_descriptor(receiver, descriptor);
-}
-
 size_t pinyard_receiver_backlog(const pinyard_receiver* receiver) {
   return c::owner(receiver).backlog();
 }

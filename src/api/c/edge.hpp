@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstring>
 #include <memory>
 #include <type_traits>
 
@@ -93,59 +92,36 @@ void destroy(Handle* handle) noexcept {
 
 // ---- Structs that begin with their size
 
-Result<void> copy_struct_in(void* ours, std::size_t our_size, std::size_t first_size,
-                            const void* theirs) noexcept;
-Result<void> copy_struct_out(void* theirs, const void* ours, std::size_t our_size,
-                             std::size_t first_size) noexcept;
-
-// The size of each in the first release. These never change.
 template <class Struct>
-inline constexpr std::size_t first_size = 0;
-template <>
-inline constexpr std::size_t first_size<pinyard_cache_options> = 48;
-template <>
-inline constexpr std::size_t first_size<pinyard_acquire_options> = 24;
-template <>
-inline constexpr std::size_t first_size<pinyard_cache_stats> = 64;
-template <>
-inline constexpr std::size_t first_size<pinyard_registrar> = 80;
-template <>
-inline constexpr std::size_t first_size<pinyard_pool_options> = 56;
-template <>
-inline constexpr std::size_t first_size<pinyard_pool_stats> = 40;
-template <>
-inline constexpr std::size_t first_size<pinyard_sender_options> = 24;
-template <>
-inline constexpr std::size_t first_size<pinyard_receiver_options> = 24;
-template <>
-inline constexpr std::size_t first_size<pinyard_message_options> = 40;
-template <>
-inline constexpr std::size_t first_size<pinyard_endpoint_options> = 32;
-template <>
-inline constexpr std::size_t first_size<pinyard_share_options> = 24;
-template <>
-inline constexpr std::size_t first_size<pinyard_map_options> = 24;
+Result<void> require_size(const Struct& given) noexcept {
+  if (given.struct_size == sizeof given) return {};
+  return fail(Errc::invalid, "struct_size is ", given.struct_size,
+              "; set it to the sizeof of the struct");
+}
 
-// Without padding, which an older caller would leave as garbage where a later field lies.
+// NULL means all defaults.
 template <class Struct>
-concept Sized = first_size<Struct>
-!= 0 && first_size<Struct> <= sizeof(Struct) && std::has_unique_object_representations_v<Struct>;
-
-// Fields that the caller's release lacks are zero, and so are all for NULL.
-template <Sized Struct>
 Result<Struct> read_struct(const Struct* theirs) noexcept {
-  Struct ours{};
-  PINYARD_TRY(copy_struct_in(&ours, sizeof ours, first_size<Struct>, theirs));
-  return ours;
+  if (theirs == nullptr) return Struct{};
+  PINYARD_TRY(require_size(*theirs));
+  return *theirs;
 }
 
-template <Sized Struct>
+template <class Struct>
 Result<void> write_struct(Struct* theirs, const Struct& ours) noexcept {
-  return copy_struct_out(theirs, &ours, sizeof ours, first_size<Struct>);
+  PINYARD_TRY(require(theirs, "the struct to fill"));
+  PINYARD_TRY(require_size(*theirs));
+  *theirs = ours;
+  theirs->struct_size = sizeof ours;
+  return {};
 }
 
-// unsupported if `bits` has one beyond `known`: it comes from a later release, or is garbage.
-Result<void> require_known(std::uint64_t bits, std::uint64_t known, const char* what) noexcept;
+inline Result<void> require_known(std::uint64_t bits, std::uint64_t known,
+                                  const char* what) noexcept {
+  if ((bits & ~known) == 0) return {};
+  return fail(Errc::unsupported, "pinyard does not know the bits ", Hex{bits & ~known}, " in ",
+              what);
+}
 
 // ---- Values
 

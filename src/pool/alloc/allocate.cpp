@@ -95,7 +95,7 @@ Result<Allocation> allocate_within(Core& core, std::size_t size, std::size_t ali
 
 }  // namespace pinyard::pool
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 
 Result<Allocation> allocate_slowly(PoolBase* pool, std::size_t size,
                                    std::size_t alignment) noexcept {
@@ -104,4 +104,4 @@ Result<Allocation> allocate_slowly(PoolBase* pool, std::size_t size,
   return pool::allocate(core, pool::cache_for_allocating(core), size, alignment);
 }
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail

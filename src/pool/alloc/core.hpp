@@ -21,7 +21,7 @@
 #include "pool/member/interrupts.hpp"
 #include "pool/member/membership.hpp"
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 
 struct PoolAccess {
   static Allocation& allocation(Block& block) noexcept { return block.allocation_; }
@@ -34,7 +34,7 @@ struct PoolAccess {
   }
 };
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail
 
 namespace pinyard::pool {
 

@@ -125,7 +125,7 @@ void take_back_all_slabs(PoolLock& lock, LocalCache* cache) noexcept {
 
 }  // namespace pinyard::pool
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 
 void free_slowly(PoolBase* pool, RawBlock raw, std::uint64_t origin) noexcept {
   pool::Core& core = pool::core_of(*pool);
@@ -140,4 +140,4 @@ void free_slowly(PoolBase* pool, RawBlock raw, std::uint64_t origin) noexcept {
   core.count_blocks(cache, -1);
 }
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail

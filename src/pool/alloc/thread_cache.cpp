@@ -202,9 +202,9 @@ void detach_caches(Core& core) noexcept {
 
 }  // namespace pinyard::pool
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 
 constinit __thread PoolCache* current_pool_cache __attribute__((tls_model("initial-exec"))) =
     &pool::no_cache;
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail

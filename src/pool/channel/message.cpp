@@ -36,7 +36,7 @@ Buffer trailer_of(Buffer block) noexcept {
 }  // namespace
 }  // namespace pinyard::pool
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 Result<Block> allocate_message(Pool& pool, const MessageOptions& options) noexcept {
   if (options.header_size > pool::largest_header) {
@@ -75,4 +75,4 @@ Result<MessageParts> message_parts(const Block& block) noexcept {
                       *whole.slice(0, trailer.payload_size)};
 }
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

@@ -4,7 +4,7 @@
 #include "pool/channel/end_watch.hpp"
 #include "pool/channel/notifier.hpp"
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 
 class ReceiverState final : public pool::ChannelEnd {
  public:
@@ -120,11 +120,9 @@ class ReceiverState final : public pool::ChannelEnd {
   pool::EndWatch end_;
 };
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail
 
-namespace pinyard::inline v2 {
-
-Result<Receiver> Pool::receiver(std::string_view channel) noexcept { return receiver(channel, {}); }
+namespace pinyard {
 
 Result<Receiver> Pool::receiver(std::string_view channel, ReceiverOptions options) noexcept {
   PINYARD_TRY(pool::check_usable(core_, "Pool"));
@@ -161,8 +159,6 @@ Result<int> Receiver::file_descriptor() noexcept {
   return guarded([this] { return state_->descriptor(); });
 }
 
-Result<int> Receiver::descriptor() noexcept { return file_descriptor(); }
-
 std::size_t Receiver::backlog() const noexcept {
   return pool::is_usable(state_) ? state_->backlog() : 0;
 }
@@ -175,4 +171,4 @@ void Receiver::interrupt() noexcept {
   if (pool::is_usable(state_)) state_->interrupt(pool::ChannelEvent::arrival(state_->channel()));
 }
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

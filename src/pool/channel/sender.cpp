@@ -1,7 +1,7 @@
 #include "pool/channel/channel_end.hpp"
 #include "pool/channel/pollers.hpp"
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 
 // A member's bit in the channel is set while it has any of these.
 class SenderState final : public pool::ChannelEnd {
@@ -138,11 +138,9 @@ class SenderState final : public pool::ChannelEnd {
   pool::PollerPipes pipes_;
 };
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail
 
-namespace pinyard::inline v2 {
-
-Result<Sender> Pool::sender(std::string_view channel) noexcept { return sender(channel, {}); }
+namespace pinyard {
 
 Result<Sender> Pool::sender(std::string_view channel, SenderOptions options) noexcept {
   PINYARD_TRY(pool::check_usable(core_, "Pool"));
@@ -204,4 +202,4 @@ void Sender::interrupt() noexcept {
   if (pool::is_usable(state_)) state_->interrupt(pool::ChannelEvent::room(state_->channel()));
 }
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

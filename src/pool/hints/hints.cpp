@@ -112,7 +112,7 @@ Result<PoolOptions> options_from(std::string_view text) {
 }  // namespace
 }  // namespace pinyard::pool
 
-namespace pinyard::inline v2 {
+namespace pinyard {
 
 Result<PoolOptions> detail::parse_hints(std::string_view text) noexcept {
   return guarded([text] { return pool::options_from(text); });
@@ -124,4 +124,4 @@ Result<Pool> Pool::from_hints(std::string_view hints) noexcept {
   return create(*options);
 }
 
-}  // namespace pinyard::inline v2
+}  // namespace pinyard

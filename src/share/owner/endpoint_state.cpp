@@ -8,7 +8,7 @@
 #include "component/settings/share.hpp"
 #include "os/identity.hpp"
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 namespace {
 
 Result<void> admit_any_ptracer() noexcept {
@@ -204,4 +204,4 @@ Result<void> EndpointState::restart() {
   return listen();
 }
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail

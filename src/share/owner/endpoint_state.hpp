@@ -13,7 +13,7 @@
 #include "share/owner/socket_file.hpp"
 #include "share/protocol/address.hpp"
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 
 class EndpointState final : component::Participant {
  public:
@@ -76,4 +76,4 @@ class EndpointState final : component::Participant {
   component::Enrolment enrolment_;
 };
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail

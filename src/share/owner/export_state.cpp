@@ -3,7 +3,7 @@
 #include "base/range.hpp"
 #include "os/futex.hpp"
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 namespace {
 
 // Polls, so that a borrower never needs a system call to end a lease.
@@ -110,4 +110,4 @@ Result<void> ExportState::await_invalidations(Deadline deadline) {
               " not yet let go of the memory; call revoke() again before freeing it");
 }
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail

@@ -5,7 +5,7 @@
 
 #include "share/owner/endpoint_state.hpp"
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 
 class ExportState {
  public:
@@ -33,4 +33,4 @@ class ExportState {
   std::optional<std::vector<share::Invalidation>> invalidations_;  // once the last lease has ended
 };
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail

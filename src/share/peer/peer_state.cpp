@@ -7,7 +7,7 @@
 #include "component/registry.hpp"
 #include "os/identity.hpp"
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 
 PeerState::PeerState(LocalEndpoint endpoint, std::uint64_t owner,
                      share::Handshake handshake) noexcept
@@ -121,4 +121,4 @@ Result<void> PeerState::resume(bool restarted) {
   return {};
 }
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail

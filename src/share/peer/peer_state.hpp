@@ -10,7 +10,7 @@
 #include "share/peer/mapping_cache.hpp"
 #include "share/peer/route.hpp"
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 
 class PeerState final : os::Reader, component::Participant {
  public:
@@ -90,4 +90,4 @@ class PeerState final : os::Reader, component::Participant {
   component::Enrolment enrolment_;
 };
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail

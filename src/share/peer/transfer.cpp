@@ -7,7 +7,7 @@
 #include "base/range.hpp"
 #include "share/peer/peer_state.hpp"
 
-namespace pinyard::inline v2::detail {
+namespace pinyard::detail {
 namespace {
 
 using share::Direction;
@@ -288,4 +288,4 @@ Error PeerState::no_route(const char* verb, Memory memory,
               declined.text(), absent_.text());
 }
 
-}  // namespace pinyard::inline v2::detail
+}  // namespace pinyard::detail
