@@ -18,7 +18,8 @@ foreach(library IN ITEMS pinyard pinyard_static)
   target_link_libraries(${library} PRIVATE -pthread ${CMAKE_DL_LIBS})
 endforeach()
 
-foreach(folder IN ITEMS base os component watch ranges cache pool/backing pool/hints pool share
+foreach(folder IN ITEMS base os settings component plugin checkpoints copying watch ranges cache
+  pool/backing pool/hints pool share
   backends/mapped backends/cma backends/relay backends/xpmem backends/cuda api)
   add_subdirectory(${folder})
 endforeach()

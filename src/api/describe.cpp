@@ -1,10 +1,10 @@
 #include <pinyard/process.hpp>
 
 #include "base/utf8.hpp"
-#include "component/plugins.hpp"
 #include "component/registry.hpp"
-#include "component/settings_sources.hpp"
 #include "os/standard_fds.hpp"
+#include "plugin/plugins.hpp"
+#include "settings/sources.hpp"
 
 namespace pinyard::api {
 namespace {
@@ -56,7 +56,7 @@ Json describe_component(component::Component* component) {
       {"open", json_flag(component->is_open())},
       {"available", json_flag(runs.has_value())},
       {"reason", runs ? "null" : json_string(runs.error().message())},
-      {"plugin", json_optional(component::plugins().file_of(component))},
+      {"plugin", json_optional(plugin::plugins().file_of(component))},
   });
 }
 
@@ -85,7 +85,7 @@ std::string pinyard::describe() try {
   return json_object({
       {"version", json_string(version())},
       {"components", json_array(component::all_components(), describe_component)},
-      {"refused_plugins", json_array(component::plugins().refusals, json_string)},
+      {"refused_plugins", json_array(plugin::plugins().refusals, json_string)},
       {"settings", json_array(settings::all(), describe_setting)},
       {"settings_file", json_optional(settings::reading().file)},
       {"errors", json_array(settings::errors(), json_string)},

@@ -2,10 +2,10 @@
 
 #include "api/log_callback.hpp"
 #include "base/failure.hpp"
-#include "component/checkpoint.hpp"
-#include "component/plugins.hpp"
-#include "component/settings/process.hpp"
-#include "component/settings_sources.hpp"
+#include "checkpoints/checkpoint.hpp"
+#include "plugin/plugins.hpp"
+#include "settings/process.hpp"
+#include "settings/sources.hpp"
 
 namespace pinyard {
 
@@ -17,7 +17,7 @@ Result<void> configure(std::string_view text) {
     const settings::Value* path_before = &settings::plugin_path.value();
     PINYARD_TRY(settings::apply(text));
     if (&settings::plugin_path.value() == path_before) return {};
-    const auto& refusals = component::plugins().refusals;
+    const auto& refusals = plugin::plugins().refusals;
     if (!refusals.empty()) return fail(Errc::unsupported, refusals.front());
     return {};
   });
@@ -30,7 +30,7 @@ void set_log_callback(LogCallback callback, void* context) noexcept {
 }
 
 Result<void> checkpoint(Checkpoint step) {
-  return guarded([&] { return component::run_checkpoint(step); });
+  return guarded([&] { return checkpoints::run_checkpoint(step); });
 }
 
 }  // namespace pinyard

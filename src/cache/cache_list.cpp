@@ -5,8 +5,8 @@
 
 #include "base/mutex.hpp"
 #include "cache/core.hpp"
-#include "component/settings/cache.hpp"
 #include "os/fork.hpp"
+#include "settings/cache.hpp"
 #include "watch/watch.hpp"
 
 namespace pinyard::cache {

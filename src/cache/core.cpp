@@ -10,8 +10,8 @@
 #include "cache/gpu.hpp"
 #include "cache/handlers.hpp"
 #include "cache/miss.hpp"
-#include "component/settings/cache.hpp"
 #include "os/kernel_version.hpp"
+#include "settings/cache.hpp"
 #include "watch/watch.hpp"
 
 namespace pinyard::cache {
@@ -40,7 +40,7 @@ Core::~Core() {
 }
 
 Result<void> Core::adopt(std::shared_ptr<Core> self) {
-  Result<component::Enrolment> enrolment = component::Enrolment::create(*this);
+  Result<checkpoints::Enrolment> enrolment = checkpoints::Enrolment::create(*this);
   PINYARD_TRY(enrolment);
   enrolment_ = *std::move(enrolment);
   add_to_cache_list(self);

@@ -10,13 +10,13 @@
 
 #include "cache/limits.hpp"
 #include "cache/request.hpp"
-#include "component/checkpoint.hpp"
+#include "checkpoints/checkpoint.hpp"
 #include "ranges/edit.hpp"
 
 namespace pinyard::cache {
 
 // Lock order: the watcher's, the cache list's, the store's. The registrar is called with none held.
-class Core final : public ranges::Store, public component::Participant {
+class Core final : public ranges::Store, public checkpoints::Participant {
  public:
   Core(std::unique_ptr<detail::UntypedRegistrar> registrar, const CacheOptions& options,
        detail::Gate gate);
@@ -75,7 +75,7 @@ class Core final : public ranges::Store, public component::Participant {
   const std::size_t key_alignment_;
   std::unique_ptr<detail::UntypedRegistrar> registrar_;  // outlives every entry
   std::shared_ptr<Core> handle_;
-  component::Enrolment enrolment_;
+  checkpoints::Enrolment enrolment_;
   std::atomic<std::size_t> gpu_bytes_{0};
   std::atomic<std::size_t> audited_gpu_bytes_{0};
   std::atomic<unsigned> single_uses_{0};  // entries in a row that were lost before any hit

@@ -1,15 +1,13 @@
 #include "cache/handlers.hpp"
 
-#include <pthread.h>
-
 #include <array>
 #include <atomic>
 #include <cstdlib>
 #include <new>
-#include <utility>
 
 #include "cache/cache_list.hpp"
 #include "os/fork_exclusion.hpp"
+#include "os/fork_handlers.hpp"
 #include "watch/libc_code.hpp"
 #include "watch/watch.hpp"
 
@@ -17,17 +15,10 @@ namespace pinyard::cache {
 namespace {
 
 constinit std::atomic<bool> exiting{false};
-[[gnu::tls_model("initial-exec")]] constinit thread_local bool evicted_for_fork = false;
 
 void note_exit() noexcept {
   if (!exiting.exchange(true)) watch::stop_janitor_for_exit();
 }
-
-// Only the newest copy acts: the older ones run after drivers have taken their locks.
-void before_fork() noexcept {
-  if (!std::exchange(evicted_for_fork, true)) evict_before_fork();
-}
-void after_fork() noexcept { evicted_for_fork = false; }
 
 // Handlers cannot be removed, so their number is bounded. A driver starts with its first caches.
 bool take_renewal(const void* driver) noexcept {
@@ -50,7 +41,7 @@ bool take_renewal(const void* driver) noexcept {
 
 void renew_handlers(const void* driver) noexcept {
   if (!take_renewal(driver)) return;
-  pthread_atfork(before_fork, after_fork, after_fork);
+  os::run_first_at_fork(evict_before_fork);
   watch::never_unload();
   const os::ForkExclusion exclusion;
   std::atexit(note_exit);

@@ -9,8 +9,8 @@
 #include <cerrno>
 
 #include "base/failure.hpp"
-#include "component/settings/cache.hpp"
 #include "os/raw_syscall.hpp"
+#include "settings/cache.hpp"
 
 namespace pinyard::cache {
 namespace {

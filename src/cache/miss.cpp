@@ -80,7 +80,7 @@ Result<void> Miss::reserve() {
   for (;;) {
     Edit edit(core_);
     if (core_.closed_) return request_.invalid("the cache is closed");
-    if (edit.frozen()) return component::frozen_error();
+    if (edit.frozen()) return checkpoints::frozen_error();
     edit.collect_retired();
     plan_ = asked();
     alone_ = !request_.on_gpu() && edit.is_clear(plan_.range);

@@ -7,7 +7,7 @@
 #include "cache/cache_list.hpp"
 #include "cache/core.hpp"
 #include "cache/handlers.hpp"
-#include "component/setting.hpp"
+#include "settings/setting.hpp"
 
 namespace pinyard::cache {
 namespace {

@@ -6,8 +6,8 @@
 
 #include "base/mutex.hpp"
 #include "component/registry.hpp"
-#include "component/setting.hpp"
 #include "os/fork.hpp"
+#include "settings/setting.hpp"
 
 namespace pinyard::component {
 namespace {

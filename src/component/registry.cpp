@@ -3,13 +3,12 @@
 #include <algorithm>
 
 #include "base/text.hpp"
-#include "component/plugins.hpp"
 
 namespace pinyard::component {
 
 std::vector<Component*> all_components() {
   std::vector<Component*> components = builtins();
-  for (const auto& plugged : plugins().loaded) components.push_back(plugged.component.get());
+  for (Component* plugged : plugged_in()) components.push_back(plugged);
   std::stable_sort(components.begin(), components.end(), [](const auto* a, const auto* b) {
     return std::pair{a->kind(), -a->priority()} < std::pair{b->kind(), -b->priority()};
   });

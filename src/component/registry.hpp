@@ -10,6 +10,8 @@ namespace pinyard::component {
 
 // The one list of built-in components, in api/builtins.cpp.
 std::vector<Component*> builtins();
+// Those that the setting plugin_path has loaded, in plugin/plugins.cpp.
+std::vector<Component*> plugged_in();
 
 // Built in and plugged in, by kind and then highest priority first.
 std::vector<Component*> all_components();

@@ -3,6 +3,7 @@ pinyard_room(os
   event_loop.cpp
   fork.cpp
   fork_exclusion.cpp
+  fork_handlers.cpp
   futex.cpp
   identity.cpp
   library.cpp

@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 
+#include "os/fork_handlers.hpp"
 #include "os/mapping.hpp"
 
 namespace pinyard::os {
@@ -21,7 +22,8 @@ void make_generation_word() noexcept {
     generation_word.store(new (page->release().pointer()) GenerationWord{0});
   }
   // Emulators accept MADV_WIPEONFORK and ignore it.
-  ::pthread_atfork(nullptr, nullptr, wipe_generation);
+  static constexpr ForkHandlers handlers{.child = wipe_generation};
+  set_fork_handlers(ForkStep::generation, handlers);
 }
 
 }  // namespace

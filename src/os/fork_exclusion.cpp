@@ -1,8 +1,7 @@
 #include "os/fork_exclusion.hpp"
 
-#include <pthread.h>
-
 #include "base/deadline.hpp"
+#include "os/fork_handlers.hpp"
 #include "os/futex.hpp"
 
 namespace pinyard::os {
@@ -37,10 +36,14 @@ void leave_section() noexcept {
   futex_wake(calls_and_forks, FutexScope::process);
 }
 
-// At load, because a fork() that has begun does not run a handler that is added meanwhile.
+void begin_fork() noexcept { enter_section(one_fork); }
+void forget_other_threads() noexcept {
+  calls_and_forks.store(--section_depth != 0 ? section_kind : 0);
+}
+
 [[gnu::constructor]] void make_fork_wait_for_calls() noexcept {
-  ::pthread_atfork([] { enter_section(one_fork); }, leave_section,
-                   [] { calls_and_forks.store(--section_depth != 0 ? section_kind : 0); });
+  static constexpr ForkHandlers handlers{begin_fork, leave_section, forget_other_threads};
+  set_fork_handlers(ForkStep::exclusion, handlers);
 }
 
 }  // namespace

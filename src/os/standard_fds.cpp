@@ -2,13 +2,13 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <pthread.h>
 
 #include <algorithm>
 #include <array>
 #include <atomic>
 
 #include "base/deadline.hpp"
+#include "os/fork_handlers.hpp"
 #include "os/futex.hpp"
 #include "os/raw_syscall.hpp"
 
@@ -50,11 +50,14 @@ void close_placeholders() noexcept {
 }
 
 // The scopes of other threads never end in a forked child.
+void end_all_scopes() noexcept {
+  reserving_scopes.store(0);
+  close_placeholders();
+}
+
 [[gnu::constructor]] void release_standard_fds_after_fork() noexcept {
-  ::pthread_atfork(nullptr, nullptr, [] {
-    reserving_scopes.store(0);
-    close_placeholders();
-  });
+  static constexpr ForkHandlers handlers{.child = end_all_scopes};
+  set_fork_handlers(ForkStep::standard_fds, handlers);
 }
 
 }  // namespace

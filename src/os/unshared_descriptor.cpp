@@ -1,10 +1,9 @@
 #include "os/unshared_descriptor.hpp"
 
-#include <pthread.h>
-
 #include <vector>
 
 #include "base/mutex.hpp"
+#include "os/fork_handlers.hpp"
 
 namespace pinyard::os {
 namespace {
@@ -17,7 +16,6 @@ struct UnsharedList {
 constinit PerProcess<UnsharedList> unshared_lists;
 constinit thread_local UnsharedList* list_in_fork = nullptr;
 
-// A child forked during pthread_once() installs the handlers again, so each may run twice.
 void lock_unshared_list() noexcept PINYARD_UNCHECKED_LOCKING {
   if (list_in_fork != nullptr) return;
   // Made here if need be: another thread may be just about to.
@@ -39,12 +37,9 @@ void close_unshared_list() noexcept PINYARD_UNCHECKED_LOCKING {
 
 Result<UnsharedDescriptor> UnsharedDescriptor::open(
     const std::function<Result<Descriptor>()>& opener) {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  static int refusal = 0;
-  ::pthread_once(&once, [] {
-    refusal = ::pthread_atfork(lock_unshared_list, unlock_unshared_list, close_unshared_list);
-  });
-  if (refusal != 0) return system_failure(refusal, "cannot install a fork handler");
+  static constexpr ForkHandlers handlers{lock_unshared_list, unlock_unshared_list,
+                                         close_unshared_list};
+  set_fork_handlers(ForkStep::unshared_descriptors, handlers);
 
   UnsharedDescriptor made;
   UnsharedList& list = *unshared_lists;

@@ -3,7 +3,6 @@
 
 #include "base/log.hpp"
 #include "component/device.hpp"
-#include "component/setting.hpp"
 #include "os/futex.hpp"
 #include "os/pages.hpp"
 #include "pool/alloc/core.hpp"
@@ -14,6 +13,7 @@
 #include "pool/member/registry.hpp"
 #include "pool/recovery/audit.hpp"
 #include "pool/recovery/migration.hpp"
+#include "settings/setting.hpp"
 
 namespace pinyard::pool {
 namespace {

@@ -6,7 +6,7 @@
 #include <cstdlib>
 #include <tuple>
 
-#include "component/settings/watch.hpp"
+#include "settings/watch.hpp"
 #include "watch/kernel.hpp"
 
 namespace pinyard::watch {

@@ -1,6 +1,5 @@
 #include "watch/patch.hpp"
 
-#include <pthread.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
@@ -11,6 +10,7 @@
 #include <span>
 #include <tuple>
 
+#include "os/fork_handlers.hpp"
 #include "os/mapping.hpp"
 #include "watch/arch/arch.hpp"
 #include "watch/areas.hpp"
@@ -41,10 +41,9 @@ void lock_code() noexcept {
 }
 void unlock_code() noexcept { patched.busy.clear(); }
 
-// No child may be born with a half-written site. At load, because a fork() that has begun does not
-// run a handler that is added meanwhile.
 [[gnu::constructor]] void keep_fork_from_patching() noexcept {
-  pthread_atfork(lock_code, unlock_code, unlock_code);
+  static constexpr os::ForkHandlers handlers{lock_code, unlock_code, unlock_code};
+  os::set_fork_handlers(os::ForkStep::libc_code, handlers);
 }
 
 // A signal handler must not run into a half-written site on the thread that would finish it.

@@ -1,8 +1,8 @@
 #include "watch/state.hpp"
 
-#include <pthread.h>
-
 #include <new>
+
+#include "os/fork_handlers.hpp"
 
 namespace pinyard::watch {
 namespace {
@@ -32,9 +32,9 @@ GatePage::GatePage() {
 constinit os::PerProcess<State> State::instance_;
 
 State::State() {
-  static pthread_once_t once = PTHREAD_ONCE_INIT;
-  pthread_once(&once,
-               [] { pthread_atfork(note_state_before_fork, nullptr, abandon_state_in_child); });
+  static constexpr os::ForkHandlers handlers{.prepare = note_state_before_fork,
+                                             .child = abandon_state_in_child};
+  os::set_fork_handlers(os::ForkStep::watcher, handlers);
 }
 
 State& State::obtain() { return *instance_; }
@@ -42,7 +42,7 @@ State& State::obtain() { return *instance_; }
 Result<void> State::enrol() {
   const Lock lock{enrolment_mutex_};
   if (enrolment_) return {};
-  auto enrolment = component::Enrolment::create(*this, component::Stage::service);
+  auto enrolment = checkpoints::Enrolment::create(*this, checkpoints::Stage::service);
   PINYARD_TRY(enrolment);
   enrolment_ = std::move(*enrolment);
   return {};

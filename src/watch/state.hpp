@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "component/checkpoint.hpp"
+#include "checkpoints/checkpoint.hpp"
 #include "os/fork.hpp"
 #include "os/mapping.hpp"
 #include "watch/admission.hpp"
@@ -30,7 +30,7 @@ class GatePage {
   detail::Gate::Word* words_;
 };
 
-class State final : private Janitor::Work, private component::Participant {
+class State final : private Janitor::Work, private checkpoints::Participant {
  public:
   State();
 
@@ -62,7 +62,7 @@ class State final : private Janitor::Work, private component::Participant {
 
   static os::PerProcess<State> instance_;
   Mutex enrolment_mutex_;
-  std::optional<component::Enrolment> enrolment_ PINYARD_GUARDED_BY(enrolment_mutex_);
+  std::optional<checkpoints::Enrolment> enrolment_ PINYARD_GUARDED_BY(enrolment_mutex_);
 };
 
 }  // namespace pinyard::watch

@@ -1,7 +1,7 @@
 #include "watch/watchers.hpp"
 
 #include "base/lifetime.hpp"
-#include "component/settings/watch.hpp"
+#include "settings/watch.hpp"
 #include "watch/arch/arch.hpp"
 #include "watch/hooks.hpp"
 #include "watch/libc_code.hpp"

@@ -1,5 +1,5 @@
 // The order of a checkpoint's phases, with participants that only take notes.
-#include "component/checkpoint.hpp"
+#include "checkpoints/checkpoint.hpp"
 
 #include <gtest/gtest.h>
 
@@ -13,10 +13,10 @@
 namespace pinyard::test {
 namespace {
 
-using component::Enrolment;
-using component::Stage;
+using checkpoints::Enrolment;
+using checkpoints::Stage;
 
-struct Noting final : component::Participant {
+struct Noting final : checkpoints::Participant {
   Noting(std::string& shared_notes, char own_name, Stage stage = Stage::object)
       : notes{shared_notes}, name{own_name}, enrolment{must(Enrolment::create(*this, stage))} {}
 

@@ -6,9 +6,9 @@
 #include <pinyard/pinyard.hpp>
 #include <pinyard/registrars/mlock.hpp>
 
-#include "component/plugins.hpp"
 #include "os/library.hpp"
 #include "os/mapping.hpp"
+#include "plugin/plugins.hpp"
 #include "support/child.hpp"
 #include "support/files.hpp"
 #include "support/pattern.hpp"
@@ -41,7 +41,7 @@ void expect_refusal(const std::string& path, std::string_view reason) {
     const Result<void> loaded = load_plugin(path);
     EXPECT_FAILS(loaded, Errc::unsupported, reason);
     EXPECT_FAILS(loaded, Errc::unsupported, std::filesystem::path{path}.filename().string());
-    EXPECT_TRUE(component::plugins().loaded.empty());
+    EXPECT_TRUE(plugin::plugins().loaded.empty());
     EXPECT_OK(Pool::create({.size = 4096}));
   })) << path;
 }
@@ -164,8 +164,8 @@ TEST(Plugin, ABrokenFileIsRefused) {
 TEST(Plugin, AFolderLoadsItsSoundOnesOnce) {
   EXPECT_TRUE(in_child([] {
     EXPECT_FAILS(load_plugin(PLUGINS ":" PLUGINS "procmem.so"), Errc::unsupported, "incomplete.so");
-    EXPECT_EQ(component::plugins().refusals.size(), 4U);
-    EXPECT_EQ(component::plugins().loaded.size(), 5U);
+    EXPECT_EQ(plugin::plugins().refusals.size(), 4U);
+    EXPECT_EQ(plugin::plugins().loaded.size(), 5U);
   }));
 }
 

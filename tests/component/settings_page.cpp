@@ -2,7 +2,7 @@
 #include <cstdio>
 
 #include "base/format.hpp"
-#include "component/settings_sources.hpp"
+#include "settings/sources.hpp"
 #include "support/files.hpp"
 
 using namespace pinyard;

@@ -10,9 +10,9 @@
 #include <pinyard/registrars/mlock.hpp>
 
 #include "base/format.hpp"
-#include "component/settings/cache.hpp"
-#include "component/settings/share.hpp"
-#include "component/settings_sources.hpp"
+#include "settings/cache.hpp"
+#include "settings/share.hpp"
+#include "settings/sources.hpp"
 #include "support/child.hpp"
 #include "support/files.hpp"
 #include "support/results.hpp"

@@ -1,4 +1,4 @@
-#include "component/settings_text.hpp"
+#include "settings/file_text.hpp"
 
 #include <gtest/gtest.h>
 

@@ -5,10 +5,10 @@
 
 #include <cstdlib>
 
-#include "component/settings_sources.hpp"
-#include "component/settings_text.hpp"
 #include "fuzz/target.hpp"
 #include "os/descriptor.hpp"
+#include "settings/file_text.hpp"
+#include "settings/sources.hpp"
 
 namespace pinyard::fuzz {
 namespace {

@@ -1,16 +1,16 @@
 #include "command.hpp"
-#include "component/plugins.hpp"
-#include "component/settings_sources.hpp"
 #include "doctor/partner.hpp"
 #include "doctor/trial.hpp"
 #include "output.hpp"
+#include "plugin/plugins.hpp"
+#include "settings/sources.hpp"
 
 namespace pinyard::tool {
 namespace {
 
 Finding try_settings() {
   const settings::Reading& reading = settings::reading();
-  std::vector<std::string> warnings = component::plugins().refusals;
+  std::vector<std::string> warnings = plugin::plugins().refusals;
   warnings.insert(warnings.end(), reading.warnings.begin(), reading.warnings.end());
   settings::check().value();
   if (!warnings.empty())

@@ -11,7 +11,7 @@
 
 #include "base/failure.hpp"
 #include "base/lifetime.hpp"
-#include "component/c_values.hpp"
+#include "plugin/c_values.hpp"
 
 namespace pinyard::c {
 

@@ -1,3 +1,5 @@
+#include <cstring>
+
 #include <pinyard/process.hpp>
 
 #include "api/c/edge.hpp"

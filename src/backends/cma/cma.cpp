@@ -6,7 +6,7 @@
 #include <atomic>
 
 #include "base/lifetime.hpp"
-#include "component/chunked_copy.hpp"
+#include "copying/chunks.hpp"
 #include "os/futex.hpp"
 
 namespace pinyard::backends {
@@ -60,14 +60,14 @@ class CmaLink final : public component::Link {
       if (copied <= 0) return explain(copied == 0 ? EFAULT : errno, done, local.size());
       done += static_cast<std::size_t>(copied);
       if (done == local.size()) return {};
-      if (!owner_.alive()) return component::owner_died();
+      if (!owner_.alive()) return copying::owner_died();
     }
   }
 
   [[gnu::cold]] Error explain(int number, std::size_t done, std::size_t size) {
-    if (number == EFAULT) return component::hole_after(done, size);
+    if (number == EFAULT) return copying::hole_after(done, size);
     if (number == ENOMEM) return system_failure(number, "the kernel could not copy");
-    if (number == ESRCH && owner_is_dying()) return component::owner_died();
+    if (number == ESRCH && owner_is_dying()) return copying::owner_died();
     // Rights can be lost after connect(), by a new seccomp filter or the owner's setuid().
     refusal_.store(number, std::memory_order_relaxed);
     return cma_refusal(number);

@@ -3,9 +3,9 @@
 #include <string>
 #include <tuple>
 
-#include "component/settings/cuda.hpp"
 #include "os/fork.hpp"
 #include "os/library.hpp"
+#include "settings/cuda.hpp"
 
 namespace pinyard::cuda {
 namespace {

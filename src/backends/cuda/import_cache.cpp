@@ -4,9 +4,9 @@
 #include <bit>
 #include <chrono>
 
-#include "component/settings/cuda.hpp"
 #include "os/fork.hpp"
 #include "os/futex.hpp"
+#include "settings/cuda.hpp"
 
 namespace pinyard::cuda {
 namespace {

@@ -11,7 +11,7 @@
 #include "base/log.hpp"
 #include "base/mutex.hpp"
 #include "base/sanitizers.hpp"
-#include "component/chunked_copy.hpp"
+#include "copying/chunks.hpp"
 #include "os/mapping.hpp"
 #include "os/pages.hpp"
 #include "pool/member/borrower.hpp"
@@ -321,10 +321,10 @@ class PoolLink final : public component::Link {
     auto* target = reinterpret_cast<std::byte*>(to.address());
     const auto* source = reinterpret_cast<const std::byte*>(from.address());
     const auto step = [&](std::size_t done, std::size_t size) -> Result<void> {
-      component::copy_chunk(target + done, source + done, size, from.size());
+      copying::copy_chunk(target + done, source + done, size, from.size());
       return {};
     };
-    return component::in_chunks(owner_, from.size(), settings::copy_chunk_size.get(), step);
+    return copying::in_chunks(owner_, from.size(), settings::copy_chunk_size.get(), step);
   }
 
   component::Remote& owner_;

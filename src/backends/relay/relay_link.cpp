@@ -4,7 +4,7 @@
 
 #include "backends/relay/ring.hpp"
 #include "base/lifetime.hpp"
-#include "component/chunked_copy.hpp"
+#include "copying/chunks.hpp"
 #include "os/futex.hpp"
 #include "os/mapping.hpp"
 
@@ -80,7 +80,7 @@ class Transfer {
     for (const Deadline deadline = owner_.deadline();;) {
       const std::uint32_t served = ring_.served.load();
       if (has_served(chunks)) return {};
-      if (!owner_.alive()) return component::owner_died();
+      if (!owner_.alive()) return copying::owner_died();
       if (deadline.passed()) {
         return Error::literal(Errc::timed_out,
                               "the owner did not relay within share.timeout_ms; it may be stopped");
@@ -102,7 +102,7 @@ class Transfer {
       case Status::refused: return Error::literal(Errc::denied, "the export does not allow that");
       case Status::hole: {
         const std::size_t copied = take(std::min<std::size_t>(outcome.copied.load(), bytes.size()));
-        return component::hole_after(chunk * chunk_ + copied, local_.size());
+        return copying::hole_after(chunk * chunk_ + copied, local_.size());
       }
       case Status::out_of_memory:
         return Error::literal(Errc::exhausted, "the owner is out of memory for the relay's ring");

@@ -2,8 +2,8 @@
 
 #include <sys/mman.h>
 
-#include "component/settings/share.hpp"
 #include "os/mapping.hpp"
+#include "settings/share.hpp"
 
 namespace pinyard::backends::xpmem {
 namespace {

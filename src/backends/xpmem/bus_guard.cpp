@@ -7,7 +7,7 @@
 #include <csignal>
 
 #include "base/sanitizers.hpp"
-#include "component/chunked_copy.hpp"
+#include "copying/chunks.hpp"
 #include "os/fork_exclusion.hpp"
 
 namespace pinyard::backends::xpmem {
@@ -84,7 +84,7 @@ bool copy_guarded(std::byte* to, const std::byte* from, std::size_t size, std::s
   }
   copy_in_progress = &copy;
   std::atomic_signal_fence(std::memory_order_seq_cst);  // pairs with the handler, on this thread
-  component::copy_chunk(to, from, size, total);
+  copying::copy_chunk(to, from, size, total);
   std::atomic_signal_fence(std::memory_order_seq_cst);
   copy_in_progress = nullptr;
   return true;

@@ -5,8 +5,8 @@
 #include <string>
 
 #include "base/failure.hpp"
-#include "component/settings/share.hpp"
 #include "os/library.hpp"
+#include "settings/share.hpp"
 
 namespace pinyard::backends::xpmem {
 

@@ -9,7 +9,7 @@
 #include "backends/xpmem/attachments.hpp"
 #include "backends/xpmem/bus_guard.hpp"
 #include "base/lifetime.hpp"
-#include "component/chunked_copy.hpp"
+#include "copying/chunks.hpp"
 #include "os/mapping.hpp"
 
 namespace pinyard::backends::xpmem {
@@ -126,12 +126,12 @@ class XpmemLink final : public component::Link {
       for (const std::size_t end = done + size; done < end;) {
         const std::size_t next =
             std::min(end, align_up(address + done + 1, os::page_size()) - address);
-        if (!try_copy(done, next - done)) return component::hole_after(done, total);
+        if (!try_copy(done, next - done)) return copying::hole_after(done, total);
         done = next;
       }
       return {};
     };
-    return component::in_chunks(owner_, total, settings::copy_chunk_size.get(), step);
+    return copying::in_chunks(owner_, total, settings::copy_chunk_size.get(), step);
   }
 
   const component::Remote& owner_;

@@ -5,6 +5,7 @@
 #include <memory>
 
 #include "base/deadline.hpp"
+#include "os/fork_handlers.hpp"
 #include "os/futex.hpp"
 #include "os/mapping.hpp"
 #include "os/membarrier.hpp"
@@ -90,8 +91,9 @@ constinit bool hooks_work = false;
 
 bool watch_thread_end() noexcept {
   ::pthread_once(&hooks_once, [] {
-    hooks_work = ::pthread_key_create(&thread_end_key, end_thread_caches) == 0 &&
-                 ::pthread_atfork(nullptr, nullptr, forget_thread_caches) == 0;
+    hooks_work = ::pthread_key_create(&thread_end_key, end_thread_caches) == 0;
+    static constexpr os::ForkHandlers handlers{.child = forget_thread_caches};
+    os::set_fork_handlers(os::ForkStep::thread_caches, handlers);
   });
   return hooks_work && ::pthread_setspecific(thread_end_key, &no_cache) == 0;
 }

@@ -8,8 +8,8 @@
 #include <chrono>
 
 #include "base/deadline.hpp"
-#include "component/settings/pool.hpp"
 #include "pool/member/event_count.hpp"
+#include "settings/pool.hpp"
 
 namespace pinyard::pool {
 

@@ -1,9 +1,9 @@
 #include "pool/member/registry.hpp"
 
 #include "base/lifetime.hpp"
-#include "component/settings/pool.hpp"
 #include "os/membarrier.hpp"
 #include "pool/member/name.hpp"
+#include "settings/pool.hpp"
 
 namespace pinyard::pool {
 namespace {
@@ -39,7 +39,7 @@ void Registry::remove_shared(std::uintptr_t extent) noexcept {
 Result<void> Registry::enrol() {
   const Lock lock{enrolling_};
   if (enrolment_) return {};
-  auto enrolment = component::Enrolment::create(*this);
+  auto enrolment = checkpoints::Enrolment::create(*this);
   PINYARD_TRY(enrolment);
   enrolment_ = std::move(*enrolment);
   return {};

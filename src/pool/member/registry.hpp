@@ -8,7 +8,7 @@
 
 #include "base/mutex.hpp"
 #include "base/range.hpp"
-#include "component/checkpoint.hpp"
+#include "checkpoints/checkpoint.hpp"
 #include "pool/member/listener.hpp"
 
 namespace pinyard::pool {
@@ -45,7 +45,7 @@ class RegionObserver {
 };
 
 // No two of its mutexes are held at once.
-class Registry final : public component::Participant {
+class Registry final : public checkpoints::Participant {
  public:
   // Takes part in checkpoints from then on.
   Result<void> enrol();
@@ -82,7 +82,7 @@ class Registry final : public component::Participant {
   std::map<int, os::Listener> listeners_
       PINYARD_GUARDED_BY(threads);  // by the pool's file; a name's, by its complement
   Mutex enrolling_;
-  std::optional<component::Enrolment> enrolment_ PINYARD_GUARDED_BY(enrolling_);
+  std::optional<checkpoints::Enrolment> enrolment_ PINYARD_GUARDED_BY(enrolling_);
 };
 
 // May throw std::bad_alloc, until this process has made a pool.

@@ -5,8 +5,8 @@
 #include "base/lifetime.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "component/settings/share.hpp"
 #include "os/identity.hpp"
+#include "settings/share.hpp"
 
 namespace pinyard::detail {
 namespace {
@@ -79,7 +79,7 @@ Result<void> EndpointState::open(std::string_view mechanisms) {
   PINYARD_TRY(loop_.open());
   PINYARD_TRY(listen());
   PINYARD_TRY(start_serving());
-  auto enrolment = component::Enrolment::create(*this);
+  auto enrolment = checkpoints::Enrolment::create(*this);
   PINYARD_TRY(enrolment);
   enrolment_ = std::move(*enrolment);
   return {};
@@ -141,7 +141,7 @@ Result<void> EndpointState::start_serving() {
 
 Result<void> EndpointState::check_usable() const noexcept {
   if (inherited()) return os::forked_error("endpoint");
-  if (frozen_.load()) return component::frozen_error();
+  if (frozen_.load()) return checkpoints::frozen_error();
   return {};
 }
 

@@ -6,7 +6,7 @@
 #include <memory>
 #include <optional>
 
-#include "component/checkpoint.hpp"
+#include "checkpoints/checkpoint.hpp"
 #include "share/owner/export_registry.hpp"
 #include "share/owner/mechanism_list.hpp"
 #include "share/owner/sessions.hpp"
@@ -15,7 +15,7 @@
 
 namespace pinyard::detail {
 
-class EndpointState final : component::Participant {
+class EndpointState final : checkpoints::Participant {
  public:
   struct Release {
     void operator()(EndpointState* state) const noexcept;
@@ -73,7 +73,7 @@ class EndpointState final : component::Participant {
   std::optional<os::Listener> listener_;
   std::list<std::vector<std::byte>> addresses_;  // one for each restart; callers may hold any
   std::atomic<const std::vector<std::byte>*> address_{nullptr};
-  component::Enrolment enrolment_;
+  checkpoints::Enrolment enrolment_;
 };
 
 }  // namespace pinyard::detail

@@ -2,8 +2,8 @@
 
 #include <sys/socket.h>
 
-#include "component/settings/share.hpp"
 #include "os/futex.hpp"
+#include "settings/share.hpp"
 
 namespace pinyard::share {
 namespace {

@@ -24,7 +24,7 @@ Result<std::unique_ptr<PeerState>> PeerState::connect(LocalEndpoint endpoint, Wi
   PINYARD_TRY(state->open_routes(*owner));
   PINYARD_TRY(
       state->subscription_.start(state->endpoint_.loop, state->connection_.socket(), *state));
-  auto enrolment = component::Enrolment::create(*state);
+  auto enrolment = checkpoints::Enrolment::create(*state);
   PINYARD_TRY(enrolment);
   state->enrolment_ = std::move(*enrolment);
   return state;

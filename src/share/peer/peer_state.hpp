@@ -5,14 +5,14 @@
 #include <memory>
 #include <vector>
 
-#include "component/checkpoint.hpp"
+#include "checkpoints/checkpoint.hpp"
 #include "component/reasons.hpp"
 #include "share/peer/mapping_cache.hpp"
 #include "share/peer/route.hpp"
 
 namespace pinyard::detail {
 
-class PeerState final : os::Reader, component::Participant {
+class PeerState final : os::Reader, checkpoints::Participant {
  public:
   // What a peer needs of the endpoint that it connects from.
   struct LocalEndpoint {
@@ -87,7 +87,7 @@ class PeerState final : os::Reader, component::Participant {
   std::atomic<bool> frozen_{false};
   alignas(64) std::atomic<std::uint64_t> users_{peer_bit};  // apart, as each map() writes it
   os::EventLoop::Subscription subscription_;
-  component::Enrolment enrolment_;
+  checkpoints::Enrolment enrolment_;
 };
 
 }  // namespace pinyard::detail

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "component/chunked_copy.hpp"
+#include "copying/chunks.hpp"
 
 namespace pinyard::share {
 namespace {
@@ -44,7 +44,7 @@ Result<void> Route::copy_staged(Direction direction, const component::RemoteBuff
     PINYARD_TRY(pinyard::copy(staged, part));
     return link_->write(exported, offset + done, staged);
   };
-  return component::in_chunks(*this, local.size(), staging.size(), copy_chunk);
+  return copying::in_chunks(*this, local.size(), staging.size(), copy_chunk);
 }
 
 Result<component::SharedFile> Route::fetch(component::ExportId id, std::uint32_t index) {

@@ -122,7 +122,7 @@ Result<void> PeerState::transfer(Wire wire, std::size_t offset, Buffer local) {
   }
   if (local.size() == 0) return {};
   PINYARD_TRY(check_local(direction, local));
-  if (frozen_.load()) return component::frozen_error();
+  if (frozen_.load()) return checkpoints::frozen_error();
 
   Lease lease{connection_, handle.id()};
   component::Reasons declined;
@@ -191,7 +191,7 @@ Result<View> PeerState::map(Wire wire, std::size_t offset, std::size_t size, Acc
 
   users_.fetch_add(one_view);
   AtScopeEnd uncount{[this] { users_.fetch_sub(one_view); }};
-  if (frozen_.load()) return component::frozen_error();
+  if (frozen_.load()) return checkpoints::frozen_error();
   Lease lease{connection_, handle.id()};
   if (!lease.take()) return lease.refusal();
 
@@ -268,7 +268,7 @@ Result<std::string_view> PeerState::mechanism(Wire wire, std::size_t offset, std
   share::Handle handle;
   if (!check_handle(wire, Access::none, handle)) return why_refused(wire, Access::none);
   if (!fits(offset, size, handle.buffer().size())) return outside(offset, size, handle.buffer());
-  if (frozen_.load()) return component::frozen_error();
+  if (frozen_.load()) return checkpoints::frozen_error();
   const Range range = Range::of(handle.buffer().address() + offset, size);
   component::Reasons declined;
   for (const auto& route : routes_) {

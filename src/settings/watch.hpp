@@ -1,6 +1,6 @@
 #pragma once
 
-#include "component/setting.hpp"
+#include "settings/setting.hpp"
 
 namespace pinyard::settings {
 

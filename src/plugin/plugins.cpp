@@ -1,26 +1,28 @@
-#include "component/plugins.hpp"
+#include "plugin/plugins.hpp"
 
 #include <algorithm>
 #include <memory>
 
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "component/plugin/adapters.hpp"
-#include "component/plugin/files.hpp"
 #include "component/registry.hpp"
-#include "component/settings/process.hpp"
-#include "component/settings_sources.hpp"
 #include "os/library.hpp"
+#include "plugin/adapters.hpp"
+#include "plugin/files.hpp"
+#include "settings/process.hpp"
+#include "settings/sources.hpp"
 
-namespace pinyard::component {
+namespace pinyard::plugin {
 namespace {
+
+using namespace component;
 
 constexpr std::uint32_t max_plugin_components = 16;
 
 constinit std::atomic<const Plugins*> newest_plugins{nullptr};
 
 Result<const pinyard_plugin*> open_plugin(const std::string& file) {
-  PINYARD_TRY(plugin::check_whole(file));
+  PINYARD_TRY(check_whole(file));
   const auto library = os::Library::open(file.c_str());
   PINYARD_TRY(library);
   const pinyard_plugin* entry = nullptr;
@@ -50,7 +52,7 @@ Result<void> add_plugin(const std::string& file, Plugins& into) {
 
   std::vector<std::unique_ptr<Component>> fresh;
   for (const auto& given : std::span{(*entry)->components, (*entry)->component_count}) {
-    auto adapted = plugin::adapt(given);
+    auto adapted = adapt(given);
     PINYARD_TRY(adapted);
     const Component& added = **adapted;
     if (std::any_of(taken.begin(), taken.end(), [&](const Component* other) {
@@ -71,7 +73,7 @@ void add_path(std::string_view path, Plugins& into) {
     into.refusals.push_back(concat("the plug-in \"", file, "\" is refused: ", why.message()));
   };
   for (const std::string_view entry : split_list(path, ":")) {
-    const auto files = plugin::files_at(std::string{entry});
+    const auto files = files_at(std::string{entry});
     if (!files) refuse(entry, files.error());
     for (const std::string& file : files.value_or(std::vector<std::string>{})) {
       if (const auto added = add_plugin(file, into); !added) refuse(file, added.error());
@@ -106,4 +108,10 @@ const Plugins& plugins() {
   }
 }
 
-}  // namespace pinyard::component
+}  // namespace pinyard::plugin
+
+std::vector<pinyard::component::Component*> pinyard::component::plugged_in() {
+  std::vector<Component*> components;
+  for (const auto& loaded : plugin::plugins().loaded) components.push_back(loaded.component.get());
+  return components;
+}

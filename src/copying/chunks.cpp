@@ -1,10 +1,10 @@
-#include "component/chunked_copy.hpp"
+#include "copying/chunks.hpp"
 
 #if defined(__x86_64__)
 #include <emmintrin.h>
 #endif
 
-namespace pinyard::component {
+namespace pinyard::copying {
 
 Error owner_died() noexcept {
   return Error::literal(Errc::gone, "the owner went during the transfer");
@@ -42,4 +42,4 @@ void stream_bytes(std::byte* to, const std::byte* from, std::size_t size) noexce
 
 #endif
 
-}  // namespace pinyard::component
+}  // namespace pinyard::copying

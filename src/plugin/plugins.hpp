@@ -7,14 +7,14 @@
 #include <vector>
 
 #include "component/component.hpp"
-#include "component/setting.hpp"
+#include "settings/setting.hpp"
 
-namespace pinyard::component {
+namespace pinyard::plugin {
 
 // Never changed or freed once it is published.
 struct Plugins {
   struct Loaded {
-    std::shared_ptr<Component> component;
+    std::shared_ptr<component::Component> component;
     std::string file;
   };
 
@@ -23,10 +23,11 @@ struct Plugins {
   const settings::Value* path = nullptr;
   const Plugins* replaced = nullptr;
 
-  std::string_view file_of(const Component* component) const noexcept;  // empty if built in
+  std::string_view file_of(
+      const component::Component* component) const noexcept;  // empty if built in
 };
 
 // Loads what plugin_path names, whenever that has changed. May throw std::bad_alloc.
 const Plugins& plugins();
 
-}  // namespace pinyard::component
+}  // namespace pinyard::plugin

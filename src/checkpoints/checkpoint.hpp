@@ -12,7 +12,7 @@
 
 #include "os/fork.hpp"
 
-namespace pinyard::component {
+namespace pinyard::checkpoints {
 
 // The calls come on one thread with no lock held, so they may make or end other participants.
 class Participant {
@@ -61,4 +61,4 @@ class Enrolment {
 
 Result<void> run_checkpoint(Checkpoint step);
 
-}  // namespace pinyard::component
+}  // namespace pinyard::checkpoints

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "component/setting.hpp"
+#include "settings/setting.hpp"
 
 namespace pinyard::settings {
 

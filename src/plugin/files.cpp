@@ -1,4 +1,4 @@
-#include "component/plugin/files.hpp"
+#include "plugin/files.hpp"
 
 #include <fcntl.h>
 #include <link.h>
@@ -12,7 +12,7 @@
 #include "base/failure.hpp"
 #include "os/descriptor.hpp"
 
-namespace pinyard::component::plugin {
+namespace pinyard::plugin {
 namespace {
 
 namespace fs = std::filesystem;
@@ -66,4 +66,4 @@ Result<void> check_whole(const std::string& file) {
   return {};
 }
 
-}  // namespace pinyard::component::plugin
+}  // namespace pinyard::plugin

@@ -5,7 +5,7 @@
 
 #include <pinyard/result.hpp>
 
-namespace pinyard::component::plugin {
+namespace pinyard::plugin {
 
 // The file itself, or a folder's *.so in the order of their names; each by its real path.
 Result<std::vector<std::string>> files_at(const std::string& path);
@@ -13,4 +13,4 @@ Result<std::vector<std::string>> files_at(const std::string& path);
 // The loader maps a cut file without complaint, and the process then dies of SIGBUS.
 Result<void> check_whole(const std::string& file);
 
-}  // namespace pinyard::component::plugin
+}  // namespace pinyard::plugin

@@ -7,9 +7,9 @@
 
 #include "base/arithmetic.hpp"
 #include "component/mechanism.hpp"
-#include "component/settings/share.hpp"
+#include "settings/share.hpp"
 
-namespace pinyard::component {
+namespace pinyard::copying {
 
 [[gnu::cold]] Error owner_died() noexcept;
 // The owner's buffer, or for some mechanisms the caller's, has an unmapped or protected page.
@@ -17,7 +17,8 @@ namespace pinyard::component {
 
 // Calls `step(done, size)` for each chunk, and stops early if the owner dies.
 template <class Step>
-Result<void> in_chunks(const Remote& owner, std::size_t size, std::size_t chunk, Step step) {
+Result<void> in_chunks(const component::Remote& owner, std::size_t size, std::size_t chunk,
+                       Step step) {
   for (std::size_t done = 0; size - done > chunk; done += chunk) {
     PINYARD_TRY(step(done, chunk));
     if (!owner.alive()) return owner_died();
@@ -40,4 +41,4 @@ inline void copy_chunk(std::byte* to, const std::byte* from, std::size_t size,
   }
 }
 
-}  // namespace pinyard::component
+}  // namespace pinyard::copying

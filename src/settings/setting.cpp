@@ -1,4 +1,4 @@
-#include "component/setting.hpp"
+#include "settings/setting.hpp"
 
 #include <algorithm>
 #include <memory>

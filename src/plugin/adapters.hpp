@@ -6,9 +6,9 @@
 
 #include "component/component.hpp"
 
-namespace pinyard::component::plugin {
+namespace pinyard::plugin {
 
 // A plug-in's table as a component of its kind; invalid if anything in it is missing.
-Result<std::unique_ptr<Component>> adapt(const pinyard_component& given);
+Result<std::unique_ptr<component::Component>> adapt(const pinyard_component& given);
 
-}  // namespace pinyard::component::plugin
+}  // namespace pinyard::plugin

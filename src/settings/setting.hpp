@@ -1,4 +1,5 @@
-// Settings: declared once in settings/, and read with one load. Nothing here takes a lock.
+// Settings: declared once, in the header of their area, and read with one load. Nothing here takes
+// a lock.
 #pragma once
 
 #include <atomic>

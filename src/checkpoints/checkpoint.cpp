@@ -1,4 +1,4 @@
-#include "component/checkpoint.hpp"
+#include "checkpoints/checkpoint.hpp"
 
 #include <algorithm>
 #include <map>
@@ -11,7 +11,7 @@
 #include "component/registry.hpp"
 #include "os/identity.hpp"
 
-namespace pinyard::component {
+namespace pinyard::checkpoints {
 namespace {
 
 using Ids = std::vector<std::uint64_t>;
@@ -85,7 +85,8 @@ class ParticipantList {
 constinit os::PerProcess<ParticipantList> participant_list;
 
 Result<void> require_ready_components() {
-  for (Component* component : all_components()) {
+  using component::Kind;
+  for (auto* component : component::all_components()) {
     if (component->checkpoint_ready() || !component->is_open()) continue;
     const bool stays_open = component->kind() == Kind::watcher || component->kind() == Kind::device;
     return fail(
@@ -173,4 +174,4 @@ Result<void> run_checkpoint(Checkpoint step) {
   return fail(Errc::invalid, static_cast<int>(step), " is no step of a checkpoint");
 }
 
-}  // namespace pinyard::component
+}  // namespace pinyard::checkpoints

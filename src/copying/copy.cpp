@@ -7,8 +7,10 @@
 
 #include "component/device.hpp"
 
-namespace pinyard::component {
+namespace pinyard::copying {
 namespace {
+
+using namespace component;
 
 constexpr std::size_t staging_size = 1 * MiB;
 
@@ -51,7 +53,7 @@ Result<void> copy_by_driver(Buffer to, Buffer from) {
 }
 
 }  // namespace
-}  // namespace pinyard::component
+}  // namespace pinyard::copying
 
 namespace pinyard {
 
@@ -66,9 +68,9 @@ Result<void> copy(Buffer to, Buffer from) {
   to = *to.slice(0, from.size());
 
   if (component::is_device(to.memory()) || component::is_device(from.memory())) {
-    return guarded([&] { return component::copy_by_driver(to, from); });
+    return guarded([&] { return copying::copy_by_driver(to, from); });
   }
-  component::copy_by_cpu(to, from);
+  copying::copy_by_cpu(to, from);
   return {};
 }
 

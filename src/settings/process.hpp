@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/log.hpp"
-#include "component/setting.hpp"
+#include "settings/setting.hpp"
 
 namespace pinyard::settings {
 

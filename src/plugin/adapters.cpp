@@ -1,17 +1,19 @@
-#include "component/plugin/adapters.hpp"
+#include "plugin/adapters.hpp"
 
 #include <cstring>
 
 #include <pinyard/watch.hpp>
 
 #include "component/backing.hpp"
-#include "component/c_values.hpp"
 #include "component/device.hpp"
 #include "component/mechanism.hpp"
 #include "component/watcher.hpp"
+#include "plugin/c_values.hpp"
 
-namespace pinyard::component::plugin {
+namespace pinyard::plugin {
 namespace {
+
+using namespace component;
 
 // Calls a function of the plug-in, whose last parameter is its error.
 template <class Function, class... Arguments>
@@ -235,4 +237,4 @@ Result<std::unique_ptr<Component>> adapt(const pinyard_component& given) {
   return adapt_as<PluggedDevice>(given);
 }
 
-}  // namespace pinyard::component::plugin
+}  // namespace pinyard::plugin

@@ -1,4 +1,4 @@
-#include "component/settings_sources.hpp"
+#include "settings/sources.hpp"
 
 #include <sys/auxv.h>
 #include <unistd.h>
@@ -12,16 +12,16 @@
 #include "base/failure.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
-#include "component/settings/cache.hpp"
-#include "component/settings/cuda.hpp"
-#include "component/settings/pool.hpp"
-#include "component/settings/process.hpp"
-#include "component/settings/share.hpp"
-#include "component/settings/watch.hpp"
-#include "component/settings_text.hpp"
 #include "os/descriptor.hpp"
 #include "os/mapping.hpp"
 #include "os/scheduling.hpp"
+#include "settings/cache.hpp"
+#include "settings/cuda.hpp"
+#include "settings/file_text.hpp"
+#include "settings/pool.hpp"
+#include "settings/process.hpp"
+#include "settings/share.hpp"
+#include "settings/watch.hpp"
 
 namespace pinyard::settings {
 namespace {

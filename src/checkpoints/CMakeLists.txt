@@ -1,0 +1,1 @@
+pinyard_room(checkpoints checkpoint.cpp)

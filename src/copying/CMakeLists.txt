@@ -1,0 +1,1 @@
+pinyard_room(copying chunks.cpp copy.cpp)

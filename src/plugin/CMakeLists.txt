@@ -1,0 +1,1 @@
+pinyard_room(plugin adapters.cpp files.cpp plugins.cpp)

@@ -1,0 +1,1 @@
+pinyard_room(settings file_text.cpp setting.cpp sources.cpp)
