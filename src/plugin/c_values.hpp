@@ -1,7 +1,7 @@
 // Values that both the C interface and plug-ins exchange with the library.
 #pragma once
 
-#include <pinyard/pinyard.h>
+#include <pinyard/c/base.h>
 #include <pinyard/buffer.hpp>
 
 namespace pinyard::c {
