@@ -8,7 +8,7 @@
 #include "cache/cache_list.hpp"
 #include "os/fork_exclusion.hpp"
 #include "os/fork_handlers.hpp"
-#include "watch/libc_code.hpp"
+#include "watch/hooks/libc_code.hpp"
 #include "watch/watch.hpp"
 
 namespace pinyard::cache {

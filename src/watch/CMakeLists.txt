@@ -1,5 +1,8 @@
-pinyard_room(watch admission.cpp areas.cpp delivery.cpp events.cpp fallback.cpp hook_trial.cpp
-  hooked_call.cpp hooks.cpp janitor.cpp libc_code.cpp loss_queue.cpp owned_ranges.cpp owner.cpp
-  patch.cpp pin_trial.cpp pruner.cpp range_set.cpp state.cpp stubs.cpp trampoline.cpp userfault.cpp
-  watch.cpp watchers.cpp arch/aarch64.cpp arch/other.cpp arch/x86_64.cpp)
+pinyard_room(watch
+  events/areas.cpp events/events.cpp events/pin_trial.cpp events/range_set.cpp
+  hooks/hooks.cpp hooks/libc_code.cpp hooks/patch.cpp
+  hooks/arch/aarch64.cpp hooks/arch/other.cpp hooks/arch/x86_64.cpp
+  userfaultfd/userfault.cpp
+  admission.cpp delivery.cpp fallback.cpp hooked_call.cpp owned_ranges.cpp pruner.cpp state.cpp
+  watch.cpp)
 target_compile_options(pinyard_room_watch PRIVATE -fno-tree-slp-vectorize)  # as in cache/

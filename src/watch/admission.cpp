@@ -7,7 +7,7 @@
 #include <tuple>
 
 #include "settings/watch.hpp"
-#include "watch/kernel.hpp"
+#include "watch/events/kernel.hpp"
 
 namespace pinyard::watch {
 namespace {

@@ -5,11 +5,11 @@
 #include <cstdint>
 #include <optional>
 
-#include "watch/areas.hpp"
 #include "watch/delivery.hpp"
-#include "watch/kept_descriptor.hpp"
+#include "watch/events/areas.hpp"
+#include "watch/events/kernel.hpp"
 #include "watch/pruner.hpp"
-#include "watch/userfault.hpp"
+#include "watch/userfaultfd/userfault.hpp"
 
 namespace pinyard::watch {
 

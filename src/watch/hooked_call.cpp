@@ -1,5 +1,5 @@
-#include "watch/hooked_call.hpp"
-
+// One intercepted system call: makes it, and reports what it did to watched memory. It may run in
+// malloc or a signal handler, so it keeps to the event path.
 #include <sys/mman.h>
 #include <sys/uio.h>
 
@@ -7,9 +7,12 @@
 #include <span>
 
 #include "os/kernel_abi.hpp"
+#include "os/mapping.hpp"
 #include "os/pages.hpp"
-#include "watch/kernel.hpp"
-#include "watch/pin_trial.hpp"
+#include "watch/events/kernel.hpp"
+#include "watch/events/pin_trial.hpp"
+#include "watch/hooks/hooks.hpp"
+#include "watch/state.hpp"
 
 namespace pinyard::watch {
 namespace {
@@ -27,7 +30,43 @@ bool takes_pages_away(std::uintptr_t advice) noexcept {
   }
 }
 
-}  // namespace
+// The pages that the kernel takes an address and a length to mean; none if it would refuse them.
+Range pages_of(std::uintptr_t address, std::size_t length) noexcept {
+  const std::size_t page = os::page_size();
+  const Range pages = Range::of(address, length).rounded_out(page);
+  return pages.begin == address && pages.size() >= length ? pages : Range{};
+}
+
+class HookedCall {
+ public:
+  HookedCall(State& state, const SystemCall& call) noexcept
+      : state_(state), events_(state.events), call_(call) {}
+
+  long run() noexcept;  // the call's result, or run_in_place
+
+ private:
+  long map() noexcept;
+  long unmap() noexcept;
+  long remap() noexcept;
+  long advise() noexcept;
+  long advise_process() noexcept;
+  long protect() noexcept;
+  long move_break() noexcept;
+  long attach_segment() noexcept;
+
+  [[nodiscard]] Range at_stake(Range pages) noexcept;
+  [[nodiscard]] Range if_noted(Range pages) const noexcept;  // watched or deferred
+  [[nodiscard]] Range if_watched(Range pages) const noexcept;
+  [[nodiscard]] bool borders_watched(Range pages) const noexcept;
+  [[nodiscard]] Range with_huge_tail(Range pages) const noexcept;
+  void report_new_mapping(Range pages) noexcept;
+  void let_merge(Range pages) noexcept;
+  void give_up_if_split(Range pages) noexcept;
+
+  State& state_;
+  Events& events_;
+  const SystemCall& call_;
+};
 
 // Inlined, as each return that follows a system call is mispredicted.
 [[gnu::always_inline]] inline long HookedCall::map() noexcept {
@@ -228,6 +267,23 @@ void HookedCall::give_up_if_split(Range pages) noexcept {
       events_.report({area->range});
     }
   }
+}
+
+}  // namespace
+
+long intercept(const SystemCall& call) noexcept {
+  if (is_trial_only(call)) [[unlikely]]
+    return -EINVAL;
+
+  const std::uintptr_t address = call.arguments[0];
+  State* state = State::existing();
+  if (call.number == SYS_mprotect && touches_patched_code(pages_of(address, call.arguments[1]))) {
+    const long result = protect_patched_code(call);
+    // The next cache call tests them. The janitor would run the code just as it is rewritten.
+    if (state != nullptr) state->events.set(shut::hooks_suspect, true);
+    return result;
+  }
+  return state != nullptr ? HookedCall{*state, call}.run() : run_in_place;
 }
 
 }  // namespace pinyard::watch

@@ -1,7 +1,7 @@
 #include "watch/owned_ranges.hpp"
 
 #include "base/failure.hpp"
-#include "watch/kernel.hpp"
+#include "watch/events/kernel.hpp"
 
 namespace pinyard::watch {
 

@@ -6,8 +6,8 @@
 #include <utility>
 
 #include "base/mutex.hpp"
+#include "watch/events/range_set.hpp"
 #include "watch/owner.hpp"
-#include "watch/range_set.hpp"
 
 namespace pinyard::watch {
 

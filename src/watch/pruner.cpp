@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "watch/areas.hpp"
+#include "watch/events/areas.hpp"
 
 namespace pinyard::watch {
 namespace {

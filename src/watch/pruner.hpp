@@ -9,7 +9,7 @@
 #include <atomic>
 
 #include "watch/delivery.hpp"
-#include "watch/userfault.hpp"
+#include "watch/userfaultfd/userfault.hpp"
 
 namespace pinyard::watch {
 

@@ -8,11 +8,11 @@
 #include "os/mapping.hpp"
 #include "watch/admission.hpp"
 #include "watch/delivery.hpp"
-#include "watch/events.hpp"
+#include "watch/events/events.hpp"
 #include "watch/fallback.hpp"
-#include "watch/janitor.hpp"
+#include "watch/hooks/patch.hpp"
 #include "watch/owned_ranges.hpp"
-#include "watch/userfault.hpp"
+#include "watch/userfaultfd/userfault.hpp"
 
 namespace pinyard::watch {
 
@@ -64,5 +64,8 @@ class State final : private Janitor::Work, private checkpoints::Participant {
   Mutex enrolment_mutex_;
   std::optional<checkpoints::Enrolment> enrolment_ PINYARD_GUARDED_BY(enrolment_mutex_);
 };
+
+// What the hooks run in place of each memory system call; see hooked_call.cpp.
+long intercept(const SystemCall& call) noexcept;
 
 }  // namespace pinyard::watch

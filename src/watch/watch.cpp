@@ -1,7 +1,10 @@
 #include "watch/watch.hpp"
 
+#include <tuple>
+
+#include "watch/owner.hpp"
 #include "watch/state.hpp"
-#include "watch/status.hpp"
+#include "watch/watchers.hpp"
 
 void pinyard::pages_lost(const void* address, std::size_t size) noexcept {
   watch::State* state = watch::State::existing();
@@ -133,6 +136,23 @@ Result<bool> pinning(Range pages) noexcept {
 
 void unpinned(Range pages) noexcept {
   if (State* state = State::existing()) state->owned.unpin(pages);
+}
+
+Result<void> own(Range pages, RangeOwner& owner) noexcept {
+  if (pages.empty()) return fail(Errc::invalid, "a pool cannot be empty");
+  return guarded([&] { return State::obtain().owned.add(pages, owner); });
+}
+
+void disown(Range pages) noexcept {
+  State* state = State::existing();
+  if (state == nullptr) return;
+  const bool pinned = state->owned.remove(pages);
+  state->events.report({pages});
+  if (!pinned) return;
+  state->delivery.before_unmap();
+  // What can wait is not unpinned here: the caller may hold a lock that a registrar takes. Without
+  // the thread, the next call of a cache does it.
+  std::ignore = state->janitor.start();
 }
 
 Result<Status> start_watcher() noexcept {

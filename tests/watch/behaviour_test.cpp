@@ -11,9 +11,9 @@
 
 #include "support/hole.hpp"
 #include "support/usage.hpp"
-#include "watch/areas.hpp"
+#include "watch/events/areas.hpp"
 #include "watch/fixture.hpp"
-#include "watch/userfault.hpp"
+#include "watch/userfaultfd/userfault.hpp"
 #include "watch/watch.hpp"
 
 namespace pinyard::test {

@@ -14,7 +14,7 @@
 #include "support/restrictions.hpp"
 #include "support/usage.hpp"
 #include "watch/fixture.hpp"
-#include "watch/patch.hpp"
+#include "watch/hooks/patch.hpp"
 
 namespace pinyard::test {
 namespace {

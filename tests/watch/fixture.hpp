@@ -7,7 +7,7 @@
 #include "watch/memory.hpp"
 #include "watch/snapshot.hpp"
 #include "watch/staleness.hpp"
-#include "watch/status.hpp"
+#include "watch/watchers.hpp"
 
 namespace pinyard::test {
 

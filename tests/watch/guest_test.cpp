@@ -3,9 +3,9 @@
 #include <gtest/gtest.h>
 
 #include "os/kernel_version.hpp"
+#include "watch/events/pin_trial.hpp"
 #include "watch/fixture.hpp"
 #include "watch/neighbour.hpp"
-#include "watch/pin_trial.hpp"
 #include "watch/race.hpp"
 
 namespace pinyard::test {

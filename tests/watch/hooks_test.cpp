@@ -9,11 +9,11 @@
 
 #include "base/format.hpp"
 #include "os/kernel_abi.hpp"
-#include "watch/arch/code.hpp"
-#include "watch/areas.hpp"
+#include "watch/events/areas.hpp"
 #include "watch/fixture.hpp"
-#include "watch/hooks.hpp"
-#include "watch/patch.hpp"
+#include "watch/hooks/arch/code.hpp"
+#include "watch/hooks/hooks.hpp"
+#include "watch/hooks/patch.hpp"
 
 namespace pinyard::test {
 namespace {

@@ -12,7 +12,7 @@
 
 #include "base/sanitizers.hpp"
 #include "support/usage.hpp"
-#include "watch/areas.hpp"
+#include "watch/events/areas.hpp"
 #include "watch/fixture.hpp"
 
 namespace pinyard::test {

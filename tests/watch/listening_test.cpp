@@ -11,7 +11,7 @@
 #include "support/child.hpp"
 #include "support/results.hpp"
 #include "support/usage.hpp"
-#include "watch/loss_queue.hpp"
+#include "watch/events/events.hpp"
 #include "watch/owner.hpp"
 #include "watch/watch.hpp"
 

@@ -1,4 +1,4 @@
-#include "watch/range_set.hpp"
+#include "watch/events/range_set.hpp"
 
 #include <gtest/gtest.h>
 

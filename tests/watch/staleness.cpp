@@ -17,8 +17,8 @@
 #include "support/child.hpp"
 #include "support/restrictions.hpp"
 #include "support/results.hpp"
+#include "watch/hooks/patch.hpp"
 #include "watch/routes.hpp"
-#include "watch/trampoline.hpp"
 
 namespace pinyard::test {
 namespace {

@@ -4,7 +4,7 @@
 #include <ostream>
 
 #include "watch/judge.hpp"
-#include "watch/status.hpp"
+#include "watch/watchers.hpp"
 
 namespace pinyard::test {
 

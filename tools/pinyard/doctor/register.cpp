@@ -15,9 +15,9 @@
 #include "os/library.hpp"
 #include "os/mapping.hpp"
 #include "output.hpp"
-#include "watch/hooks.hpp"
-#include "watch/pin_trial.hpp"
-#include "watch/status.hpp"
+#include "watch/events/pin_trial.hpp"
+#include "watch/hooks/hooks.hpp"
+#include "watch/watchers.hpp"
 
 namespace pinyard::tool {
 namespace {

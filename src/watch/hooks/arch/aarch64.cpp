@@ -1,6 +1,6 @@
 // A site is an `svc`. It and `b` are among the few instructions that the architecture lets one core
 // exchange while another runs them.
-#include "watch/arch/arch.hpp"
+#include "watch/hooks/arch/arch.hpp"
 
 #if defined(__aarch64__)
 
@@ -10,7 +10,7 @@
 #include <tuple>
 
 #include "os/membarrier.hpp"
-#include "watch/arch/code.hpp"
+#include "watch/hooks/arch/code.hpp"
 
 extern "C" [[gnu::visibility("hidden")]] void pinyard_trampoline();
 

@@ -1,5 +1,5 @@
 // On any other processor there are no sites.
-#include "watch/arch/arch.hpp"
+#include "watch/hooks/arch/arch.hpp"
 
 #if !defined(__x86_64__) && !defined(__aarch64__)
 

@@ -1,4 +1,4 @@
-#include "watch/areas.hpp"
+#include "watch/events/areas.hpp"
 
 #include <fcntl.h>
 #include <sys/ioctl.h>
@@ -10,7 +10,7 @@
 
 #include "os/mapping.hpp"
 #include "os/standard_fds.hpp"
-#include "watch/kernel.hpp"
+#include "watch/events/kernel.hpp"
 
 namespace pinyard::watch {
 namespace {

@@ -1,4 +1,4 @@
-#include "watch/hook_trial.hpp"
+#include "watch/hooks/hooks.hpp"
 
 #include <gnu/libc-version.h>
 
@@ -9,8 +9,7 @@
 #include "base/failure.hpp"
 #include "os/kernel_abi.hpp"
 #include "os/mapping.hpp"
-#include "watch/hooks.hpp"
-#include "watch/patch.hpp"
+#include "watch/hooks/patch.hpp"
 
 namespace pinyard::watch {
 namespace {
@@ -91,6 +90,22 @@ bool brk_reaches_hook(std::uintptr_t entry) noexcept {
 }
 
 }  // namespace
+
+Result<void> install_hooks(Interceptor interceptor) {
+  set_interceptor(interceptor);
+  const int error = patch_libc(survey().functions);
+  if (error == 0) return {};
+  if (error == ENOSPC) {
+    return fail(
+        Errc::unsupported,
+        "no address is free within a jump of libc; load it first, with LD_PRELOAD=libc.so.6");
+  }
+  if (errc_of(error) != Errc::denied) return system_failure(error, "libc's code cannot be patched");
+  return fail_native(Errc::denied, error,
+                     "libc's code cannot be patched, as a policy forbids writable code; for a "
+                     "service set MemoryDenyWriteExecute=no, or under SELinux allow execmem and "
+                     "execmod");
+}
 
 bool note_trial_call(const SystemCall& call) noexcept {
   long awaited = call.number;

@@ -1,4 +1,4 @@
-#include "watch/userfault.hpp"
+#include "watch/userfaultfd/userfault.hpp"
 
 #include <poll.h>
 
@@ -7,8 +7,8 @@
 
 #include "os/kernel_abi.hpp"
 #include "os/mapping.hpp"
-#include "watch/areas.hpp"
-#include "watch/kernel.hpp"
+#include "watch/events/areas.hpp"
+#include "watch/events/kernel.hpp"
 
 namespace pinyard::watch {
 namespace {

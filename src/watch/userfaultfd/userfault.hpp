@@ -9,8 +9,8 @@
 
 #include "os/descriptor.hpp"
 #include "os/thread.hpp"
-#include "watch/events.hpp"
-#include "watch/kept_descriptor.hpp"
+#include "watch/events/events.hpp"
+#include "watch/events/kernel.hpp"
 
 namespace pinyard::watch {
 

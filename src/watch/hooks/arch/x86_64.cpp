@@ -1,6 +1,6 @@
 // A site is the five-byte instruction before a `syscall`. A five-byte jump replaces it, so no
 // thread can be stopped inside the patch.
-#include "watch/arch/arch.hpp"
+#include "watch/hooks/arch/arch.hpp"
 
 #if defined(__x86_64__)
 
@@ -8,7 +8,7 @@
 #include <tuple>
 
 #include "os/membarrier.hpp"
-#include "watch/arch/code.hpp"
+#include "watch/hooks/arch/code.hpp"
 
 extern "C" [[gnu::visibility("hidden")]] void pinyard_trampoline();
 

@@ -1,4 +1,4 @@
-#include "watch/pin_trial.hpp"
+#include "watch/events/pin_trial.hpp"
 
 #include <fcntl.h>
 #include <sys/mman.h>
@@ -10,7 +10,7 @@
 #include "base/failure.hpp"
 #include "os/kernel_version.hpp"
 #include "os/mapping.hpp"
-#include "watch/kernel.hpp"
+#include "watch/events/kernel.hpp"
 
 namespace pinyard::watch {
 namespace {

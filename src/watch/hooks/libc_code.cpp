@@ -1,4 +1,4 @@
-#include "watch/libc_code.hpp"
+#include "watch/hooks/libc_code.hpp"
 
 #include <dlfcn.h>
 #include <gnu/lib-names.h>
@@ -13,7 +13,7 @@
 #include "base/sanitizers.hpp"
 #include "os/fork_exclusion.hpp"
 #include "os/kernel_abi.hpp"
-#include "watch/arch/arch.hpp"
+#include "watch/hooks/arch/arch.hpp"
 
 namespace pinyard::watch {
 namespace {

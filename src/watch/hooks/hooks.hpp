@@ -1,13 +1,25 @@
-// The self-test's side of the interceptor. hooks.hpp declares the tests.
+// Installs the hooks in libc's memory functions, and tests that calls reach them.
 #pragma once
 
 #include <atomic>
 #include <cstdint>
 
+#include <pinyard/result.hpp>
+
 #include "os/kernel_abi.hpp"
-#include "watch/trampoline.hpp"
+#include "watch/hooks/patch.hpp"
 
 namespace pinyard::watch {
+
+// Patches libc. They stay for the life of the process, and cost little while nothing is watched.
+Result<void> install_hooks(Interceptor interceptor);
+
+// Calls each function that can lose pages, as libc itself would and as an application would, and
+// fails unless the hook saw both calls. One test runs at a time.
+Result<void> test_hooks() noexcept;
+
+// The same for brk, which UCX and Open MPI take over. Only the heap depends on it.
+Result<void> test_brk_hook() noexcept;
 
 // The address in the call that a self-test awaits.
 inline constinit std::atomic<std::uintptr_t> trial_address{UINTPTR_MAX};
