@@ -11,6 +11,7 @@ enum class Watch {
   automatic,  // the fastest safe way here; what cannot be watched is not cached
   strict,     // no code is patched; each hit asks the kernel
   manual,     // the caller reports through invalidate() or pages_lost()
+  hooks,      // as automatic; the caller vouches that every memory call goes through libc
 };
 
 // Tells every cache that the pages touched by this range are gone, or are about to go. Takes no

@@ -34,7 +34,7 @@ Result<void> check_creation(const detail::UntypedRegistrar* registrar,
     return fail(Errc::invalid, "a cache's name takes at most ", max_name_size, " bytes, not ",
                 options.name.size());
   }
-  if (options.watch < Watch::automatic || options.watch > Watch::manual) {
+  if (options.watch < Watch::automatic || options.watch > Watch::hooks) {
     return fail(Errc::invalid, static_cast<int>(options.watch), " is not a Watch mode");
   }
   return {};

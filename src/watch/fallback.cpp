@@ -95,7 +95,7 @@ void Fallback::start(Watch mode) {
       tried.emplace_back("userfaultfd alone", require_pins_to_survive_mprotect());
       strict_.store(status_.userfaultfd && tried.back().second ? Reach::all : Reach::none);
     }
-    if (mode == Watch::automatic && automatic_.load() == Reach::untried) {
+    if (mode != Watch::strict && automatic_.load() == Reach::untried) {
       status_.hooks = open(hooks_watcher());
       patched_ = static_cast<bool>(status_.hooks);
       choose_level();

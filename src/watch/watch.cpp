@@ -111,7 +111,8 @@ Coverage cover(Range pages, Watch mode) noexcept {
 
 bool defer_watching(Range pages, Watch mode) noexcept {
   State& state = *State::existing();
-  return mode == Watch::automatic && state.fallback.reach(mode) == Reach::all &&
+  return mode != Watch::strict && mode != Watch::manual &&
+         state.fallback.reach(mode) == Reach::all &&
          (state.events.gate() & shut::doubts_about_hooks) == 0 && !state.owned.may_own(pages) &&
          state.admission.defer(pages);
 }

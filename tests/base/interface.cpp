@@ -49,7 +49,7 @@ static_assert(count_from(1, Errc::invalid, Errc::exhausted, Errc::unsupported, E
                          Errc::timed_out, Errc::system, Errc::interrupted));
 static_assert(count_from(0, Memory::host, Memory::mmio, Memory::cuda, Memory::cuda_managed));
 static_assert(count_from(0, Keep::cached, Keep::persistent, Keep::while_held, Keep::bypass));
-static_assert(count_from(0, Watch::automatic, Watch::strict, Watch::manual));
+static_assert(count_from(0, Watch::automatic, Watch::strict, Watch::manual, Watch::hooks));
 static_assert(count_from(0, Heap::automatic, Heap::slab, Heap::range, Heap::bump));
 static_assert(count_from(0, Checkpoint::prepare, Checkpoint::resume, Checkpoint::restart));
 static_assert(count_from(1, LogLevel::error, LogLevel::warning, LogLevel::info, LogLevel::debug));

@@ -14,7 +14,8 @@ typedef struct pinyard_registration pinyard_registration;
 typedef enum pinyard_watch PINYARD_ENUM_BASE {
   PINYARD_WATCH_AUTOMATIC = 0, /* the fastest safe way; what cannot be watched is not cached */
   PINYARD_WATCH_STRICT = 1,    /* no code is patched; each hit asks the kernel */
-  PINYARD_WATCH_MANUAL = 2     /* the caller reports lost pages */
+  PINYARD_WATCH_MANUAL = 2,    /* the caller reports lost pages */
+  PINYARD_WATCH_HOOKS = 3      /* as automatic; the caller vouches that memory calls use libc */
 } pinyard_watch;
 
 typedef enum pinyard_keep PINYARD_ENUM_BASE {

@@ -6,7 +6,8 @@ using namespace pinyard;
 
 static_assert(c::same(PINYARD_WATCH_AUTOMATIC, Watch::automatic) &&
               c::same(PINYARD_WATCH_STRICT, Watch::strict) &&
-              c::same(PINYARD_WATCH_MANUAL, Watch::manual));
+              c::same(PINYARD_WATCH_MANUAL, Watch::manual) &&
+              c::same(PINYARD_WATCH_HOOKS, Watch::hooks));
 static_assert(c::same(PINYARD_KEEP_CACHED, Keep::cached) &&
               c::same(PINYARD_KEEP_PERSISTENT, Keep::persistent) &&
               c::same(PINYARD_KEEP_WHILE_HELD, Keep::while_held) &&
@@ -149,7 +150,7 @@ pinyard_status look_up(const pinyard_buffer& buffer, const pinyard_acquire_optio
 Result<CacheOptions> options_from(const pinyard_cache_options* options) noexcept {
   const auto given = read_struct(options);
   PINYARD_TRY(given);
-  const auto watch = enum_from(given->watch, Watch::manual, "way to watch");
+  const auto watch = enum_from(given->watch, Watch::hooks, "way to watch");
   PINYARD_TRY(watch);
   return CacheOptions{.name = text_from(given->name),
                       .max_bytes = given->max_bytes,
