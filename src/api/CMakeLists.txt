@@ -1,4 +1,4 @@
-pinyard_room(api builtins.cpp describe.cpp process.cpp c/buffer.cpp c/cache.cpp c/channel.cpp
+pinyard_room(api builtins.cpp describe.cpp description.cpp process.cpp c/buffer.cpp c/cache.cpp c/channel.cpp
   c/errors.cpp c/pool.cpp c/process.cpp c/share.cpp vendors/cuda_host.cpp vendors/fabric.cpp
   vendors/uring.cpp vendors/verbs.cpp)
 

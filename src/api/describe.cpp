@@ -1,10 +1,10 @@
+// describe(): the description as JSON. The core links no JSON library.
 #include <pinyard/process.hpp>
 
+#include "api/description.hpp"
+#include "base/cancellation.hpp"
+#include "base/format.hpp"
 #include "base/utf8.hpp"
-#include "component/registry.hpp"
-#include "os/standard_fds.hpp"
-#include "plugin/plugins.hpp"
-#include "settings/sources.hpp"
 
 namespace pinyard::api {
 namespace {
@@ -12,7 +12,7 @@ namespace {
 using Json = std::string;
 
 // Controls are escaped, and bytes that are not UTF-8 are replaced.
-Json json_string(std::string_view text) {
+Json as_json(std::string_view text) {
   Json json = "\"";
   while (!text.empty()) {
     const std::string_view rest = text;
@@ -27,70 +27,36 @@ Json json_string(std::string_view text) {
   return json + '"';
 }
 
-Json json_optional(std::string_view text) { return text.empty() ? "null" : json_string(text); }
-Json json_flag(bool flag) { return flag ? "true" : "false"; }
+Json as_json(const std::string& text) { return as_json(std::string_view{text}); }
+Json as_json(const std::optional<std::string>& text) { return text ? as_json(*text) : "null"; }
+Json as_json(bool flag) { return flag ? "true" : "false"; }
+Json as_json(int number) { return concat(number); }
 
-Json json_object(std::initializer_list<std::pair<std::string_view, Json>> members) {
+template <class Item>
+Json as_json(const std::vector<Item>& items);
+
+template <class Object>
+Json as_json(const Object& object) {
   Json json;
-  for (const auto& [key, value] : members) {
-    json += concat(json.empty() ? "" : ",", json_string(key), ":", value);
-  }
+  object.fields([&](std::string_view key, const auto& value) {
+    json += concat(json.empty() ? "" : ",", as_json(key), ":", as_json(value));
+  });
   return "{" + json + "}";
 }
 
-template <class Items, class Convert>
-Json json_array(const Items& items, Convert convert) {
+template <class Item>
+Json as_json(const std::vector<Item>& items) {
   Json json;
-  for (const auto& item : items) json += concat(json.empty() ? "" : ",", convert(item));
+  for (const Item& item : items) json += concat(json.empty() ? "" : ",", as_json(item));
   return "[" + json + "]";
-}
-
-Json describe_component(component::Component* component) {
-  const Result<void> runs = component->query();
-  return json_object({
-      {"kind", json_string(kind_name(component->kind()))},
-      {"name", json_string(component->name())},
-      {"version", json_string(component->version())},
-      {"priority", concat(component->priority())},
-      {"checkpoint_ready", json_flag(component->checkpoint_ready())},
-      {"open", json_flag(component->is_open())},
-      {"available", json_flag(runs.has_value())},
-      {"reason", runs ? "null" : json_string(runs.error().message())},
-      {"plugin", json_optional(plugin::plugins().file_of(component))},
-  });
-}
-
-Json describe_setting(const settings::Setting* setting) {
-  constexpr std::string_view sources[] = {"default", "file", "environment", "configure"};
-  const settings::Value& value = setting->value();
-  return json_object({
-      {"key", json_string(setting->declaration().key)},
-      {"value", json_string(value.text)},
-      {"source", json_string(sources[static_cast<int>(value.source)])},
-      {"origin", json_optional(value.origin)},
-      {"default", json_string(setting->declaration().initial)},
-      {"allowed", json_string(setting->allowed())},
-      {"variable", json_string(setting->variable())},
-      {"help", json_string(setting->declaration().help)},
-  });
 }
 
 }  // namespace
 }  // namespace pinyard::api
 
 std::string pinyard::describe() try {
-  using namespace api;
   const CancelDeferred deferred;
-  const os::StandardFdsReserved reserved;  // a query may open a device
-  return json_object({
-      {"version", json_string(version())},
-      {"components", json_array(component::all_components(), describe_component)},
-      {"refused_plugins", json_array(plugin::plugins().refusals, json_string)},
-      {"settings", json_array(settings::all(), describe_setting)},
-      {"settings_file", json_optional(settings::reading().file)},
-      {"errors", json_array(settings::errors(), json_string)},
-      {"warnings", json_array(settings::reading().warnings, json_string)},
-  });
+  return api::as_json(api::describe_process());
 } catch (const std::bad_alloc&) {
   return {};
 }

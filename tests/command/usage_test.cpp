@@ -62,6 +62,15 @@ TEST(Info, ListsComponentsAndTheSourcesOfSettings) {
   EXPECT_EQ(named(json["settings"], "xpmem.log_align", "key")["source"], "environment");
 }
 
+TEST(Info, FailsOnAnUnknownMechanism) {
+  for (const char* subcommand : {"info", "doctor"}) {
+    const Finished run = command({subcommand}, with_variable("PINYARD_SHARE_MECHANISMS", "cmaa"));
+    EXPECT_EQ(run.status, 1);
+    EXPECT_THAT(run.out + run.err, HasSubstr("PINYARD_SHARE_MECHANISMS: unknown mechanism"));
+  }
+  EXPECT_EQ(command({"info"}, with_variable("PINYARD_SHARE_MECHANISMS", "^cma,relay")).status, 0);
+}
+
 TEST(Info, FailsOnABadSettingOrPlugin) {
   const Finished setting = command({"info"}, with_variable("PINYARD_XPMEM_LOG_ALIGN", "99"));
   EXPECT_EQ(setting.status, 1);

@@ -1,28 +1,29 @@
+#include "api/description.hpp"
 #include "command.hpp"
 #include "doctor/partner.hpp"
 #include "doctor/trial.hpp"
 #include "output.hpp"
-#include "plugin/plugins.hpp"
-#include "settings/sources.hpp"
 
 namespace pinyard::tool {
 namespace {
 
 Finding try_settings() {
-  const settings::Reading& reading = settings::reading();
-  std::vector<std::string> warnings = plugin::plugins().refusals;
-  warnings.insert(warnings.end(), reading.warnings.begin(), reading.warnings.end());
-  settings::check().value();
-  if (!warnings.empty())
-    return {Verdict::limited, warnings.front(), "what is named there has no effect"};
-  return {Verdict::works, reading.file.empty() ? "no settings file" : "read " + reading.file};
+  const api::Description found = api::describe_without_queries();
+  if (!found.errors.empty()) return {Verdict::off, found.errors.front()};
+  for (const auto* warnings : {&found.refused_plugins, &found.warnings}) {
+    if (warnings->empty()) continue;
+    return {Verdict::limited, warnings->front(), "what is named there has no effect"};
+  }
+  return {Verdict::works,
+          found.settings_file ? "read " + *found.settings_file : "no settings file"};
 }
 
 std::vector<Trial> all_trials() {
   std::vector<Trial> trials = {{"settings", "", try_settings,
-                                "no cache, pool or endpoint can be made",
+                                "making a cache, a pool or an endpoint fails",
                                 "Correct it; `pinyard info` lists each setting and each mistake."}};
-  if (!settings::check()) return trials;  // every other trial would repeat that message
+  // The other trials would repeat a mistake in the settings.
+  if (!api::describe_without_queries().errors.empty()) return trials;
   for (const auto& group : {register_trials(), allocate_trials(), share_trials()}) {
     trials.insert(trials.end(), group.begin(), group.end());
   }

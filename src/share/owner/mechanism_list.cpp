@@ -49,6 +49,11 @@ class Selection {
 
 }  // namespace
 
+Result<void> check_mechanism_list(std::string_view list) {
+  PINYARD_TRY(Selection::parse(list));
+  return {};
+}
+
 void MechanismList::Entry::notify(component::CacheKey key) noexcept {
   sessions_.notify(index, key);
 }

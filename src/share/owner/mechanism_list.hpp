@@ -42,4 +42,7 @@ class MechanismList {
   component::Reasons absent_;
 };
 
+// invalid: the list, such as "cma,relay" or "^xpmem", names an unknown mechanism.
+Result<void> check_mechanism_list(std::string_view list);
+
 }  // namespace pinyard::share

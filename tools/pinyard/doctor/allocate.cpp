@@ -4,14 +4,14 @@
 
 #include <pinyard/pool.hpp>
 
+#include "api/description.hpp"
 #include "base/arithmetic.hpp"
+#include "base/format.hpp"
 #include "doctor/partner.hpp"
 #include "doctor/trial.hpp"
 #include "os/identity.hpp"
 #include "os/pages.hpp"
 #include "output.hpp"
-#include "pool/backing/huge_pages.hpp"
-#include "pool/backing/storage.hpp"
 
 namespace pinyard::tool {
 namespace {
@@ -50,17 +50,7 @@ Finding try_huge_pages() {
 }
 
 Finding try_transparent_huge_pages() {
-  const std::string choice = pool::shmem_enabled();
-  const std::string setting =
-      choice.empty() ? "shmem_enabled cannot be read" : "shmem_enabled is " + choice;
-  if (pool::shared_faults_get_huge_pages()) {
-    return {Verdict::works, setting + "; shared pools get huge pages as they are touched"};
-  }
-  const std::size_t size = os::huge_page_size();
-  pool::Storage storage = pool::reserve_storage({.shared = true}, size).value();
-  if (!storage.prefer_huge(0, size))
-    return {Verdict::off, setting + ", and MADV_COLLAPSE is refused"};
-  return {Verdict::works, setting + "; large blocks get huge pages as they are allocated"};
+  return {Verdict::works, api::query_shared_huge_pages().value()};
 }
 
 Finding try_dev_shm() {

@@ -2,9 +2,8 @@
 #include <pinyard/pool.hpp>
 #include <pinyard/share.hpp>
 
+#include "api/description.hpp"
 #include "base/arithmetic.hpp"
-#include "component/mechanism.hpp"
-#include "component/registry.hpp"
 #include "doctor/partner.hpp"
 #include "doctor/trial.hpp"
 #include "output.hpp"
@@ -52,11 +51,10 @@ void borrow(const Line& owner, const std::string& mechanism) {
   owner.send("written");
 }
 
-Finding try_mechanism(component::Mechanism& tried) {
-  const std::string mechanism{tried.name()};
+Finding try_mechanism(const std::string& mechanism) {
   // Forked first, so that it inherits neither the bytes nor a started GPU driver.
   const Partner borrower{[&](const Line& owner) { borrow(owner, mechanism); }};
-  tried.query().value();
+  api::query_mechanism(mechanism).value();
 
   const bool on_gpu = mechanism == "cuda";
   const bool pooled = on_gpu || mechanism == "mapped";
@@ -87,14 +85,15 @@ Finding try_mechanism(component::Mechanism& tried) {
 
 std::vector<Trial> share_trials() {
   std::vector<Trial> trials;
-  for (component::Mechanism* mechanism : component::all<component::Mechanism>()) {
-    const std::string name{mechanism->name()};
+  const api::Description description = api::describe_without_queries();
+  for (const api::ComponentDescription& component : description.components) {
+    if (component.kind != "mechanism") continue;
+    const std::string name{component.name};
     const Advice* advice = mechanism_advice;
     while (!advice->mechanism.empty() && advice->mechanism != name) ++advice;
     const bool carries_any_buffer = name != "mapped" && name != "cuda";
     trials.push_back({"share: " + name, carries_any_buffer ? "share" : "",
-                      [mechanism] { return try_mechanism(*mechanism); }, advice->cost,
-                      advice->cure});
+                      [name] { return try_mechanism(name); }, advice->cost, advice->cure});
   }
   return trials;
 }
