@@ -9,6 +9,7 @@ namespace pinyard {
 namespace {
 
 constexpr auto nowhere = std::string_view::npos;
+using QuotePair = std::pair<std::string_view, std::string_view>;
 using Keys = std::span<const std::string_view>;
 
 bool starts_assignment(std::string_view text) {
@@ -16,6 +17,10 @@ bool starts_assignment(std::string_view text) {
   const std::string key = canonical_word(text.substr(0, sign));
   return sign != nowhere && !key.empty() &&
          key.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789._") == nowhere;
+}
+
+bool separates_settings(std::string_view text) {
+  return text.starts_with(';') && starts_assignment(text.substr(1));
 }
 
 // "size=2 MiB shared" has two hints.
@@ -37,29 +42,29 @@ std::size_t end_of_setting(std::string_view text) {
   for (std::size_t i = 0; i < text.size(); ++i) {
     const std::string_view next = text.substr(i + 1, 256);
     const bool blank = text[i] == ' ' || text[i] == '\t';
-    if (blank && starts_comment(next) && !(next[0] == ';' && starts_assignment(next.substr(1)))) {
-      return i;
-    }
+    if (blank && starts_comment(next) && !separates_settings(next)) return i;
     if (text[i] != ',' && text[i] != ';') continue;
     if (starts_assignment(next) || trimmed(next).empty() || trimmed(next)[0] == '#') return i;
   }
   return text.size();
 }
 
-// A value without quotes has `bare_size` bytes.
-Result<std::string_view> take_value(std::string_view& rest, std::size_t bare_size) {
-  constexpr std::pair<std::string_view, std::string_view> quotes[] = {
+// Null if the text does not begin with a quote.
+const QuotePair* opening_quote(std::string_view text) {
+  static constexpr QuotePair quotes[] = {
       {"\"", "\""}, {"'", "'"}, {"\u201c", "\u201d"}, {"\u2018", "\u2019"}};
-  const std::string_view start = trimmed(rest);
-  const auto* quote = std::find_if(std::begin(quotes), std::end(quotes),
-                                   [&](const auto& pair) { return start.starts_with(pair.first); });
-  if (quote == std::end(quotes)) {
-    return trimmed(std::exchange(rest, trimmed(rest.substr(bare_size))).substr(0, bare_size));
+  for (const QuotePair& pair : quotes) {
+    if (trimmed(text).starts_with(pair.first)) return &pair;
   }
-  const std::size_t end = start.find(quote->second, quote->first.size());
+  return nullptr;
+}
+
+Result<std::string_view> take_quoted(std::string_view& rest, const QuotePair& quote) {
+  const std::string_view start = trimmed(rest);
+  const std::size_t end = start.find(quote.second, quote.first.size());
   if (end == nowhere) return fail(Errc::invalid, "the quote in ", Quoted{start}, " never ends");
-  rest = trimmed(start.substr(end + quote->second.size()));
-  return start.substr(0, end).substr(quote->first.size());
+  rest = trimmed(start.substr(end + quote.second.size()));
+  return start.substr(0, end).substr(quote.first.size());
 }
 
 }  // namespace
@@ -87,16 +92,21 @@ Result<KeyValue> take_assignment(std::string_view& line, Keys hint_keys) {
     taken.key = trimmed(std::exchange(line, line.substr(alone)).substr(0, alone));
   } else if (sign == nowhere || taken.key.empty()) {
     return fail(Errc::invalid, "expected `key = value`, not ", Quoted{line});
-  } else {
-    line.remove_prefix(sign + 1);
-    // A path keeps its spaces.
-    const auto value = take_value(
-        line, hint ? end_of_hint(line, word == "path" ? Keys{} : hint_keys) : end_of_setting(line));
+  } else if (const QuotePair* quote = opening_quote(line = line.substr(sign + 1))) {
+    const auto value = take_quoted(line, *quote);
     PINYARD_TRY(value);
     taken.value = *value;
+  } else {
+    // A path keeps its spaces.
+    const std::size_t size =
+        hint ? end_of_hint(line, word == "path" ? Keys{} : hint_keys) : end_of_setting(line);
+    taken.value = trimmed(line.substr(0, size));
+    line = trimmed(line.substr(size));
+    if (starts_comment(line) && !separates_settings(line)) taken.comment = line;
   }
-  if (line.starts_with(',') ||
-      (line.starts_with(';') && (hint || starts_assignment(line.substr(1))))) {
+  if (hint) {
+    line.remove_prefix(std::min(line.find_first_not_of(",; \t"), line.size()));
+  } else if (line.starts_with(',') || separates_settings(line)) {
     line.remove_prefix(1);
   }
   line = starts_comment(trimmed(line)) ? "" : trimmed(line);

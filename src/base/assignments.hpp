@@ -12,6 +12,7 @@ namespace pinyard {
 struct KeyValue {
   std::string_view key;
   std::optional<std::string_view> value;
+  std::string_view comment;  // what ended a value that has no quotes, from its sign on
 };
 
 std::string_view take_line(std::string_view& text) noexcept;  // at any line end; trimmed

@@ -30,6 +30,14 @@ Result<std::string> as_utf8(std::string_view bytes) {
   return text.substr(0, text.size() - room);
 }
 
+// As in "cma ; relay", "//server/share" and "/opt/site #2". A "#" before a space is beyond doubt.
+bool is_doubtful(std::string_view comment) {
+  const std::size_t text = comment.find_first_not_of("#; \t");
+  if (text == std::string_view::npos) return false;
+  const std::string_view signs = comment.substr(0, text);
+  return signs.find("# ") == std::string_view::npos && signs.find("#\t") == std::string_view::npos;
+}
+
 Result<void> read_line(std::string_view line, std::size_t number, std::string_view& section,
                        std::vector<Assignment>& into) {
   constexpr auto nowhere = std::string_view::npos;
@@ -44,7 +52,8 @@ Result<void> read_line(std::string_view line, std::size_t number, std::string_vi
     PINYARD_TRY(taken);
     const bool whole_key = section.empty() || taken->key.find('.') != nowhere;
     into.push_back({whole_key ? concat(taken->key) : concat(section, ".", taken->key),
-                    std::string{taken->value.value_or("")}, number});
+                    std::string{taken->value.value_or("")}, number,
+                    concat(is_doubtful(taken->comment) ? taken->comment : "")});
   }
   return {};
 }

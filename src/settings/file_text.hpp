@@ -16,6 +16,7 @@ struct Assignment {
   std::string key;  // with its [section], if any
   std::string value;
   std::size_t line = 0;
+  std::string doubtful_comment;  // it follows the value, and could be more of a list or a path
 };
 
 // A line holds any number of assignments, apart by commas or semicolons. A message begins with

@@ -77,12 +77,17 @@ Value given_value(const Setting& setting, std::string_view text, Source source,
 Result<void> read_text(std::string_view text, Source source, std::string_view name, Values& into) {
   const auto assignments = parse_assignments(text, name);
   PINYARD_TRY(assignments);
-  for (const auto& [key, value, line] : *assignments) {
+  for (const auto& [key, value, line, comment] : *assignments) {
     std::string origin = concat(name, ", line ", line);
     Setting* setting = setting_named(key);
     if (setting == nullptr) {
       return fail(Errc::invalid, origin, ": unknown setting ", Quoted{key}, "; did you mean ",
                   nearest_setting(key).declaration().key, "?");
+    }
+    if (!comment.empty() && (setting->type() == Type::text || setting->type() == Type::cores)) {
+      return fail(Errc::invalid, origin, ": ", Quoted{comment}, " could be a comment or more of ",
+                  setting->declaration().key,
+                  R"(; put the value in quotes, or begin the comment with "# ")");
     }
     into[setting] = given_value(*setting, value, source, std::move(origin));
   }

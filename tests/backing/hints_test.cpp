@@ -23,6 +23,12 @@ TEST(Hints, EveryKeyIsReadAsPeopleTypeIt) {
   EXPECT_FALSE(must(parse_hints("shared=No,heap=auto")).shared);
 }
 
+TEST(Hints, NoneIsLostAfterSeveralSeparators) {
+  for (const char* text : {"size=1M;;shared", "size=1M, ;shared", "size=1M,,shared"}) {
+    EXPECT_TRUE(must(parse_hints(text)).shared) << text;
+  }
+}
+
 TEST(Hints, SpacesMaySeparateThem) {
   const PoolOptions options =
       must(parse_hints("size = 2 MiB shared page size=4K path=/my pools/a"));

@@ -54,6 +54,24 @@ TEST(Settings, ARefusedConfigureChangesNothing) {
   EXPECT_FALSE(settings::cache_print_stats.get());
 }
 
+TEST(Settings, NoListOrPathIsCutShortInSilence) {
+  EXPECT_TRUE(in_child([] {
+    for (const char* text : {"share.mechanisms = cma ; relay", "share.mechanisms = cma ;relay",
+                             "threads.cores = 0 ; 1", "xpmem.library = //server/libxpmem.so",
+                             "xpmem.library = /opt/site #2/libxpmem.so"}) {
+      EXPECT_FAILS(configure(text), Errc::invalid, "could be a comment") << text;
+    }
+    for (const char* text :
+         {"share.mechanisms = cma # not relay", "share.mechanisms = 'cma' ; not relay",
+          "share.mechanisms = cma ;", "share.mechanisms = cma; # not relay",
+          "share.mechanisms = cma ; log.level = off ; quiet"}) {
+      ASSERT_OK(configure("share.mechanisms = relay"));
+      EXPECT_OK(configure(text)) << text;
+      EXPECT_EQ(settings::share_mechanisms.get(), "cma") << text;
+    }
+  }));
+}
+
 TEST(Settings, AReaderSeesOneValueOrTheOther) {
   EXPECT_TRUE(in_child([] {
     const std::jthread writer{[] {

@@ -12,7 +12,7 @@ using namespace std::string_view_literals;
 
 std::string parsed(std::string_view text) {
   std::string all;
-  for (const auto& [key, value, line] : must(settings::parse_assignments(text, "f"))) {
+  for (const auto& [key, value, line, comment] : must(settings::parse_assignments(text, "f"))) {
     all += concat(line, ":", key, "=<", value, "> ");
   }
   return all;
