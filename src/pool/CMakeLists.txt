@@ -4,8 +4,8 @@ pinyard_room(pool
   member/borrower.cpp member/descriptor.cpp member/interrupts.cpp member/listener.cpp
   member/membership.cpp member/name.cpp member/pool_lock.cpp
   member/registry.cpp member/thread_slots.cpp
-  recovery/audit.cpp recovery/census.cpp recovery/join.cpp recovery/migration.cpp
-  recovery/reclaim.cpp recovery/sweep.cpp
+  recovery/audit.cpp recovery/census.cpp recovery/channels.cpp recovery/migration.cpp
+  recovery/join.cpp recovery/reclaim.cpp recovery/sweep.cpp
   alloc/allocate.cpp alloc/clone.cpp alloc/collapser.cpp alloc/core.cpp alloc/free.cpp
   alloc/heaps.cpp alloc/pins.cpp alloc/pressure.cpp alloc/request.cpp alloc/slab_list.cpp
   alloc/thread_cache.cpp alloc/trim.cpp

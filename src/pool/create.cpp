@@ -183,8 +183,8 @@ Result<Pool> join_existing(Storage storage, std::string path, const PoolId* expe
   }
   if (!path.empty()) {
     const Result<void> sound = audit_from_outside(metadata, storage.descriptor(), 1);
-    // An audit of format 1 means nothing if another process has migrated the file meanwhile.
-    const bool overtaken = stored->needs_migration() && metadata.header().identity.version != 1;
+    // An audit of an older format means nothing if another process has migrated the file meanwhile.
+    const bool overtaken = metadata.header().identity.version != stored->version;
     if (!sound && sound.error().code() != Errc::busy && !overtaken) return sound.error();
   }
   if (stored->needs_migration()) {

@@ -51,7 +51,7 @@ Census quiet_census(const Metadata& metadata, int file, std::vector<Holdings>& b
 ChannelReport report_channel(const Metadata& metadata, int file, const Ring& ring) {
   const Channel& channel = ring.channel();
   ChannelReport report{.queued = ring.length(),
-                       .capacity = channel_depth,
+                       .capacity = ring_size,
                        .senders = count_live_senders(metadata, file, channel, member_limit),
                        .has_receiver = has_live_receiver(file, ring)};
   const std::size_t size = std::min<std::size_t>(channel.name_size.get(), longest_channel_name);
@@ -78,7 +78,7 @@ Result<PoolReport> report_pool(const Metadata& metadata, int file) {
           {id, member.pid.get(), is_alive(file, serial), holdings[id].blocks, holdings[id].bytes});
     }
   }
-  for (std::uint32_t index = 0; index < metadata.channels().size(); ++index) {
+  for (std::uint32_t index = 0; index < metadata.channels_used(); ++index) {
     ChannelReport channel = report_channel(metadata, file, Ring{metadata, index});
     if (!channel.name.empty()) report.channels.push_back(std::move(channel));
   }

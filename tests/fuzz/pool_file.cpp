@@ -45,7 +45,7 @@ class Workout {
       case 3: return require_success(pool_.trim());
       case 4: return block.reset();
       case 5:
-        REQUIRE(sender.backlog() <= pool::channel_depth);
+        REQUIRE(sender.backlog() <= pool::ring_size);
         return require_no_damage(block ? sender.send(block, {}) : sender.send_empty({}));
       case 6:
         require_no_damage(block.resize(block_size_from(input)));
@@ -98,8 +98,9 @@ class PoolFileTarget final : public Target {
   PoolFileTarget() {
     for (const Heap heap : every_heap) {
       for (const bool lock_held : {false, true}) {
-        samples_.emplace_back(heap, lock_held, pool::format_version);
-        samples_.emplace_back(heap, lock_held, 1);
+        for (std::uint32_t version = pool::format_version; version > 0; --version) {
+          samples_.emplace_back(heap, lock_held, version);
+        }
       }
     }
   }

@@ -6,8 +6,7 @@
 namespace pinyard::fuzz {
 
 SamplePool::SamplePool(Heap heap, bool lock_held, std::uint32_t version)
-    : geometry{256 * KiB, heap},
-      file_size{version == 1 ? geometry.extension_offset : geometry.file_size()} {
+    : geometry{256 * KiB, heap}, file_size{geometry.file_size_of_format(version)} {
   Pool first = Pool::create({.size = geometry.capacity(), .shared = true, .heap = heap}).value();
   Pool second = Pool::attach(first.descriptor()).value();
   Sender sender = first.sender(channel).value();
@@ -38,11 +37,11 @@ SamplePool::SamplePool(Heap heap, bool lock_held, std::uint32_t version)
   if (lock_held) lock.acquire().value();
   metadata = copy_of({core.metadata().base(), file_size});
   metadata.resize(geometry.file_size());
-  if (version == 1) {
+  if (version < pool::format_version) {
     auto& header = *reinterpret_cast<pool::Header*>(metadata.data());
-    header.identity.version = 1;
-    header.last_serial_of_format_1.set(header.last_serial.get());
-    header.last_serial.set(0);
+    header.identity.version = version;
+    (version == 1 ? header.last_serial_of_format_1 : header.last_serial_of_format_2)
+        .set(header.last_serial.exchange(0));
   }
   for (std::size_t at = sizeof(pool::Identity); at < metadata.size(); at += 4) {
     if (std::memcmp(&metadata[at], &metadata[at - 4], 4) != 0) words_in_use.push_back(at);
@@ -87,7 +86,8 @@ bool has_unread_damage(const pool::Metadata& metadata) {
   bool clean = is_blank(metadata.all_slots().subspan(metadata.slots().size())) &&
                is_blank(metadata.all_members().subspan(metadata.members().size())) &&
                is_blank(metadata.all_references().subspan(metadata.references().size())) &&
-               is_blank(metadata.all_channels().subspan(metadata.channels().size()));
+               is_blank(std::span{&metadata.channel(0), geometry.channels}.subspan(
+                   metadata.channels_used()));
   const std::size_t first_word = geometry.words_offsets[0];
   Bytes stray = copy_of({metadata.base() + first_word, geometry.metadata_size - first_word});
   const bool chained = metadata.for_each_span([&](const pool::Span& span) {

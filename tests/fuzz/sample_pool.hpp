@@ -17,7 +17,7 @@ struct SamplePool {
 
   pool::Geometry geometry;
   std::size_t file_size;
-  Bytes metadata;  // as large as a file of format 2, since the extension follows the extent
+  Bytes metadata;  // as large as a migrated file, since the extension follows the extent
   std::vector<Ticket> tickets;
   std::vector<std::size_t> words_in_use;  // offsets of those that differ from the one before
 };

@@ -166,10 +166,10 @@ TEST(Channel, CarriesOnWhereItsLapsComeRoundInEitherFormat) {
     Pool pool = shared_pool();
     Sender sender = must(pool.sender("old"));
     Receiver receiver = must(pool.receiver("old"));
-    pool::Channel& channel = pool::core_of(detail::PoolAccess::core(pool)).metadata().channels()[0];
+    pool::Channel& channel = pool::core_of(detail::PoolAccess::core(pool)).metadata().channel(0);
     for (auto& cell : channel.cells) cell.set(laps << 36);
-    for (auto* place : {&channel.head, &channel.tail}) place->set(laps * pool::channel_depth);
-    for (std::uint64_t number = 1; number < 3 * pool::channel_depth; ++number) {
+    for (auto* place : {&channel.head, &channel.tail}) place->set(laps * pool::ring_size);
+    for (std::uint64_t number = 1; number < 3 * pool::ring_size; ++number) {
       send_stamped(pool, sender, number);
       ASSERT_OK(sender.send_empty(no_wait));
       ASSERT_TRUE(number % 512 != 1 || succeeded(pool.check()));

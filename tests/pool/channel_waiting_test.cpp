@@ -299,7 +299,7 @@ TEST(Poll, ASenderWritesToNoFileThatTookThePipesNumber) {
   std::array<int, 2> ends{};
   ASSERT_EQ(::pipe(ends.data()), 0);
   const std::array other{os::Descriptor{ends[0]}, os::Descriptor{ends[1]}};
-  pool::core_of(detail::PoolAccess::core(pool)).metadata().channels()[0].pollers[0].fd.set(ends[1]);
+  pool::core_of(detail::PoolAccess::core(pool)).metadata().channel(0).pollers[0].fd.set(ends[1]);
   must(must(pool.sender("poll")).send_empty(no_wait));
   EXPECT_TRUE(becomes_readable(receiver, long_wait));
   EXPECT_FALSE(os::wait_until_ready(ends[0], POLLIN, Deadline{no_wait}));

@@ -89,8 +89,8 @@ TEST_F(PoolFile, IsRefusedIfTruncatedZeroedOrNewer) {
   expect_refusal(std::string(sound.size(), '\0'), Errc::corrupt, "not a pool");
   expect_refusal(sound.substr(0, 64) + std::string(sound.size() - 64, '\0'), Errc::corrupt, "span");
   std::string newer = sound;
-  newer[offsetof(pool::Identity, version)] = 3;
-  expect_refusal(newer, Errc::unsupported, "version 3");
+  newer[offsetof(pool::Identity, version)] = 4;
+  expect_refusal(newer, Errc::unsupported, "version 4");
   EXPECT_FAILS(Pool::open(folder_.path()), Errc::invalid);
   EXPECT_FALSE(Pool::open(folder_ / "missing"));
 }

@@ -1,4 +1,4 @@
-// Opening a file of format 1. A member of the first release is played by its lock on the file.
+// Opening a file of an older format. A member of its release is played by its lock on the file.
 #include <latch>
 #include <thread>
 
@@ -13,7 +13,7 @@
 namespace pinyard::test {
 namespace {
 
-class Migration : public testing::Test {
+class Migration : public testing::TestWithParam<unsigned> {
  protected:
   Migration() { write_file(path_, original_); }
 
@@ -22,21 +22,24 @@ class Migration : public testing::Test {
     return ::fcntl(file.get(), F_OFD_SETLK, &lock) == 0;
   }
 
-  const std::string original_ = contents_of(PINYARD_POOL_FIXTURES "/format-1.pool");
+  const std::string original_ =
+      contents_of(concat(PINYARD_POOL_FIXTURES "/format-", GetParam(), ".pool"));
   TempFolder folder_;
   std::string path_ = folder_ / "old.pool";
 };
+INSTANTIATE_TEST_SUITE_P(FromFormat, Migration, testing::Range(1U, pool::format_version),
+                         testing::PrintToStringParamName());
 
-TEST_F(Migration, IsLeftToTheFirstOpenAndGivesAPoolThatClones) {
-  EXPECT_EQ(must(pool::inspect(path_)).format, 1U);
+TEST_P(Migration, IsLeftToTheFirstOpenAndGivesAPoolThatClones) {
+  EXPECT_EQ(must(pool::inspect(path_)).format, GetParam());
   EXPECT_OK(pool::check_file(path_));
   EXPECT_TRUE(contents_of(path_) == original_);
   EXPECT_OK(must(must(Pool::open(path_)).allocate(64)).clone());
-  EXPECT_EQ(must(pool::inspect(path_)).format, 2U);
+  EXPECT_EQ(must(pool::inspect(path_)).format, pool::format_version);
   expect_sample_pool(path_);
 }
 
-TEST_F(Migration, NeverRunsUnderALiveMemberOfTheFirstRelease) {
+TEST_P(Migration, NeverRunsUnderALiveMemberOfAnOlderRelease) {
   os::Descriptor member = must(os::open_file(path_, O_RDONLY));
   ASSERT_TRUE(lock_as_member(member, 1));
   EXPECT_FAILS(Pool::open(path_), Errc::busy, "older pinyard");
@@ -45,14 +48,17 @@ TEST_F(Migration, NeverRunsUnderALiveMemberOfTheFirstRelease) {
   expect_sample_pool(path_);
 }
 
-TEST_F(Migration, KeepsOutAProcessOfTheFirstReleaseThatWasAboutToJoin) {
+TEST_P(Migration, KeepsOutAProcessOfAnOlderReleaseThatWasAboutToJoin) {
   const os::Descriptor late = must(os::open_file(path_, O_RDONLY));
   Pool pool = must(Pool::open(path_));
-  EXPECT_FALSE(lock_as_member(late, core_of(pool).metadata().header().last_serial_of_format_1 + 1));
+  const pool::Header& header = core_of(pool).metadata().header();
+  const pool::Serial last =
+      GetParam() == 1 ? header.last_serial_of_format_1 : header.last_serial_of_format_2;
+  for (const pool::Serial tries : {1, 1 << 16}) EXPECT_FALSE(lock_as_member(late, last + tries));
   EXPECT_EQ(must(Pool::open(path_)).stats().members, 2U);
 }
 
-TEST_F(Migration, MayBeRacedFor) {
+TEST_P(Migration, MayBeRacedFor) {
   for (int round = 0; round < 20; ++round) {
     write_file(path_, original_);
     std::latch ready{4};
@@ -69,7 +75,7 @@ TEST_F(Migration, MayBeRacedFor) {
 }
 
 // In a copy of the file every member is dead, so it is what a kill at that instruction leaves.
-TEST_F(Migration, SurvivesAKillAtEachInstruction) {
+TEST_P(Migration, SurvivesAKillAtEachInstruction) {
   if (const char* const reason = why_no_tracing()) GTEST_SKIP() << reason;
   const Child opener{[&](Link&) {
     // Stepping through the audit, which writes nothing, would take minutes.
@@ -90,15 +96,17 @@ TEST_F(Migration, SurvivesAKillAtEachInstruction) {
   int states = 0;
   do {
     const std::size_t grown = must(os::file_size(file.get())) - geometry.extension_offset;
-    const std::string now = std::string{bytes.substr(0, sizeof(pool::Header))}.append(
-        bytes.substr(geometry.extension_offset, std::min(grown, geometry.references_offset)));
+    const std::string now = concat(grown)
+                                .append(bytes.substr(0, sizeof(pool::Header)))
+                                .append(bytes.substr(geometry.extension_offset,
+                                                     std::min(grown, geometry.references_offset)));
     if (std::exchange(seen, now) == now) continue;
     SCOPED_TRACE(++states);
     write_file(folder_ / "copy", contents_of(path_));
     ASSERT_NO_FATAL_FAILURE(expect_sample_pool(folder_ / "copy"));
   } while (tracer.step());
-  EXPECT_GE(states, 6);
-  EXPECT_EQ(must(pool::inspect(path_)).format, 2U);
+  EXPECT_GE(states, GetParam() == 1 ? 6 : 4);
+  EXPECT_EQ(must(pool::inspect(path_)).format, pool::format_version);
 }
 
 }  // namespace

@@ -20,6 +20,7 @@
 #include "pool/backing/storage.hpp"
 #include "pool/member/interrupts.hpp"
 #include "pool/member/membership.hpp"
+#include "pool/member/open_ends.hpp"
 
 namespace pinyard::detail {
 
@@ -126,10 +127,10 @@ class Core final : public detail::PoolBase {
   static constexpr std::uint64_t reference_origin = uncached_origin - 1;
 
   Pressure pressure;
+  OpenEnds ends;
   Interrupts interrupts;  // of allocate()
 
   Mutex mutex;  // taken after the pool's lock
-  std::map<std::uint32_t, unsigned> open_senders PINYARD_GUARDED_BY(mutex);  // by channel
   std::vector<std::function<void()>> end_callbacks PINYARD_GUARDED_BY(mutex);
   // References that release() gave up, by the offset of their bytes.
   std::multimap<std::size_t, std::uint32_t> released_references PINYARD_GUARDED_BY(mutex);

@@ -50,22 +50,22 @@ Result<void> check_channel_name(std::string_view name) noexcept {
 
 Result<std::uint32_t> find_channel(PoolLock& lock, std::string_view name) noexcept {
   const Metadata& metadata = lock.metadata();
-  const auto used = static_cast<std::uint32_t>(metadata.channels().size());
+  const auto used = metadata.channels_used();
   for (std::uint32_t index = 0; index < used; ++index) {
-    if (is_named(metadata.all_channels()[index], name)) return index;
+    if (is_named(metadata.channel(index), name)) return index;
   }
   std::uint32_t index = used;
-  if (used == metadata.geometry().channels) {
+  if (used == std::min(metadata.geometry().channels, first_channels)) {
     index = 0;
     while (index < used && !is_disused(lock.membership(), Ring{metadata, index})) ++index;
     if (index == used) {
       return fail(Errc::exhausted, "all ", used,
                   " channels of the pool are in use; it has one for ",
-                  "each 128 KiB of its size, from 16 to ", channel_limit);
+                  "each 128 KiB of its size, from 16 to ", first_channels);
     }
   }
   raise_high_water(metadata.header().channels_used, index + 1);
-  rename_channel(metadata.all_channels()[index], name);
+  rename_channel(metadata.channel(index), name);
   return index;
 }
 

@@ -9,11 +9,10 @@ class SenderState final : public pool::ChannelEnd {
   // Under the pool's lock.
   SenderState(pool::Core& core, std::uint32_t index, const SenderOptions& options)
       : ChannelEnd(core, index),
-        depth_(
-            static_cast<std::uint32_t>(options.depth != 0 ? options.depth : pool::channel_depth)),
+        depth_(static_cast<std::uint32_t>(options.depth != 0 ? options.depth : pool::ring_size)),
         drops_(options.when_full == WhenFull::drop_oldest) {
-    const Lock lock{core.mutex};
-    ++core.open_senders[index];
+    const Lock lock{core.ends.mutex};
+    ++core.ends.senders[index];
     if (drops_) channel().has_many_takers.set(1);
     own_word().fetch_or(own_bit());
     const std::uint32_t opened = channel().senders_opened.get();
@@ -22,8 +21,8 @@ class SenderState final : public pool::ChannelEnd {
 
   ~SenderState() {
     pool::Core& owner = core();
-    const Lock lock{owner.mutex};
-    if (--owner.open_senders[ring().index()] == 0) {
+    const Lock lock{owner.ends.mutex};
+    if (--owner.ends.senders[ring().index()] == 0) {
       own_word().fetch_and(~own_bit());
       pool::ChannelEvent::arrival(channel()).notify_one();
       pool::EventCount{channel().poll_event}.notify();
@@ -113,7 +112,7 @@ class SenderState final : public pool::ChannelEnd {
   }
 
   [[nodiscard]] std::uint32_t deepest_waiter() const noexcept {
-    return std::clamp<std::uint32_t>(channel().deepest_waiter.get(), depth_, pool::channel_depth);
+    return std::clamp<std::uint32_t>(channel().deepest_waiter.get(), depth_, pool::ring_size);
   }
 
   // The room that woke us may be enough only for a sender with a larger depth. If the wake-up has
@@ -145,8 +144,8 @@ namespace pinyard {
 Result<Sender> Pool::sender(std::string_view channel, SenderOptions options) noexcept {
   PINYARD_TRY(pool::check_usable(core_, "Pool"));
   PINYARD_TRY(pool::check_channel_name(channel));
-  if (options.depth > pool::channel_depth) {
-    return fail(Errc::invalid, "a sender's depth is at most ", pool::channel_depth,
+  if (options.depth > pool::ring_size) {
+    return fail(Errc::invalid, "a sender's depth is at most ", pool::ring_size,
                 " blocks, which a channel holds, not ", options.depth);
   }
   if (options.when_full != WhenFull::wait && options.when_full != WhenFull::drop_oldest) {

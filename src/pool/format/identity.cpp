@@ -14,16 +14,16 @@ std::uint64_t checksum_of(const Identity& identity) noexcept {
   return checksum(std::as_bytes(std::span{&identity, 1}).first(offsetof(Identity, checksum)));
 }
 
-// A death in raise_version() leaves the checksum of format 1.
+// A death in raise_version() leaves the checksum of an older format.
 bool has_sound_checksum(Identity identity) noexcept {
-  if (identity.checksum == checksum_of(identity)) return true;
-  identity.version = 1;
-  return identity.checksum == checksum_of(identity);
+  for (; identity.version != 0; --identity.version) {
+    if (identity.checksum == checksum_of(identity)) return true;
+  }
+  return false;
 }
 
 bool has_sound_fields(const Identity& identity) noexcept {
-  return has_sound_checksum(identity) && identity.version != 0 &&
-         identity.heap >= static_cast<int>(Heap::slab) &&
+  return has_sound_checksum(identity) && identity.heap >= static_cast<int>(Heap::slab) &&
          identity.heap <= static_cast<int>(Heap::bump) && identity.capacity - 1 < largest_pool &&
          identity.capacity % (1U << slab_unit_shift) == 0;
 }
@@ -80,16 +80,17 @@ Result<StoredPool> read_metadata(const Storage& storage) noexcept {
   }
   if (!has_sound_fields(identity)) return fail(Errc::corrupt, "the pool's header was overwritten");
   const Geometry geometry{identity.capacity, static_cast<Heap>(identity.heap)};
-  const bool extended = identity.version > 1;
-  const std::size_t needed = extended ? geometry.file_size() : geometry.extension_offset;
+  const std::size_t needed = geometry.file_size_of_format(identity.version);
   if (size < needed) {
     return fail(Errc::corrupt, "the pool was truncated: it has ", size, " of its ", needed,
                 " bytes");
   }
-  if (extended) return StoredPool{{storage.base(), geometry}};
+  const Metadata metadata{storage.base(), geometry};
+  if (identity.version == format_version) return StoredPool{metadata, identity.version};
   auto blank = os::Mapping::create({.size = geometry.extension_size, .protection = PROT_READ});
   PINYARD_TRY(blank);
-  return StoredPool{{storage.base(), blank->data(), geometry}, std::move(*blank)};
+  return StoredPool{metadata.of_format(identity.version, blank->data()), identity.version,
+                    std::move(*blank)};
 }
 
 }  // namespace pinyard::pool

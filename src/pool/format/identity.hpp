@@ -11,9 +11,10 @@ void format(const Metadata& metadata, std::uint16_t flags) noexcept;
 
 struct StoredPool {
   Metadata metadata;
-  os::Mapping blank_extension = {};  // stands in for the one that a file of format 1 lacks
+  std::uint32_t version;
+  os::Mapping blank_extension = {};  // stands in for the tables that an older format lacks
 
-  [[nodiscard]] bool needs_migration() const noexcept { return static_cast<bool>(blank_extension); }
+  [[nodiscard]] bool needs_migration() const noexcept { return version != format_version; }
 };
 
 // Reads only the identity. corrupt: not a pool, cut or overwritten. unsupported: a newer format.

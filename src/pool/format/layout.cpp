@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/arithmetic.hpp"
+#include "pool/format/channel_layout.hpp"
 
 namespace pinyard::pool {
 namespace {
@@ -21,6 +22,15 @@ unsigned unit_shift_for(std::size_t capacity, Heap heap, Memory memory) noexcept
 
 std::uint32_t scaled(std::size_t count, std::uint32_t limit) noexcept {
   return static_cast<std::uint32_t>(std::clamp<std::size_t>(count, 16, limit));
+}
+
+// Both tables grow more slowly in a large pool, lest they take much of a file that is reserved.
+std::uint32_t channels_for(std::size_t capacity) noexcept {
+  return std::max(scaled(capacity >> 17, first_channels), scaled(capacity >> 20, channel_limit));
+}
+
+std::uint32_t segments_for(std::size_t capacity) noexcept {
+  return std::max(scaled(capacity >> 16, 1024), scaled(capacity >> 18, segment_limit));
 }
 
 // Their offsets lie beyond the extent, and must fit in a ticket.
@@ -41,7 +51,8 @@ Geometry::Geometry(std::size_t capacity, Heap heap_kind, Memory memory) noexcept
       unit_shift(unit_shift_for(capacity, heap_kind, memory)),
       units(static_cast<Unit>(capacity >> unit_shift)),
       slots(scaled(capacity >> 16, slot_limit)),
-      channels(scaled(capacity >> 17, channel_limit)),
+      channels(channels_for(capacity)),
+      segments(segments_for(capacity)),
       references(references_for(capacity)),
       card_shift(card_shift_for(units, 4096)),
       reference_card_shift(card_shift_for(references, references <= 16384 ? 32 : 2048)),
@@ -53,7 +64,7 @@ Geometry::Geometry(std::size_t capacity, Heap heap_kind, Memory memory) noexcept
   };
   table(sizeof(Header) + slots * sizeof(ThreadSlot));
   members_offset = table(member_limit * sizeof(Member));
-  channels_offset = table(channels * sizeof(Channel));
+  channels_offset = table(std::min(channels, first_channels) * sizeof(Channel));
   records_offset = table(units * sizeof(Record));
   for (std::size_t index = 0; index < words_per_unit.size(); ++index) {
     const bool needed = index == 0 || heap == Heap::slab;
@@ -78,6 +89,12 @@ Geometry::Geometry(std::size_t capacity, Heap heap_kind, Memory memory) noexcept
   name_offset = table(sizeof(PoolName));
   borrower_rows = static_cast<std::uint32_t>(std::clamp<std::size_t>(capacity >> 14, 1024, 65536));
   borrowers_offset = table(sizeof(BorrowerTable) + borrower_rows * sizeof(BorrowerRow));
+
+  format_3_offset = table(sizeof(ChannelHeader));
+  shared_receivers_offset = table(channels * sizeof(MemberBits));
+  more_channels_offset = table((channels - std::min(channels, first_channels)) * sizeof(Channel));
+  segment_keys_offset = table(segments * sizeof(std::uint64_t));
+  segments_offset = table(segments * sizeof(Cells));
   extension_size = end;
 }
 

@@ -1,6 +1,6 @@
 // The bookkeeping of a pool as it lies in memory and on file. docs/pool-format.md describes it;
-// any change needs a new format version. Format 2 keeps the tables of format 1 where they were,
-// uses some of their padding, and adds the extension after the extent.
+// any change needs a new format version. A format keeps the tables of the one before where they
+// were, uses some of their padding, and adds its own to the extension after the extent.
 #pragma once
 
 #include <array>
@@ -19,7 +19,7 @@ using detail::class_count;
 using detail::ThreadSlot;
 
 inline constexpr std::uint64_t format_magic = 0x0064'7261'796e'6970;  // "pinyard"
-inline constexpr std::uint32_t format_version = 2;
+inline constexpr std::uint32_t format_version = 3;
 inline constexpr std::size_t largest_pool = std::size_t{1} << 42;
 
 // A field whose writes reach others in program order, so that a survivor sees a prefix of them.
@@ -106,9 +106,10 @@ struct Header {
   Field<std::uint32_t> members_used;  // these three are high-water marks
   Field<std::uint32_t> slots_used;
   Field<std::uint32_t> channels_used;
-  Field<Serial> last_serial;
+  Field<Serial> last_serial_of_format_2;
   Field<std::uint32_t> room_event;  // for the allocations that wait
   Field<std::uint32_t> trim_count;
+  Field<Serial> last_serial;
 
   // The lock guards the rest of the header, the records, and the names of channels.
   alignas(64) Field<std::uint32_t> lock;  // the holder's serial; the top bit: somebody waits
@@ -145,49 +146,6 @@ inline constexpr std::uint32_t slot_closing = 1;
 inline constexpr std::uint32_t slot_revoked = 2;  // the barrier has passed, too
 
 inline constexpr std::uint32_t slot_limit = 16384;
-
-// ---- Channels
-
-inline constexpr std::uint32_t channel_limit = 1024;
-inline constexpr std::size_t channel_depth = 1024;
-inline constexpr std::size_t longest_channel_name = 63;
-
-// A receiver whose file descriptor senders make readable themselves, by a write to its pipe.
-struct Poller {
-  Field<Serial> serial;  // 0: vacant
-  Field<std::int32_t> pid;
-  Field<std::int32_t> fd;
-  Field<std::uint32_t> inode;
-};
-
-inline constexpr unsigned poller_limit = 7;
-
-// What format 2 added lies in the padding of format 1, and starts as zeroes.
-struct Channel {
-  Field<std::uint8_t> name_size;
-  std::array<Field<char>, longest_channel_name> name;
-  Field<Serial> receiver;  // unless it is shared
-  Field<std::uint32_t> senders_opened;
-  Field<std::uint32_t> arrival_event;
-  Field<std::uint32_t> room_event;
-  Field<std::uint32_t> arrival_cpu;  // where the last wake-up came from, plus one
-  Field<std::uint32_t> room_cpu;
-  Field<std::uint32_t> poll_event;
-  Field<std::uint32_t> armed_pollers;     // a bit for each, one for all others, then a count
-  Field<std::uint32_t> has_many_takers;   // it has had a shared receiver or a dropping sender
-  Field<std::uint32_t> shared_receivers;  // those that were opened and not closed, live or dead
-  Field<std::uint32_t> shared_receivers_opened;
-  Field<std::uint32_t> deepest_waiter;  // a hint: the largest depth of a sender that sleeps
-  Field<std::uint64_t> dropped;
-
-  alignas(
-      128) std::array<Field<std::uint64_t>, member_limit / 64> senders;  // a bit for each member
-  alignas(128) Field<std::uint64_t> tail;  // hints for senders: neither is ever too high
-  Field<std::uint64_t> known_head;
-  std::array<Poller, poller_limit> pollers;
-  alignas(128) Field<std::uint64_t> head;
-  alignas(128) std::array<Field<std::uint64_t>, channel_depth> cells;
-};
 
 // ---- The extension: what format 2 added. It is all zeroes in a pool that has just been migrated.
 
@@ -240,8 +198,7 @@ inline constexpr unsigned most_card_words = 97;
 inline constexpr unsigned most_pending_levels = 6;
 
 static_assert(sizeof(Identity) == 64 && sizeof(Header) == 2496 && sizeof(Record) == 24);
-static_assert(sizeof(Member) == 128 && sizeof(ThreadSlot) == 64 && sizeof(Reference) == 16 &&
-              sizeof(Channel) == 8704);
+static_assert(sizeof(Member) == 128 && sizeof(ThreadSlot) == 64 && sizeof(Reference) == 16);
 static_assert(std::atomic<std::uint64_t>::is_always_lock_free);
 
 // Where the tables lie. It follows from the capacity and the heap alone, so no stored offset needs
@@ -258,6 +215,10 @@ struct Geometry {
   }
   [[nodiscard]] std::size_t capacity() const noexcept { return bytes(units); }
   [[nodiscard]] std::size_t file_size() const noexcept { return extension_offset + extension_size; }
+  [[nodiscard]] std::size_t file_size_of_format(std::uint32_t version) const noexcept {
+    return version == format_version ? file_size()
+                                     : extension_offset + (version == 1 ? 0 : format_3_offset);
+  }
   [[nodiscard]] std::size_t zone_size() const noexcept {
     return bytes((units + zone_count - 1) / zone_count);
   }
@@ -278,6 +239,7 @@ struct Geometry {
   Unit units;
   std::uint32_t slots;
   std::uint32_t channels;
+  std::uint32_t segments;
   std::uint32_t references;
   std::uint32_t borrower_rows = 0;
   unsigned card_shift;
@@ -301,6 +263,11 @@ struct Geometry {
   std::array<std::size_t, most_pending_levels> pending_offsets = {};
   std::size_t name_offset = 0;
   std::size_t borrowers_offset = 0;
+  std::size_t format_3_offset = 0;  // the extension of format 2 ends here
+  std::size_t shared_receivers_offset = 0;
+  std::size_t more_channels_offset = 0;
+  std::size_t segment_keys_offset = 0;
+  std::size_t segments_offset = 0;  // the last table: a migration zeroes all before it
   std::size_t extension_size = 0;
 };
 

@@ -7,8 +7,9 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <type_traits>
 
-#include "pool/format/layout.hpp"
+#include "pool/format/channel_layout.hpp"
 
 namespace pinyard::pool {
 
@@ -54,11 +55,18 @@ struct Location {
 class Metadata {
  public:
   Metadata(std::byte* base, std::byte* extension, const Geometry& geometry) noexcept
-      : base_(base), extension_(extension), geometry_(geometry) {}
+      : base_(base), extension_(extension), format_3_(extension), geometry_(geometry) {}
 
   // In a pool's file.
   Metadata(std::byte* base, const Geometry& geometry) noexcept
       : Metadata(base, base + geometry.extension_offset, geometry) {}
+
+  // For a file of an older format: `blank` is an extension of zeroes, for the tables that it lacks.
+  [[nodiscard]] Metadata of_format(std::uint32_t version, std::byte* blank) const noexcept {
+    Metadata old{base_, version == 1 ? blank : extension_, geometry_};
+    old.format_3_ = blank;
+    return old;
+  }
 
   [[nodiscard]] std::byte* base() const noexcept { return base_; }
   [[nodiscard]] const Geometry& geometry() const noexcept { return geometry_; }
@@ -77,8 +85,19 @@ class Metadata {
   [[nodiscard]] std::span<Member> all_members() const noexcept {
     return {at<Member>(geometry_.members_offset), member_limit};
   }
-  [[nodiscard]] std::span<Channel> all_channels() const noexcept {
-    return {at<Channel>(geometry_.channels_offset), geometry_.channels};
+
+  [[nodiscard]] ChannelHeader& channel_header() const noexcept {
+    return *in_format_3<ChannelHeader>(geometry_.format_3_offset);
+  }
+  [[nodiscard]] Channel& channel(std::uint32_t index) const noexcept {
+    if (index < first_channels) return at<Channel>(geometry_.channels_offset)[index];
+    return in_format_3<Channel>(geometry_.more_channels_offset)[index - first_channels];
+  }
+  [[nodiscard]] MemberBits& shared_receivers(std::uint32_t channel) const noexcept {
+    return in_format_3<MemberBits>(geometry_.shared_receivers_offset)[channel];
+  }
+  [[nodiscard]] Cells& segment(std::size_t index) const noexcept {
+    return in_format_3<Cells>(geometry_.segments_offset)[index];
   }
 
   [[nodiscard]] BorrowerTable& borrowers() const noexcept {
@@ -107,8 +126,12 @@ class Metadata {
   [[nodiscard]] std::span<Member> members() const noexcept {
     return all_members().first(std::min(header().members_used.get(), member_limit));
   }
-  [[nodiscard]] std::span<Channel> channels() const noexcept {
-    return all_channels().first(std::min(header().channels_used.get(), geometry_.channels));
+  [[nodiscard]] std::uint32_t channels_used() const noexcept {
+    return std::min(header().channels_used.get(), geometry_.channels);
+  }
+  [[nodiscard]] std::span<Field<std::uint64_t>> segment_keys() const noexcept {
+    return {in_format_3<Field<std::uint64_t>>(geometry_.segment_keys_offset),
+            std::min(channel_header().segments_used.get(), geometry_.segments)};
   }
 
   [[nodiscard]] std::span<BorrowerRow> borrower_rows() const noexcept {
@@ -205,14 +228,21 @@ class Metadata {
     return static_cast<T*>(static_cast<void*>(extension_ + offset));
   }
 
+  template <class T>
+  [[nodiscard]] T* in_format_3(std::size_t offset) const noexcept {
+    return static_cast<T*>(static_cast<void*>(format_3_ + offset));
+  }
+
   std::byte* base_;
   std::byte* extension_;
+  std::byte* format_3_;  // the extension, unless the file is older
   Geometry geometry_;
 };
 
 // Call it before the entry is taken, so that a death in between hides nothing.
-inline void raise_high_water(Field<std::uint32_t>& high_water, std::uint32_t count) noexcept {
-  std::uint32_t seen = high_water.get();
+template <class T>
+void raise_high_water(Field<T>& high_water, std::type_identity_t<T> count) noexcept {
+  T seen = high_water.get();
   while (seen < count && !high_water.compare_exchange_weak(seen, count)) {
   }
 }

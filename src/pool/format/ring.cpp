@@ -20,9 +20,9 @@ Ring::Push Ring::claim(StateWord* word, std::uint64_t content, std::size_t depth
       position = std::max(position, head);
       if (position - head >= depth) return Push::full;
     }
-    Field<std::uint64_t>& cell = channel_.cells[position % channel_depth];
+    Field<std::uint64_t>& cell = channel_.cells[position % ring_size];
     std::uint64_t seen = cell.get();
-    if (lap_in(seen) == lap(position - channel_depth)) {
+    if (lap_in(seen) == lap(position - ring_size)) {
       const State queued = held.passed(State::Status::queued, held.member(), tag(position));
       if (word != nullptr) store_state(*word, queued);
       if (cell.compare_exchange_strong(seen, lap(position) << lap_shift | content)) {
@@ -41,21 +41,21 @@ std::size_t Ring::length() const noexcept {
   const std::uint64_t head = channel_.head.get();
   const std::uint64_t first = std::max(channel_.tail.get(), head);
   std::uint64_t end = first;
-  while (end - first < channel_depth && sent_at(end)) ++end;
-  return std::min(end - std::min(end, channel_.head.get()), channel_depth);
+  while (end - first < ring_size && sent_at(end)) ++end;
+  return std::min(end - std::min(end, channel_.head.get()), ring_size);
 }
 
 bool Ring::committed(const Metadata& metadata, State state, std::size_t offset) noexcept {
-  const auto index = static_cast<std::uint32_t>(state.tag() % channel_limit);
-  if (index >= metadata.channels().size()) {
+  const auto index = static_cast<std::uint32_t>(state.tag() % first_channels);
+  if (index >= metadata.channels_used()) {
     return false;
   }
   // The tag has the low bits of the position, and the head supplies the rest.
   const Ring ring{metadata, index};
   const std::uint64_t head = ring.channel_.head.get();
   const std::uint64_t ahead =
-      (state.tag() / channel_limit - head) & State::tag_mask / channel_limit;
-  return ahead < channel_depth && ring.sent_at(head + ahead) == offset;
+      (state.tag() / first_channels - head) & State::tag_mask / first_channels;
+  return ahead < ring_size && ring.sent_at(head + ahead) == offset;
 }
 
 }  // namespace pinyard::pool

@@ -28,7 +28,7 @@ class Ring {
   enum class Push : std::uint8_t { done, full, damaged };
 
   Ring(const Metadata& metadata, std::uint32_t index) noexcept
-      : channel_(metadata.all_channels()[index]), index_(index) {}
+      : channel_(metadata.channel(index)), index_(index) {}
 
   [[nodiscard]] Channel& channel() const noexcept { return channel_; }
   [[nodiscard]] std::uint32_t index() const noexcept { return index_; }
@@ -45,7 +45,7 @@ class Ring {
   [[nodiscard]] std::optional<std::size_t> sent_at(std::uint64_t position) const noexcept {
     // Pairs with the compare-and-swap in claim(), and orders the load after
     // EventCount::prepare_wait().
-    const std::uint64_t cell = channel_.cells[position % channel_depth].load();
+    const std::uint64_t cell = channel_.cells[position % ring_size].load();
     if (lap_in(cell) != lap(position)) return std::nullopt;
     if ((cell & empty_message) == empty_message) return no_block;
     return (cell & offset_mask) * detail::block_grain;
@@ -83,7 +83,7 @@ class Ring {
 
   // Whether the cell still has the position one lap before this one.
   [[nodiscard]] bool awaits(std::uint64_t position) const noexcept {
-    return sent_at(position - channel_depth).has_value();
+    return sent_at(position - ring_size).has_value();
   }
 
   // Whether the push of a block in this queued state reached its commit. The answer holds only
@@ -100,13 +100,13 @@ class Ring {
   static constexpr std::uint64_t empty_message = ~(lap_mask << lap_shift);
 
   static constexpr std::uint64_t lap(std::uint64_t position) noexcept {
-    return (position + channel_depth) / channel_depth & lap_mask;
+    return (position + ring_size) / ring_size & lap_mask;
   }
   static constexpr std::uint64_t lap_in(std::uint64_t cell) noexcept {
     return cell >> lap_shift & lap_mask;
   }
   [[nodiscard]] std::uint64_t tag(std::uint64_t position) const noexcept {
-    return (position * channel_limit + index_) & State::tag_mask;
+    return (position * first_channels + index_) & State::tag_mask;
   }
 
   Push claim(StateWord* word, std::uint64_t content, std::size_t depth) const noexcept;

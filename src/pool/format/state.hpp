@@ -54,6 +54,19 @@ class State {
     return status() == Status::released && member() == nobody;
   }
 
+  // A block of a message other than its last. It has no holder of its own, and belongs to whoever
+  // has the block at `next`. Its member and its tag hold that offset.
+  [[nodiscard]] constexpr State as_part_before(std::size_t next) const noexcept {
+    const std::uint64_t grains = next / detail::block_grain;
+    return passed(Status::held, grains % member_limit, part_tag | grains / member_limit);
+  }
+  [[nodiscard]] constexpr bool is_part() const noexcept {
+    return status() == Status::held && (tag() & part_tag) != 0;
+  }
+  [[nodiscard]] constexpr std::size_t next_part() const noexcept {
+    return ((tag() & ~part_tag) * member_limit + member()) * detail::block_grain;
+  }
+
   [[nodiscard]] constexpr std::uint64_t bits() const noexcept { return bits_; }
   [[nodiscard]] constexpr bool is_free() const noexcept { return bits_ == 0; }
   [[nodiscard]] constexpr MemberId member() const noexcept { return bits_ % member_limit; }
@@ -63,7 +76,9 @@ class State {
   [[nodiscard]] constexpr Status status() const noexcept {
     return static_cast<Status>(bits_ >> status_shift & 3);
   }
-  [[nodiscard]] constexpr bool in_transit() const noexcept { return status() >= Status::given; }
+  [[nodiscard]] constexpr bool in_transit() const noexcept {
+    return status() >= Status::given || is_part();
+  }
 
   // Above largest_kept_alignment it says only "more".
   [[nodiscard]] constexpr std::size_t alignment() const noexcept {
@@ -80,6 +95,7 @@ class State {
   constexpr bool operator==(const State&) const noexcept = default;
 
  private:
+  static constexpr std::uint64_t part_tag = std::uint64_t{1} << 28;
   static constexpr unsigned status_shift = 10;
   static constexpr unsigned alignment_shift = 12;
   static constexpr unsigned tag_shift = 15;

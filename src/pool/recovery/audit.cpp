@@ -31,7 +31,7 @@ class Audit {
       PINYARD_TRY(check_span(*span));
       unit = span->end();
     }
-    for (std::uint32_t index = 0; index < metadata_.channels().size(); ++index) {
+    for (std::uint32_t index = 0; index < metadata_.channels_used(); ++index) {
       if (!is_sound(Ring{metadata_, index}))
         return corruption("channel ", index, " contradicts its blocks");
     }
@@ -185,10 +185,10 @@ class Audit {
     const std::uint64_t tail = channel.tail.get();
     const std::uint64_t head = channel.head.get();
     if (channel.name_size.get() > longest_channel_name || known_head > head ||
-        tail - std::min(tail, head) > channel_depth) {
+        tail - std::min(tail, head) > ring_size) {
       return false;
     }
-    for (std::uint64_t position = head; position - head < channel_depth; ++position) {
+    for (std::uint64_t position = head; position - head < ring_size; ++position) {
       if (position >= tail && ring.awaits(position)) continue;
       const std::optional<std::size_t> offset = ring.sent_at(position);
       if (offset && ring.still_holds(metadata_, {position, *offset})) continue;
@@ -273,7 +273,7 @@ Result<void> audit_from_outside(const Metadata& metadata, int file, int attempts
     const std::uint32_t turn = header.lock_count.get();
     const Serial holder = header.lock.get() & serial_mask;
     if (is_alive(file, holder)) continue;
-    const bool is_current = holder == 0 && header.identity.version == format_version;
+    const bool is_current = holder == 0 && header.identity.version > 1;
     Result<void> sound = audit(metadata, is_current ? Derived::checked : Derived::ignored);
     // A corruption counts only if nobody had the lock meanwhile.
     if (sound || ((header.lock.get() & serial_mask) == holder && header.lock_count.get() == turn)) {

@@ -22,7 +22,7 @@ bool set_lock(int file, struct flock range) noexcept {
 }
 
 bool is_migrated(Header& header) noexcept {
-  return std::atomic_ref{header.identity.version}.load() != 1;
+  return std::atomic_ref{header.identity.version}.load() == format_version;
 }
 
 // Succeeds once we have locked every serial, which shows that no member lives and lets none join;
@@ -32,29 +32,40 @@ Result<void> exclude_members(int file, Header& header) noexcept {
     struct flock all = serial_range(F_WRLCK, 0, serial_mask + 1);
     if (set_lock(file, all)) return {};
     if (errno != EAGAIN || ::fcntl(file, F_OFD_GETLK, &all) != 0) {
-      return system_failure(errno, "cannot lock the pool's file to bring it to format 2");
+      return system_failure(errno, "cannot lock the pool's file to bring it to format ",
+                            format_version);
     }
     if (is_migrated(header)) return {};
     if (all.l_type == F_RDLCK) {
-      return fail(Errc::busy, "the pool has format 1 and a live member of an older pinyard; it is ",
-                  "brought to format 2 once every such member has ended");
+      return fail(Errc::busy, "the pool has a live member of an older pinyard; it is brought to ",
+                  "format ", format_version, " once every such member has ended");
     }
   }
-  return fail(Errc::busy, "another process has been bringing the pool to format 2 for 30 s; if it ",
+  return fail(Errc::busy, "another process has been migrating the pool for 30 s; if it ",
               "is stopped, continue or kill it");
 }
 
-// Each write here is one that format 1 ignores or allows, and the next attempt repeats.
-void prepare(const Metadata& metadata) noexcept {
-  std::memset(static_cast<void*>(&metadata.extension()), 0, metadata.geometry().extension_size);
-  for (MemberId id = 1; id < metadata.members().size(); ++id) {
-    for (Field<std::uint64_t>& cards : metadata.cards(id)) cards.set(~std::uint64_t{0});
-  }
+// Each write here is one that the older format ignores or allows, and the next attempt repeats.
+// Returns the last serial of that format.
+Serial prepare(const Metadata& metadata) noexcept {
+  const Geometry& geometry = metadata.geometry();
   Header& header = metadata.header();
-  const Serial last = header.last_serial_of_format_1.get() & serial_mask;
+  const bool is_first = header.identity.version == 1;
+  const std::size_t added = is_first ? 0 : geometry.format_3_offset;
+  std::memset(metadata.base() + geometry.extension_offset + added, 0,
+              geometry.segments_offset - added);
+  const Serial last =
+      (is_first ? header.last_serial_of_format_1 : header.last_serial_of_format_2).get() &
+      serial_mask;
   header.last_serial.set(last + serials_barred);
-  // As if a member had died with the lock: its next holder builds all that is derived.
-  header.lock.set(std::max<Serial>(last, 1));
+  if (is_first) {
+    for (MemberId id = 1; id < metadata.members().size(); ++id) {
+      for (Field<std::uint64_t>& cards : metadata.cards(id)) cards.set(~std::uint64_t{0});
+    }
+    // As if a member had died with the lock: its next holder builds all that is derived.
+    header.lock.set(std::max<Serial>(last, 1));
+  }
+  return last;
 }
 
 }  // namespace
@@ -66,14 +77,13 @@ Result<os::UnsharedDescriptor> migrate(Storage& storage, const Metadata& old,
   PINYARD_TRY(guard);
   PINYARD_TRY(exclude_members(guard->get(), old.header()));
   if (auto grown = storage.grow(old.geometry().file_size()); !grown) {
-    return with_context(grown.error(), "cannot bring the pool to format 2");
+    return with_context(grown.error(), "cannot bring the pool to format ", format_version);
   }
   const Metadata metadata{storage.base(), old.geometry()};
   if (is_migrated(metadata.header())) return os::UnsharedDescriptor{};
-  prepare(metadata);
+  const Serial last = prepare(metadata);
 
-  // Members of format 2 draw their serials from outside what stays locked.
-  const Serial last = metadata.header().last_serial_of_format_1.get() & serial_mask;
+  // New members draw their serials from outside what stays locked.
   if (last > serials_barred)
     set_lock(guard->get(), serial_range(F_UNLCK, 0, last - serials_barred));
   set_lock(guard->get(), serial_range(F_UNLCK, last + serials_barred, ~Serial{0}));

@@ -7,6 +7,7 @@
 #include "pool/format/ring.hpp"
 #include "pool/format/slabs.hpp"
 #include "pool/member/borrower.hpp"
+#include "pool/recovery/channels.hpp"
 #include "pool/recovery/sweep.hpp"
 
 namespace pinyard::pool {
@@ -126,7 +127,7 @@ class Reclaim {
   }
 
   bool is_dead(State state) const noexcept {
-    return !state.is_free() && !state.has_references() && dead_[state.member()];
+    return !state.is_free() && !state.has_references() && !state.is_part() && dead_[state.member()];
   }
 
   // True if the word is now free. `offset` names it, and `bytes` is what it keeps.
@@ -158,9 +159,6 @@ void vacate_member(PoolLock& lock, MemberId id, bool keeps_entry) noexcept {
   for (ThreadSlot& slot : metadata.slots()) {
     if (slot.holder.load() % member_limit == id) vacate_slot(lock, slot);
   }
-  for (Channel& channel : metadata.channels()) {
-    channel.senders[id / 64].fetch_and(~(std::uint64_t{1} << id % 64));
-  }
   Member& member = metadata.all_members()[id];
   for (Field<std::uint64_t>& zones : member.pinned_zones) zones.set(0);
   if (!keeps_entry) member.serial.set(0);
@@ -190,6 +188,7 @@ std::size_t reclaim_dead(PoolLock& lock, ReclaimOptions options,
   }
   if (dead.none()) return 0;
 
+  release_channels(lock, dead);
   Reclaim reclaim{lock, dead, options};
   const std::size_t freed = reclaim.run();
   if (reclaim.found_room()) lock.spans().note_room();
