@@ -1,11 +1,13 @@
 pinyard_room(os
   descriptor.cpp
   event_loop.cpp
+  file_lock.cpp
   fork.cpp
   fork_exclusion.cpp
   fork_handlers.cpp
   futex.cpp
   identity.cpp
+  kept_descriptor.cpp
   library.cpp
   listener.cpp
   mapping.cpp
@@ -16,5 +18,4 @@ pinyard_room(os
   standard_fds.cpp
   table_memory.cpp
   thread.cpp
-  unshared_descriptor.cpp
 )

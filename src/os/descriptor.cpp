@@ -9,6 +9,8 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <atomic>
 #include <cerrno>
 #include <memory>
 
@@ -16,11 +18,25 @@
 #include "os/raw_syscall.hpp"
 
 namespace pinyard::os {
+namespace {
+
+// Only the pages of the numbers in use take memory.
+constinit std::array<std::atomic<std::uint32_t>, 65536> number_turns{};
+
+bool has_turns(int fd) noexcept { return static_cast<std::size_t>(fd) < number_turns.size(); }
+
+}  // namespace
+
+std::uint32_t turn_of_number(int fd) noexcept {
+  return has_turns(fd) ? number_turns[fd].load(std::memory_order_relaxed) : 0;
+}
 
 Descriptor::Descriptor(int fd) noexcept : fd_{std::max(fd, -1)} {
-  if (fd < 0 || fd > STDERR_FILENO) return;
-  fd_ = ::fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-  raw_syscall(SYS_close, fd);
+  if (fd >= 0 && fd <= STDERR_FILENO) {
+    fd_ = ::fcntl(fd, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    raw_syscall(SYS_close, fd);
+  }
+  if (has_turns(fd_)) number_turns[fd_].fetch_add(1, std::memory_order_relaxed);
 }
 
 void Descriptor::reset() noexcept {
@@ -34,14 +50,14 @@ Result<Descriptor> make_event() noexcept {
   return event;
 }
 
-bool raise_event(const Descriptor& event) noexcept {
+bool raise_event(int event) noexcept {
   const eventfd_t one = 1;
-  return raw_syscall(SYS_write, event.get(), as_argument(&one), sizeof one) > 0;
+  return raw_syscall(SYS_write, event, as_argument(&one), sizeof one) > 0;
 }
 
-void clear_event(const Descriptor& event) noexcept {
+void clear_event(int event) noexcept {
   eventfd_t count = 0;
-  raw_syscall(SYS_read, event.get(), as_argument(&count), sizeof count);
+  raw_syscall(SYS_read, event, as_argument(&count), sizeof count);
 }
 
 Result<Descriptor> open_file(std::string_view path, int flags, mode_t mode) {

@@ -2,6 +2,7 @@
 
 #include <sys/types.h>
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -14,7 +15,8 @@
 
 namespace pinyard::os {
 
-// Owns a file descriptor. All of ours are closed on exec, and none is 0, 1 or 2.
+// Owns a file descriptor within a call; a KeptDescriptor is for longer. All of ours are closed on
+// exec, and none is 0, 1 or 2.
 class Descriptor {
  public:
   Descriptor() noexcept = default;
@@ -37,6 +39,9 @@ class Descriptor {
   int fd_ = -1;
 };
 
+// Changes whenever a Descriptor gets this number, which shows that its earlier owner has lost it.
+std::uint32_t turn_of_number(int fd) noexcept;
+
 // Takes what `call` returns: a new descriptor, or a negative number and errno.
 template <class Call>
 Descriptor make_descriptor(Call call) noexcept {
@@ -47,8 +52,8 @@ Descriptor make_descriptor(Call call) noexcept {
 
 Result<Descriptor> make_event() noexcept;  // a non-blocking eventfd
 // Neither is a cancellation point.
-bool raise_event(const Descriptor& event) noexcept;
-void clear_event(const Descriptor& event) noexcept;
+bool raise_event(int event) noexcept;
+void clear_event(int event) noexcept;
 
 Result<Descriptor> open_file(std::string_view path, int flags, mode_t mode = 0);
 Result<Descriptor> duplicate(int fd) noexcept;

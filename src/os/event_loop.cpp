@@ -10,6 +10,9 @@
 namespace pinyard::os {
 namespace {
 
+// If the application has closed the stop event, nothing can wake the thread for stop().
+constexpr int longest_sleep_ms = 1000;
+
 Result<void> add_to_epoll(int epoll, int descriptor, std::uint64_t number) noexcept {
   epoll_event event{.events = EPOLLIN, .data = {.u64 = number}};
   if (::epoll_ctl(epoll, EPOLL_CTL_ADD, descriptor, &event) == 0) return {};
@@ -23,12 +26,12 @@ Result<void> EventLoop::Subscription::start(EventLoop& loop, int socket, Reader&
   number_ = ++loop.last_number_;
   loop.readers_.emplace(number_, &reader);
   loop_ = &loop;
-  socket_ = socket;
+  socket_ = DescriptorRef{socket};
   return add_to_epoll(loop.epoll_.get(), socket, number_);
 }
 
 void EventLoop::Subscription::mute() const noexcept {
-  ::epoll_ctl(loop_->epoll_.get(), EPOLL_CTL_DEL, socket_, nullptr);
+  ::epoll_ctl(loop_->epoll_.get(), EPOLL_CTL_DEL, socket_.get(), nullptr);
 }
 
 void EventLoop::Subscription::stop() noexcept {
@@ -59,16 +62,19 @@ Result<void> EventLoop::start(const char* name, std::function<void()> body) {
 
 void EventLoop::stop() noexcept {
   if (!thread_) return;
-  raise_event(stop_event_);
+  stopping_.store(1);
+  raise_event(stop_event_.get());
+  futex_wake(stopping_, FutexScope::process);
   thread_.join();
-  clear_event(stop_event_);
+  clear_event(stop_event_.get());
+  stopping_.store(0);
 }
 
 void EventLoop::run() noexcept {
   std::array<epoll_event, 32> events{};
-  for (;;) {
-    const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), -1);
-    if (count < 0 && errno != EINTR) return;  // the application has closed our descriptor
+  while (stopping_.load() == 0) {
+    const int count = ::epoll_wait(epoll_.get(), events.data(), events.size(), longest_sleep_ms);
+    if (count < 0 && errno != EINTR) futex_wait(stopping_, 0, FutexScope::process);  // lost()
     for (const epoll_event& event : std::span{events}.first(std::max(count, 0))) {
       if (event.data.u64 == stop_number) return;
       dispatch(event.data.u64);

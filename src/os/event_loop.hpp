@@ -1,12 +1,13 @@
 // A service thread that sleeps until a socket has something, and calls its reader.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <mutex>
 #include <unordered_map>
 
-#include "os/descriptor.hpp"
+#include "os/kept_descriptor.hpp"
 #include "os/thread.hpp"
 
 namespace pinyard::os {
@@ -38,7 +39,7 @@ class EventLoop {
    private:
     EventLoop* loop_ = nullptr;
     std::uint64_t number_ = 0;
-    int socket_ = -1;
+    DescriptorRef socket_;
   };
 
   ~EventLoop() { stop(); }
@@ -49,15 +50,19 @@ class EventLoop {
   void run() noexcept;
   void stop() noexcept;
 
+  // The application has closed its descriptors, so it serves nobody any more.
+  [[nodiscard]] bool lost() const noexcept { return epoll_.lost(); }
+
  private:
   friend class Listener;
   static constexpr std::uint64_t stop_number = 0;
 
   void dispatch(std::uint64_t number) noexcept;
 
-  Descriptor epoll_;
-  Descriptor stop_event_;
-  Descriptor spare_;  // a Listener gives it up to refuse a client when descriptors run out
+  KeptDescriptor epoll_;
+  KeptDescriptor stop_event_;
+  std::atomic<std::uint32_t> stopping_{0};
+  KeptDescriptor spare_;  // a Listener gives it up to refuse a client when descriptors run out
   ServiceThread thread_;
 
   std::recursive_mutex mutex_;  // guards what follows, and is held across a Reader's call

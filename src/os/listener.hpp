@@ -4,8 +4,8 @@
 #include <list>
 
 #include "os/event_loop.hpp"
+#include "os/kept_descriptor.hpp"
 #include "os/socket.hpp"
-#include "os/unshared_descriptor.hpp"
 
 namespace pinyard::os {
 

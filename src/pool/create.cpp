@@ -133,7 +133,7 @@ Result<Pool> create_shared(const PoolOptions& options) {
   auto pool = start_shared(std::move(*storage), metadata, std::move(*path));
   PINYARD_TRY(pool);
   PINYARD_TRY(core_of(detail::PoolAccess::core(*pool)).resources().storage.publish());
-  if (*name) PINYARD_TRY(registry().answer_to_name(membership_of(*pool).file, std::move(*name)));
+  if (*name) PINYARD_TRY(registry().answer_to_name(membership_of(*pool), std::move(*name)));
   return pool;
 }
 
@@ -214,7 +214,7 @@ Result<Pool> attach(Wire descriptor) {
     log::write(log::Level::warning,
                "the pool's name will not last for this member: ", name.error().message());
   } else if (*name) {
-    PINYARD_TRY(registry().answer_to_name(membership_of(*pool).file, std::move(*name)));
+    PINYARD_TRY(registry().answer_to_name(membership_of(*pool), std::move(*name)));
   }
   return pool;
 }
@@ -239,7 +239,7 @@ Result<Pool> find(std::string_view name) {
   PINYARD_TRY(storage);
   auto pool = join_existing(std::move(*storage), {}, nullptr);
   PINYARD_TRY(pool);
-  PINYARD_TRY(registry().answer_to_name(membership_of(*pool).file, std::move(found->name)));
+  PINYARD_TRY(registry().answer_to_name(membership_of(*pool), std::move(found->name)));
   (void)pool->descriptor();  // as in attach()
   return pool;
 }

@@ -51,7 +51,9 @@ void Pool::interrupt() noexcept {
 
 Result<std::size_t> Pool::reclaim(ReclaimOptions options) noexcept {
   PINYARD_TRY(pool::check_usable(core_, "Pool"));
-  pool::PoolLock lock{pool::core_of(*core_).membership()};
+  const pool::Membership& self = pool::core_of(*core_).membership();
+  PINYARD_TRY(self.check_file());
+  pool::PoolLock lock{self};
   PINYARD_TRY(lock.acquire());
   const std::size_t freed = pool::reclaim_dead(lock, options);
   PINYARD_TRY(lock.check_damage());
@@ -75,6 +77,7 @@ Result<std::size_t> Pool::trim() noexcept {
 Result<void> Pool::check() const noexcept {
   PINYARD_TRY(pool::check_usable(core_, "Pool"));
   pool::Core& core = pool::core_of(*core_);
+  PINYARD_TRY(core.membership().check_file());
   if (core.is_shared()) PINYARD_TRY(pool::read_metadata(core.resources().storage));
   pool::PoolLock lock{core.membership()};
   PINYARD_TRY(lock.acquire());
@@ -87,7 +90,7 @@ PoolStats Pool::stats() const noexcept {
   // Behind a stopped member nothing moves either, so go on without the lock.
   pool::PoolLock lock{membership};
   if (lock.acquire_within(std::chrono::milliseconds{200})) pool::settle_pending(lock);
-  return pool::take_census(membership.metadata, membership.file).stats;
+  return pool::take_census(membership.metadata, membership.file.get()).stats;
 }
 
 }  // namespace pinyard

@@ -50,7 +50,7 @@ Result<os::Descriptor> pass_region_file(int file) {
   Registry& all = registry();
   const Lock lock{all.lookup};
   for (auto& [address, pool] : all.shared_pools) {
-    if (pool.region->file != file) continue;
+    if (pool.region->file.unchecked() != file || pool.region->file.lost()) continue;
     pool.file_passed = true;
     return os::duplicate(file);
   }

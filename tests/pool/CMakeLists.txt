@@ -1,5 +1,6 @@
 pinyard_add_test(pool_test OPTIMIZED LIBRARIES rapidcheck SOURCES
-  allocate_test.cpp channel_test.cpp clone_test.cpp file_test.cpp lifetime_test.cpp members_test.cpp
+  allocate_test.cpp closed_descriptors_test.cpp
+  channel_test.cpp clone_test.cpp file_test.cpp lifetime_test.cpp members_test.cpp
   each_write_test.cpp migration_test.cpp model_test.cpp names_test.cpp room_test.cpp
   sample_file.cpp steady_cost_test.cpp tracer.cpp trim_test.cpp wait_test.cpp)
 target_compile_definitions(pool_test PRIVATE

@@ -75,7 +75,7 @@ class PoolOffer final : public component::Offer {
   }
 
   Result<component::SharedFile> file(std::uint32_t) override {
-    auto file = os::duplicate(region_->file);
+    auto file = os::duplicate(region_->file.get());
     PINYARD_TRY(file);
     return component::SharedFile{std::move(*file), region_->size};
   }

@@ -51,7 +51,7 @@ void PoolDirectory::regions_changed(const pool::SharedPools& pools) noexcept {
     entry.key.store(pool.region->serial, release);
     entry.base.store(pool.region->base, release);
     entry.page_size.store(pool.region->page_size, release);
-    entry.file_index.store(static_cast<std::uint32_t>(pool.region->file), release);
+    entry.file_index.store(static_cast<std::uint32_t>(pool.region->file.unchecked()), release);
   }
   layout.counts[list].store(count, release);
   layout.version.store(version_, release);

@@ -24,7 +24,8 @@ Result<Pool> Core::start(Resources resources, const Metadata& metadata) {
 Core::Core(Resources resources, const Metadata& metadata) noexcept
     : PoolBase{resources.extent.memory(), resources.extent.device()},
       resources_(std::move(resources)),
-      membership_{metadata, resources_.separate_metadata ? -1 : resources_.storage.descriptor()},
+      membership_{metadata,
+                  resources_.separate_metadata ? os::DescriptorRef{} : resources_.storage.file()},
       region_{metadata.header().identity.id,
               membership_.file,
               reinterpret_cast<std::uintptr_t>(resources_.storage.base()),
@@ -38,7 +39,7 @@ Core::~Core() {
   Registry& all = registry();
   if (is_shared()) all.remove_shared(base());
   for (const auto& callback : end_callbacks) callback();
-  if (is_shared()) all.stop_listening(membership_.file);
+  if (is_shared()) all.stop_listening(membership_);
   if (!owned_.empty()) watch::disown(owned_);
   detach_caches(*this);
   if (membership_.id != nobody && !gave_tickets && released_blocks == 0) {

@@ -62,7 +62,7 @@ class Core final : public detail::PoolBase {
   ~Core();
 
   [[nodiscard]] bool forked() const noexcept { return mark_.inherited(); }
-  [[nodiscard]] bool is_shared() const noexcept { return membership_.file >= 0; }
+  [[nodiscard]] bool is_shared() const noexcept { return static_cast<bool>(membership_.file); }
   [[nodiscard]] const Membership& membership() const noexcept { return membership_; }
   [[nodiscard]] const Metadata& metadata() const noexcept { return membership_.metadata; }
   [[nodiscard]] const PoolId& id() const noexcept { return region_.id; }

@@ -35,7 +35,7 @@ bool refresh_census(const Metadata& metadata) noexcept {
 
 MemberSet Pressure::find_dead(const Membership& self) noexcept {
   MemberSet dead;
-  if (self.file < 0) return dead;
+  if (!self.file) return dead;
   dead[nobody] = retains_for_borrowers(self.metadata);
   const std::span<Member> members = self.metadata.members();
   std::size_t probes = members.size();

@@ -9,7 +9,7 @@
 
 #include "component/backing.hpp"
 #include "component/component.hpp"
-#include "os/descriptor.hpp"
+#include "os/kept_descriptor.hpp"
 #include "os/mapping.hpp"
 #include "pool/backing/draft_file.hpp"
 
@@ -25,6 +25,7 @@ class Storage {
   std::size_t size() const noexcept { return size_; }
   std::size_t page_size() const noexcept { return page_size_; }
   int descriptor() const noexcept { return file_.get(); }  // -1 for private memory
+  const os::DescriptorRef& file() const noexcept { return file_; }
 
   // Whether pages come as they are touched. Files and explicit huge pages are reserved whole, and
   // stay so: a page given back might not be there at the next touch, which is a SIGBUS.
@@ -60,7 +61,7 @@ class Storage {
   Range whole_units(std::size_t offset, std::size_t size, std::size_t unit) const noexcept;
 
   component::Use<component::Backing> backing_;  // in the creator only
-  os::Descriptor file_;
+  os::KeptDescriptor file_;
   DraftFile draft_;
   os::Mapping mapping_;
   std::size_t size_ = 0;

@@ -27,8 +27,8 @@ void rename_channel(Channel& channel, std::string_view name) noexcept {
 }
 
 bool is_disused(const Membership& membership, const Ring& ring) noexcept {
-  return !has_live_receiver(membership.file, ring) &&
-         count_live_senders(membership.metadata, membership.file, ring.channel(), 1) == 0 &&
+  return !has_live_receiver(membership.file.get(), ring) &&
+         count_live_senders(membership.metadata, membership.file.get(), ring.channel(), 1) == 0 &&
          ring.empty();
 }
 

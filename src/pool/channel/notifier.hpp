@@ -5,7 +5,7 @@
 #pragma once
 
 #include "base/mutex.hpp"
-#include "os/descriptor.hpp"
+#include "os/kept_descriptor.hpp"
 #include "os/thread.hpp"
 #include "pool/channel/end_watch.hpp"
 #include "pool/channel/pollers.hpp"
@@ -41,8 +41,8 @@ class Notifier final : public Pausable {
 
   const Membership& membership_;
   const Ring& ring_;
-  os::Descriptor read_end_;
-  os::Descriptor write_end_;
+  os::KeptDescriptor read_end_;
+  os::KeptDescriptor write_end_;
   Poller* entry_ = nullptr;
   std::uint32_t bit_ = unlisted_pollers;
   os::ServiceThread thread_;

@@ -11,7 +11,7 @@
 #include <tuple>
 
 #include "base/mutex.hpp"
-#include "os/descriptor.hpp"
+#include "os/kept_descriptor.hpp"
 #include "pool/format/ring.hpp"
 
 namespace pinyard::pool {
@@ -36,7 +36,7 @@ class PollerPipes {
  private:
   struct Pipe {
     std::tuple<std::int32_t, std::int32_t, std::uint32_t> address;  // pid, fd, inode
-    os::Descriptor file;                                            // empty: out of reach
+    os::KeptDescriptor file;                                        // empty: out of reach
   };
 
   void raise_armed(const Ring& ring) noexcept;

@@ -26,7 +26,7 @@ class ReceiverState final : public pool::ChannelEnd {
       return fail(Errc::busy, "the channel ", Quoted{name}, " has a live receiver already",
                   options_.shared ? ", which is not shared" : "");
     }
-    if (!options_.shared && pool::SharedReceiverMark::any(self.file, ring())) {
+    if (!options_.shared && pool::SharedReceiverMark::any(self.file.get(), ring())) {
       return fail(Errc::busy, "the channel ", Quoted{name},
                   " has live shared receivers, so this one must be shared too");
     }

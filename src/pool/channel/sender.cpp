@@ -186,7 +186,7 @@ Result<void> Sender::send_empty(std::chrono::nanoseconds wait) noexcept {
 
 bool Sender::has_receiver() const noexcept {
   return pool::is_usable(state_) &&
-         pool::has_live_receiver(state_->core().membership().file, state_->ring());
+         pool::has_live_receiver(state_->core().membership().file.get(), state_->ring());
 }
 
 std::size_t Sender::backlog() const noexcept {

@@ -20,9 +20,9 @@ Error cannot_borrow(const Error& cause) noexcept {
   return fail_native(Errc::unsupported, cause.native(), cause.message());
 }
 
-Result<void> show_life(const os::Descriptor& file, Serial serial) noexcept {
+Result<void> show_life(int file, Serial serial) noexcept {
   struct flock claim = byte_lock(F_RDLCK, serial);
-  if (::fcntl(file.get(), F_OFD_SETLK, &claim) == 0) return {};
+  if (::fcntl(file, F_OFD_SETLK, &claim) == 0) return {};
   return cannot_borrow(system_failure(errno, "cannot lock the pool's file"));
 }
 
@@ -58,7 +58,7 @@ Result<Borrower::Opened> Borrower::open(os::Descriptor passed, std::size_t size,
   const Serial serial = metadata->borrowers().last_serial.fetch_add(1) | ~serial_mask;
   auto borrower = std::make_unique<Borrower>(*metadata, serial);
   if (own) {
-    PINYARD_TRY(show_life(own, serial));
+    PINYARD_TRY(show_life(own.get(), serial));
     borrower->vacate_some_dead_rows(own.get());
     own.reset();
     if (has_lock(passed.get(), serial)) return Opened{std::move(*mapping), std::move(borrower)};
@@ -66,7 +66,7 @@ Result<Borrower::Opened> Borrower::open(os::Descriptor passed, std::size_t size,
     own = os::reopen(passed.get(), O_RDONLY).value_or(os::Descriptor{});
   }
   borrower->lock_ = std::move(own ? own : passed);
-  PINYARD_TRY(show_life(borrower->lock_, serial));
+  PINYARD_TRY(show_life(borrower->lock_.get(), serial));
   return Opened{std::move(*mapping), std::move(borrower)};
 }
 
@@ -130,7 +130,7 @@ void Borrower::vacate_some_dead_rows(int file) const noexcept {
 }
 
 ViewedRanges::ViewedRanges(const Membership& self) noexcept {
-  if (self.file >= 0 && !guarded([&] { return collect(self); })) everything_ = true;
+  if (self.file && !guarded([&] { return collect(self); })) everything_ = true;
 }
 
 Result<void> ViewedRanges::collect(const Membership& self) {

@@ -76,7 +76,7 @@ class Borrower {
   const std::uint64_t flags_;
   const Metadata metadata_;
   const Serial serial_;
-  os::Descriptor lock_;  // only where a mapping does not keep it
+  os::KeptDescriptor lock_;  // only where a mapping does not keep it
 
   Mutex mutex_;
   std::vector<BorrowerRow*> rows_ PINYARD_GUARDED_BY(mutex_);

@@ -31,9 +31,9 @@ std::optional<os::Descriptor> open_through_proc(const DescriptorFields& fields,
 
 DescriptorFields DescriptorFields::to(const Membership& membership, std::string_view path) {
   struct stat status {};
-  ::fstat(membership.file, &status);  // If it fails, only the way through /proc is lost.
+  ::fstat(membership.file.get(), &status);  // If it fails, only the way through /proc is lost.
   const Identity& identity = membership.metadata.header().identity;
-  return {identity.id,   identity.secret, ::getpid(),       membership.file,
+  return {identity.id,   identity.secret, ::getpid(),       membership.file.get(),
           status.st_dev, status.st_ino,   std::string{path}};
 }
 

@@ -77,7 +77,8 @@ os::Listener::Options file_service(const Membership& membership) {
     std::memcpy(&word, request.bytes.data(), std::min(request.bytes.size(), sizeof word));
     const bool entitled = request.bytes.size() <= sizeof word &&
                           word == keyed_hash(secret, request.challenge, member);
-    return send_word(client.get(), 0, {&file, entitled ? 1U : 0U}, Deadline::now());
+    const int number = file.get();
+    return send_word(client.get(), 0, {&number, entitled ? 1U : 0U}, Deadline::now());
   };
   return {.any_user = true, .sends_challenge = true, .answer = answer};
 }

@@ -2,6 +2,8 @@
 
 #include <sys/stat.h>
 
+#include <cerrno>
+
 #include "base/failure.hpp"
 
 namespace pinyard::pool {
@@ -32,9 +34,14 @@ struct flock byte_lock(short type, Serial serial) noexcept {
 
 bool is_alive(int file, Serial serial) noexcept {
   if (serial == 0 || file < 0) return serial != 0;
-  // A write lock is that of a migration.
-  struct flock probe = byte_lock(F_WRLCK, serial);
-  return ::fcntl(file, F_OFD_GETLK, &probe) != 0 || probe.l_type == F_RDLCK;
+  return os::is_locked(file, serial);  // A write lock is that of a migration, and does not count.
+}
+
+Result<void> Membership::check_file() const noexcept {
+  if (!file.lost()) return {};
+  return fail_native(Errc::invalid, EBADF,
+                     "this process has closed the pool's descriptor, and cannot ",
+                     "tell who has died; its blocks are safe, and it can join the pool again");
 }
 
 }  // namespace pinyard::pool

@@ -1,27 +1,27 @@
 // A member of a pool, and how to tell who is alive.
 //
-// A member locks one byte of the pool's file, at its serial, through a descriptor of its own. The
+// A member locks one byte of the pool's file, at its serial, through an os::FileLock. The
 // kernel drops that lock when the process ends, so it holds across pid namespaces, is not fooled
 // by a reused pid, and does not outlast a reboot or travel with a copy of the file.
 #pragma once
 
 #include <fcntl.h>
 
-#include "os/unshared_descriptor.hpp"
+#include "os/file_lock.hpp"
 #include "pool/format/metadata.hpp"
 
 namespace pinyard::pool {
 
-// When in doubt it says yes: nothing may be taken from the living.
+// When in doubt, as with a file of -1, it says yes: nothing may be taken from the living.
 bool is_alive(int file, Serial serial) noexcept;
 
 std::uint64_t next_region_serial() noexcept;
 
 // This process's mapping of the whole file of a shared pool.
 struct SharedRegion {
-  PoolId id = {};           // random, and equal in every member; a copy of a pool's file has it too
-  int file = -1;            // carries no lock, so it may be passed on
-  std::uintptr_t base = 0;  // where offset 0 of the file is mapped
+  PoolId id = {};  // random, and equal in every member; a copy of a pool's file has it too
+  os::DescriptorRef file = {};  // carries no lock, so it may be passed on
+  std::uintptr_t base = 0;      // where offset 0 of the file is mapped
   std::size_t size = 0;
   std::size_t page_size = 0;
   std::uintptr_t extent = 0;                    // where the blocks begin
@@ -30,14 +30,16 @@ struct SharedRegion {
 
 struct Membership {
   Metadata metadata;
-  int file = -1;  // -1: a pool that no other process can join
+  os::DescriptorRef file = {};  // empty: a pool that no other process can join
   Serial serial = 0;
   MemberId id = nobody;
-  os::UnsharedDescriptor liveness_lock = {};
+  os::FileLock liveness_lock = {};
 
   [[nodiscard]] bool is_alive(Serial other) const noexcept {
-    return other == serial || pool::is_alive(file, other);
+    return other == serial || (other != 0 && (!file || os::is_locked(file, other)));
   }
+  // invalid: this process has closed the file, and so takes every member for alive.
+  [[nodiscard]] Result<void> check_file() const noexcept;
   [[nodiscard]] Member& member() const noexcept { return metadata.all_members()[id]; }
 };
 

@@ -107,12 +107,13 @@ Result<os::Socket> share_name(const Membership& membership) {
   auto found = request_by_name(name, 2s);
   if (!found && found.error().code() == Errc::gone) return claim_name(name);
   PINYARD_TRY(found);
-  if (inode_of(found->file.get()) == inode_of(membership.file)) return std::move(found->name);
+  if (inode_of(found->file.get()) == inode_of(membership.file.get())) return std::move(found->name);
   return fail(Errc::busy, "another pool has taken the name ", Quoted{name});
 }
 
-os::Listener::Options name_service(int file, int name_socket) {
-  return {.answer = [descriptors = std::array{file, name_socket}](os::Socket& client, auto&) {
+os::Listener::Options name_service(const os::DescriptorRef& file, const os::DescriptorRef& name) {
+  return {.answer = [file, name](os::Socket& client, auto&) {
+    const std::array descriptors{file.get(), name.get()};
     return os::send_message(client.get(), name_protocol, descriptors, Deadline::now());
   }};
 }

@@ -35,6 +35,6 @@ Result<NamedPool> request_by_name(std::string_view name, std::chrono::seconds ti
 Result<os::Socket> share_name(const Membership& membership);
 
 // What a member answers on that socket.
-os::Listener::Options name_service(int file, int name_socket);
+os::Listener::Options name_service(const os::DescriptorRef& file, const os::DescriptorRef& name);
 
 }  // namespace pinyard::pool

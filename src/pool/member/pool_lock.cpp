@@ -82,6 +82,7 @@ bool PoolLock::acquire_within(std::chrono::milliseconds timeout) noexcept {
 
 Result<void> PoolLock::acquire() noexcept {
   if (acquire_within(lock_timeout)) return {};
+  PINYARD_TRY(membership_.check_file());
   const Serial holder = metadata().header().lock.get() & serial_mask;
   int pid = 0;
   for (const Member& member : metadata().members()) {

@@ -48,25 +48,30 @@ Result<void> Registry::enrol() {
 Result<void> Registry::start_listening(const Membership& membership) {
   if (!settings::pool_socket.get()) return {};
   const Lock lock{threads};
-  if (listeners_.contains(membership.file)) return {};
+  if (listeners_.contains({&membership, Service::file})) return {};
   auto socket = os::Socket::open([&] {
     return os::listen_on(socket_name(membership.metadata.header().identity.id, membership.id));
   });
   PINYARD_TRY(socket);
-  return add_listener(membership.file, std::move(*socket), file_service(membership));
+  return add_listener({&membership, Service::file}, std::move(*socket), file_service(membership));
 }
 
-Result<void> Registry::answer_to_name(int file, os::Socket name) {
-  auto service = name_service(file, name.get());
+Result<void> Registry::answer_to_name(const Membership& membership, os::Socket name) {
+  auto service = name_service(membership.file, name);
   const Lock lock{threads};
-  return add_listener(~file, std::move(name), std::move(service));
+  return add_listener({&membership, Service::name}, std::move(name), std::move(service));
 }
 
-Result<void> Registry::add_listener(int key, os::Socket socket, os::Listener::Options&& options) {
+Result<void> Registry::add_listener(ListenerKey key, os::Socket socket,
+                                    os::Listener::Options&& options) {
   AtScopeEnd undo{[&]() PINYARD_UNCHECKED_LOCKING {
     listeners_.erase(key);
     if (listeners_.empty()) loop_.reset();
   }};
+  if (loop_ && loop_->lost()) {
+    listeners_.clear();
+    loop_.reset();
+  }
   if (!loop_) PINYARD_TRY(loop_.emplace().open());
   const auto added = listeners_.try_emplace(key, *loop_, std::move(socket), std::move(options));
   PINYARD_TRY(added.first->second.start());
@@ -80,10 +85,10 @@ Result<void> Registry::start_loop() {
   return loop_->start("pinyard-pool", [loop = &*loop_] { loop->run(); });
 }
 
-void Registry::stop_listening(int file) noexcept {
+void Registry::stop_listening(const Membership& membership) noexcept {
   const Lock lock{threads};
-  listeners_.erase(file);
-  listeners_.erase(~file);
+  listeners_.erase({&membership, Service::file});
+  listeners_.erase({&membership, Service::name});
   if (listeners_.empty()) loop_.reset();
 }
 

@@ -55,8 +55,8 @@ class Registry final : public checkpoints::Participant {
 
   Result<void> start_listening(const Membership& membership);
   // Whatever pool.socket says: nobody else could pass the name on.
-  Result<void> answer_to_name(int file, os::Socket name);
-  void stop_listening(int file) noexcept;  // on both sockets
+  Result<void> answer_to_name(const Membership& membership, os::Socket name);
+  void stop_listening(const Membership& membership) noexcept;  // on both sockets
 
   Mutex cache_lifetimes;  // settles whether a thread or a pool ends first
 
@@ -69,18 +69,20 @@ class Registry final : public checkpoints::Participant {
   bool paused PINYARD_GUARDED_BY(threads) = false;
 
  private:
+  enum class Service : bool { file, name };
+  using ListenerKey = std::pair<const Membership*, Service>;
+
   // Blocks are plain memory, and hinder no checkpoint.
   Result<void> freeze() override { return {}; }
   void suspend() noexcept override;
   Result<void> resume(bool restarted) override;
 
-  Result<void> add_listener(int key, os::Socket socket, os::Listener::Options&& options)
+  Result<void> add_listener(ListenerKey key, os::Socket socket, os::Listener::Options&& options)
       PINYARD_REQUIRES(threads);
   Result<void> start_loop() PINYARD_REQUIRES(threads);
 
   std::optional<os::EventLoop> loop_ PINYARD_GUARDED_BY(threads);  // while there are listeners
-  std::map<int, os::Listener> listeners_
-      PINYARD_GUARDED_BY(threads);  // by the pool's file; a name's, by its complement
+  std::map<ListenerKey, os::Listener> listeners_ PINYARD_GUARDED_BY(threads);
   Mutex enrolling_;
   std::optional<checkpoints::Enrolment> enrolment_ PINYARD_GUARDED_BY(enrolling_);
 };

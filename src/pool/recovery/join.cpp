@@ -27,9 +27,7 @@ Serial next_serial(const Membership& membership) noexcept {
 Result<void> lock_a_serial(Membership& membership) noexcept {
   for (std::uint32_t attempt = 0; attempt <= 2 * serials_barred; ++attempt) {
     membership.serial = next_serial(membership);
-    struct flock claim = byte_lock(F_RDLCK, membership.serial);
-    const os::UnsharedDescriptor& file = membership.liveness_lock;
-    if (!file || ::fcntl(file.get(), F_OFD_SETLK, &claim) == 0) return {};
+    if (!membership.file || membership.liveness_lock.lock(membership.serial)) return {};
     if (errno != EAGAIN) break;
   }
   return system_failure(errno, "cannot lock the pool's file, which shows that a member is alive");
@@ -55,9 +53,9 @@ bool claim_entry(Membership& membership) noexcept {
 }  // namespace
 
 Result<void> join(Membership& membership, std::string_view path) {
-  if (membership.file >= 0) {
-    auto file = os::UnsharedDescriptor::open(
-        [&] { return open_for_locking(membership.file, path, O_RDONLY); });
+  if (membership.file) {
+    auto file =
+        os::FileLock::open([&] { return open_for_locking(membership.file.get(), path, O_RDONLY); });
     PINYARD_TRY(file);
     membership.liveness_lock = std::move(*file);
   }
