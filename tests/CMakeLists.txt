@@ -89,3 +89,10 @@ endif()
 foreach(folder IN LISTS folders)
   add_subdirectory(${folder})
 endforeach()
+
+# Other builds compile these. They are declared here, so that editors and clang-tidy find them.
+add_library(built_elsewhere OBJECT EXCLUDE_FROM_ALL install/users/user.c install/users/cxx/user.cpp
+  "${PROJECT_SOURCE_DIR}/src/backends/cuda/absent.cpp")
+target_compile_definitions(built_elsewhere PRIVATE PINYARD_CUDA_MISSING="")
+target_link_libraries(built_elsewhere PRIVATE test_support)
+set_target_properties(built_elsewhere PROPERTIES UNITY_BUILD OFF)

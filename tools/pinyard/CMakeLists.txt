@@ -11,7 +11,10 @@ add_executable(pinyard_command check.cpp doctor.cpp info.cpp main.cpp mpirun.cpp
   reclaim.cpp stat.cpp doctor/allocate.cpp doctor/partner.cpp doctor/register.cpp
   doctor/sample.cpp doctor/share.cpp)
 # Its libraries are large headers, and none of its own code is hot: compile it once, unoptimised.
-set_target_properties(pinyard_command PROPERTIES OUTPUT_NAME pinyard UNITY_BUILD ON)
+set_target_properties(pinyard_command PROPERTIES OUTPUT_NAME pinyard)
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set_target_properties(pinyard_command PROPERTIES UNITY_BUILD ON)
+endif()
 target_compile_options(pinyard_command PRIVATE -O0)
 # It looks into pools and at the watcher, which the shared library does not export.
 target_include_directories(pinyard_command PRIVATE . "${PROJECT_SOURCE_DIR}/src")
