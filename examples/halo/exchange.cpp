@@ -69,7 +69,7 @@ void Exchange::fetch(Link& link, int step, pinyard::Buffer halo) {
   const Card& card = link.card;
   const std::size_t offset = card.edge_offsets[step % 2];
   if (link.queue) {
-    const auto target = cache_.acquire(halo, Access::local_write).value();  // a hit
+    const auto target = cache_.acquire(halo, Access::local_write).value();  // pinned only once
     link.queue->read(card.address + offset, card.rkey, halo, target.key().lkey);
   } else {
     link.peer.read(card.handle.wire(), offset, halo).value();

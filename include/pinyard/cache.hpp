@@ -39,7 +39,7 @@ class Registration {
   const Key& key() const noexcept {
     return *std::launder(static_cast<const Key*>(detail::payload_of(hold_.entry(), alignof(Key))));
   }
-  // Both may exceed the request.
+  // Both may exceed the request, but the key gives a peer no right that the request lacked.
   Buffer range() const noexcept { return detail::registered_range(hold_.entry()); }
   Access access() const noexcept { return detail::registered_access(hold_.entry()); }
 
@@ -68,10 +68,10 @@ class Cache {
   // Not `= {}`: in a template, clang 14 never destroys that temporary.
   void reset() noexcept { untyped_ = detail::UntypedCache(); }
 
-  // A registration that covers the buffer with at least these rights. After a failure nothing new
-  // is pinned. invalid: the buffer is null, empty, wrapping, unmapped or too large for one
-  // registration. denied: write access to a read-only Buffer. exhausted: a limit is reached with
-  // nothing left to evict. Otherwise the registrar's own Error.
+  // A registration that covers the buffer with these rights, and no further remote one. After a
+  // failure nothing new is pinned. invalid: the buffer is null, empty, wrapping, unmapped or too
+  // large for one registration. denied: write access to a read-only Buffer. exhausted: a limit is
+  // reached with nothing left to evict. Otherwise the registrar's own Error.
   [[gnu::always_inline]] Result<Registration<Key>> acquire(Buffer buffer, Access access,
                                                            AcquireOptions options = {}) noexcept {
     detail::Hold hold = untyped_.try_hit(buffer, access, options);

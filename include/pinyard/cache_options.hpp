@@ -15,13 +15,16 @@ enum class Keep {
   cached,      // stays registered after release, until evicted or its pages go
   persistent,  // as cached, but never evicted
   while_held,  // shared among holders; deregistered at the last release
-  bypass,      // a registration of its own, of just these pages; deregistered at release
+  bypass,      // a registration of its own, until release: these pages, or for a peer these bytes
 };
 
 struct AcquireOptions {
   Keep keep = Keep::cached;
-  bool strong_ordering = false;  // only an entry with the same ordering matches
+  bool strong_ordering = false;  // overrules relaxed_ordering
   std::uint32_t tag = 0;         // the registrar's own bits; only equal tags match
+  // The device may reorder its writes, so a program must wait for a completion, and never poll on
+  // the last byte. Only an entry with the same ordering matches.
+  bool relaxed_ordering = false;
 };
 
 // A limit that is given here is never exceeded: when held entries fill it, acquire() fails. A

@@ -13,9 +13,11 @@
 namespace pinyard {
 
 struct PinRequest {
-  Buffer range;  // whole pages of host memory; for GPU memory, the allocation or pages of it
+  // Whole pages, or for GPU memory at most the allocation. Under Keep::bypass with a remote right,
+  // the exact bytes.
+  Buffer range;
   Access access;
-  bool strong_ordering;
+  bool strong_ordering;  // true unless the caller asked for relaxed ordering
   std::uint32_t tag;
 };
 
@@ -42,8 +44,10 @@ struct RegistrarLimits {
   bool exclusive = false;
   bool keep_idle = true;  // false: Keep::cached acts as Keep::while_held
   // false: never call from a thread of pinyard's. Entries whose pages went then stay pinned until
-  // the next miss, evict(), stats() or close().
+  // the next call of the cache.
   bool unpin_in_background = true;
+  // No peer can use its keys. So an entry also serves a request that has fewer remote rights.
+  bool local_only = false;
 };
 
 // The Error for a pin that `call` refused with this errno: Errc::exhausted for a shortage, naming

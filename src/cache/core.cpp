@@ -9,6 +9,7 @@
 #include "cache/cache_list.hpp"
 #include "cache/gpu.hpp"
 #include "cache/handlers.hpp"
+#include "cache/lock_owners.hpp"
 #include "cache/miss.hpp"
 #include "os/kernel_version.hpp"
 #include "settings/cache.hpp"
@@ -58,7 +59,9 @@ void Core::disown() noexcept {
                                             const AcquireOptions& options) {
   Request request;
   PINYARD_TRY(request.read(buffer, access, options));
-  if (limits_.registrar.exclusive) request.pages = request.bytes;
+  if (limits_.registrar.exclusive || (request.keep == Keep::bypass && exposure_of(access) != 0)) {
+    request.pages = request.bytes;
+  }
   if (request.keep == Keep::cached && !may_lie_idle(request)) request.keep = Keep::while_held;
   if (request.pages.size() > limits_.entry_bytes && goes_in_pieces(request)) [[unlikely]] {
     return acquire_in_pieces(request, options);
@@ -86,7 +89,22 @@ void Core::unpin_before_unmap() noexcept {
 
 void Core::collect_dead(Edit& edit) noexcept {
   edit.collect_retired();
-  if (registrar_ != nullptr && !is_exiting()) registrar_->finish_unpins();
+  if (!unpins_waiting_.load() || registrar_ == nullptr || is_exiting()) return;
+  registrar_->finish_unpins();
+  if (!registrar_->has_postponed_unpins()) set_unpins_waiting(false);
+  // Again, because dispose() takes no lock, and may have postponed one since.
+  if (registrar_->has_postponed_unpins()) set_unpins_waiting(true);
+}
+
+// While they wait no hit is inlined, so the next call of any kind comes to finish them.
+void Core::set_unpins_waiting(bool waiting) noexcept {
+  unpins_waiting_.store(waiting);
+  hit_gate_.store(waiting ? detail::Gate(shut_word) : gate_);
+}
+
+void Core::finish_waiting_unpins() noexcept {
+  Edit edit(*this);
+  collect_dead(edit);
 }
 
 Hold Core::find(const Request& request) noexcept {
@@ -125,7 +143,15 @@ void Core::drop_freed_allocations(const Request& request) {
   if (audit || gpu_bytes_ < audited_gpu_bytes_) audited_gpu_bytes_ = gpu_bytes_.load();
 }
 
-bool Core::catch_up(Range pages, bool on_gpu) const noexcept {
+bool Core::catch_up(Range pages, bool on_gpu) noexcept {
+  const bool current = deliver_losses(pages, on_gpu);
+  if (unpins_waiting_.load()) [[unlikely]] {
+    finish_waiting_unpins();
+  }
+  return current;
+}
+
+bool Core::deliver_losses(Range pages, bool on_gpu) const noexcept {
   if (gate_.is_open()) return true;
   if (!on_gpu) return watch::catch_up(pages_of(pages), watch_);
   watch::catch_up();
@@ -137,9 +163,10 @@ void Core::deliver_losses() const noexcept {
 }
 
 void Core::invalidate(Range range) noexcept {
+  if (!limits_.registrar.unpin_in_background) deliver_losses();
   Edit edit(*this);
   counts_.invalidations += edit.invalidate(range);
-  edit.collect_retired();
+  collect_dead(edit);
 }
 
 void Core::note_loss(Range range) noexcept {
@@ -152,6 +179,7 @@ void Core::note_loss(Range range) noexcept {
   });
   if (lost) single_uses_.store(hit ? 0 : single_uses_.load() + 1, std::memory_order_relaxed);
   counts_.invalidations += edit.invalidate(range);
+  if (lost && !limits_.registrar.unpin_in_background) set_unpins_waiting(true);
 }
 
 void Core::clean_up() noexcept {
@@ -259,9 +287,17 @@ CacheStats Core::stats() noexcept {
   return stats;
 }
 
-void Core::dispose(Entry& entry) noexcept {
-  if (is_exiting()) return;
+void Core::dispose(const ranges::EntryList& dead) noexcept {
   const CancelDeferred deferred;
+  const UnpinBatch batch;
+  for (Entry* entry = dead.first(); entry != nullptr; entry = ranges::cold(*entry).next) {
+    if (is_exiting()) return;
+    unpin(*entry);
+  }
+  if (registrar_->has_postponed_unpins()) set_unpins_waiting(true);
+}
+
+void Core::unpin(Entry& entry) noexcept {
   try {
     registrar_->unpin(detail::payload_of(entry, key_alignment_));
   } catch (const std::exception& thrown) {

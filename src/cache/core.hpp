@@ -15,6 +15,8 @@
 
 namespace pinyard::cache {
 
+inline constinit const detail::Gate::Word shut_word{~std::uint64_t{0}};
+
 // Lock order: the watcher's, the cache list's, the store's. The registrar is called with none held.
 class Core final : public ranges::Store, public checkpoints::Participant {
  public:
@@ -25,6 +27,9 @@ class Core final : public ranges::Store, public checkpoints::Participant {
   // The user's handle owns the core through it, from adopt() to disown().
   Result<void> adopt(std::shared_ptr<Core> self);
   void disown() noexcept;
+
+  // The watcher's gate, or a shut one while dead entries wait for a thread of the program's.
+  [[nodiscard]] const std::atomic<detail::Gate>& hit_gate() const noexcept { return hit_gate_; }
 
   Result<ranges::Hold> acquire(const Buffer& buffer, Access access, const AcquireOptions& options);
   ranges::Hold find(const Request& request) noexcept;
@@ -48,7 +53,7 @@ class Core final : public ranges::Store, public checkpoints::Participant {
  private:
   friend class Miss;
 
-  void dispose(ranges::Entry& entry) noexcept override;
+  void dispose(const ranges::EntryList& dead) noexcept override;
   void on_emptied() noexcept override;
 
   Result<void> freeze() override;
@@ -56,12 +61,20 @@ class Core final : public ranges::Store, public checkpoints::Participant {
   void suspend() noexcept override;
   Result<void> resume(bool /*restarted*/) override { return {}; }
 
+  // The traits that say what a key with these rights lets a peer do.
+  [[nodiscard]] std::uint64_t exposure_of(Access access) const noexcept {
+    return limits_.registrar.local_only ? 0 : detail::traits::exposed(access);
+  }
   [[nodiscard]] bool may_lie_idle(const Request& request) const noexcept;
   [[nodiscard, gnu::noinline]] bool goes_in_pieces(const Request& request) const noexcept;
   [[gnu::noinline]] Result<ranges::Hold> acquire_in_pieces(const Request& request,
                                                            AcquireOptions options);
   void collect_dead(Edit& edit) noexcept;
-  [[nodiscard]] bool catch_up(Range pages, bool on_gpu) const noexcept;
+  void set_unpins_waiting(bool waiting) noexcept;
+  void unpin(ranges::Entry& entry) noexcept;
+  [[nodiscard]] bool catch_up(Range pages, bool on_gpu) noexcept;
+  [[nodiscard]] bool deliver_losses(Range pages, bool on_gpu) const noexcept;
+  [[gnu::noinline]] void finish_waiting_unpins() noexcept;
   void deliver_losses() const noexcept;
   [[gnu::noinline]] void drop_freed_allocations(const Request& request);
   ranges::Usage evict(Edit& edit, ranges::Usage goal, ranges::Match match = {}) noexcept;
@@ -71,6 +84,8 @@ class Core final : public ranges::Store, public checkpoints::Participant {
   const std::string name_;
   const Watch watch_;
   const detail::Gate gate_;
+  std::atomic<detail::Gate> hit_gate_{gate_};
+  std::atomic<bool> unpins_waiting_{false};
   const Limits limits_;
   const std::size_t key_alignment_;
   std::unique_ptr<detail::UntypedRegistrar> registrar_;  // outlives every entry

@@ -30,6 +30,20 @@ constexpr Retention retention_for(Keep keep) noexcept {
   return Retention::unlisted;
 }
 
+// Grows `plan` to include `neighbour`, which overlaps it, and says whether it grew. It refuses to
+// more than double: an entry is then registered again only O(log n) times, where merging with
+// everything would be quadratic.
+bool absorb(Extent& plan, const Extent& neighbour, std::size_t max_bytes) noexcept {
+  const Range joined = plan.range.hull(neighbour.range);
+  const std::size_t growth = joined.size() - plan.range.size();
+  if (plan.includes(neighbour) || growth > plan.range.size() ||
+      (growth > 0 && joined.size() > max_bytes)) {
+    return false;
+  }
+  plan = {joined, plan.access | neighbour.access};
+  return true;
+}
+
 Extent extent_of(const Entry& entry) noexcept {
   return {ranges::range_of(entry), traits::access_in(ranges::state_of(entry))};
 }
@@ -45,6 +59,7 @@ Usage in_a_batch(Usage goal, Usage present) noexcept {
 Miss::Miss(Core& core, const Request& request, bool current) noexcept
     : core_(core),
       request_(request),
+      kind_(request.kind | core.exposure_of(request.access)),
       current_(current),
       may_widen_(current && request.keep != Keep::bypass && !core.limits_.registrar.exclusive) {}
 
@@ -91,7 +106,7 @@ Result<void> Miss::reserve() {
     }
     const Room room = fits_at_once(edit) ? Room::ready : make_room(edit);
     if (room == Room::ready) {
-      entry_ = &edit.reserve(plan_.range, request_.kind | traits::of(plan_.access), request_.stamp);
+      entry_ = &edit.reserve(plan_.range, kind_ | traits::of(plan_.access), request_.stamp);
       publications_seen_ = edit.publications();
       disposals_seen_ = edit.disposals();
       core_.counts_.misses += std::exchange(counted_, true) ? 0U : 1U;
@@ -111,7 +126,7 @@ bool Miss::find_after_all(Edit& edit) noexcept {
   return static_cast<bool>(hold_);
 }
 
-// If some of the range is held, the registrar has the last word.
+// Held entries cannot be evicted. If one overlaps, pin() may still refuse the range.
 void Miss::evict_overlapping(Edit& edit) noexcept {
   const Usage before = edit.leaving();
   edit.evict_all(request_.pages);
@@ -120,7 +135,9 @@ void Miss::evict_overlapping(Edit& edit) noexcept {
 
 void Miss::widen(Edit& edit) noexcept {
   const Limits& limits = core_.limits_;
-  if (request_.on_gpu() && request_.allocation.size() <= limits.entry_bytes) {
+  // A framework keeps many tensors in one allocation, and a peer may reach only those asked for.
+  const bool exposed = (kind_ & traits::exposed_mask) != 0;
+  if (request_.on_gpu() && !exposed && request_.allocation.size() <= limits.entry_bytes) {
     plan_.range = request_.allocation;
   }
   // An entry that fills most of the cache would push out all the others each time it grows.
@@ -239,7 +256,7 @@ Result<void> Miss::call_registrar() noexcept {
   const std::uint64_t kind = request_.kind;
   const PinRequest request{Buffer(traits::memory_in(kind), plan_.range.begin, plan_.range.size(),
                                   traits::device_in(kind)),
-                           plan_.access, (kind & traits::strong) != 0,
+                           plan_.access, (kind & traits::relaxed) == 0,
                            static_cast<std::uint32_t>(kind >> traits::tag_shift)};
   try {
     return core_.registrar_->pin(request, detail::payload_of(*entry_, core_.key_alignment_));
@@ -292,7 +309,7 @@ bool Miss::retry_after(const Error& error) noexcept {
 }
 
 bool Miss::is_same_kind(const Entry& entry) const noexcept {
-  return (ranges::state_of(entry) & traits::kind_mask) == request_.kind &&
+  return (ranges::state_of(entry) & (traits::kind_mask | traits::exposed_mask)) == kind_ &&
          ranges::cold(entry).stamp == request_.stamp;
 }
 

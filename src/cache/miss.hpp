@@ -6,10 +6,18 @@
 #include <cstdint>
 
 #include "cache/core.hpp"
-#include "cache/merge.hpp"
 #include "watch/watch.hpp"
 
 namespace pinyard::cache {
+
+struct Extent {
+  Range range;
+  Access access = Access::none;
+
+  [[nodiscard]] bool includes(const Extent& other) const noexcept {
+    return range.contains(other.range) && allows(access, other.access);
+  }
+};
 
 class Miss {
  public:
@@ -46,6 +54,7 @@ class Miss {
 
   Core& core_;
   const Request& request_;
+  const std::uint64_t kind_;  // with the remote rights: only entries that agree in it are merged
   const bool current_;
   bool may_widen_;
   bool counted_ = false;

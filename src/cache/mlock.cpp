@@ -1,105 +1,109 @@
 #include <pinyard/registrars/mlock.hpp>
 
-#include <sys/mman.h>
-
 #include <map>
+#include <utility>
 
 #include "base/failure.hpp"
 #include "base/lifetime.hpp"
 #include "base/mutex.hpp"
+#include "cache/lock_owners.hpp"
 #include "cache/request.hpp"
 #include "os/fork.hpp"
 #include "os/pages.hpp"
-#include "os/raw_syscall.hpp"
 
 namespace pinyard::cache {
 namespace {
 
-// Raw calls, because sanitizers turn mlock() into nothing. The result is an errno.
-int call_on(long number, Range pages, long argument = 0) noexcept {
-  return static_cast<int>(-os::raw_syscall(number, static_cast<long>(pages.begin),
-                                           static_cast<long>(pages.size()), argument));
-}
-
-// Locking and faulting in are separate steps, since mlock() says ENOMEM for the limit, for a hole
-// and for missing rights alike, and never checks write access.
-int lock_pages(Range pages, bool writable) noexcept {
-  const int error = call_on(SYS_mlock2, pages, MLOCK_ONFAULT);
-  if (error == ENOSYS) return call_on(SYS_mlock, pages);
-  if (error == ENOMEM && call_on(SYS_msync, pages, MS_ASYNC) == ENOMEM) return EFAULT;
-  // Before Linux 5.18, pages that cannot be read are locked and still give ENOMEM.
-  const bool locked = error == ENOMEM && call_on(SYS_msync, pages, MS_INVALIDATE) == EBUSY;
-  if (locked && os::populate(pages, false) == EFAULT) return EFAULT;
-  return error != 0 ? error : os::populate(pages, writable);
-}
-
-// munlock() stops at the first hole, and some pages of a stale entry may be gone. Halving finds
-// the rest; MS_INVALIDATE does nothing but tell, across holes, whether a lock is left.
-void unlock_pages(Range pages) noexcept {
-  if (call_on(SYS_munlock, pages) != ENOMEM || pages.size() <= os::page_size()) return;
-  if (call_on(SYS_msync, pages, MS_INVALIDATE) != EBUSY) return;
-  const std::uintptr_t middle = pages.begin + align_down(pages.size() / 2, os::page_size());
-  unlock_pages({pages.begin, middle});
-  unlock_pages({middle, pages.end});
-}
-
-// How many registrations lock each page of the process.
+// How many registrations need each page of the process, and whether pinyard locked it.
 class PageLocks {
  public:
+  // Locking and faulting in are separate steps, since mlock() says ENOMEM for the limit, for a hole
+  // and for missing rights alike, and never checks write access.
   int lock(Range pages, bool writable) {
     count(pages);
-    // Even pages that are counted already: they may have been mapped anew since. Faulting them in
-    // can wait for a disk, so the mutex is not held; the count keeps others from unlocking them.
-    const int error = lock_pages(pages, writable);
-    if (error != 0) unlock(pages);
+    AtScopeEnd undo([&] { unlock(pages); });
+    int error = lock_unlocked_parts(pages);
+    // It can wait for a disk, so the mutex is not held; the count keeps others from unlocking.
+    if (error == 0) error = os::populate(pages, writable);
+    if (error == 0) undo.dismiss();
     return error;
   }
 
   void unlock(Range pages) noexcept {
     const Lock guard(mutex_);
-    release(pages);
+    const auto first = runs_.find(pages.begin);
+    const auto last = runs_.find(pages.end);
+    if (first == runs_.end() || last == runs_.end()) return;  // not a key of this process
+    notice_mlockall();
+    for (auto run = first; run != last; ++run) {
+      if (--run->second.locks == 0 && std::exchange(run->second.ours, false)) {
+        unlock_marked({run->first, std::next(run)->first});
+      }
+    }
+    --first->second.edges;
+    --last->second.edges;
+    join_runs(pages);
   }
 
  private:
   struct Run {  // of pages, from its key to the next
     std::size_t locks = 0;
+    bool ours = false;      // the pages were not locked when a registration came
     std::size_t edges = 0;  // registrations that begin or end at its key
   };
   using Runs = std::map<std::uintptr_t, Run>;
 
   void count(Range pages) {
     const Lock guard(mutex_);
-    const auto first = add_edge(pages.begin);
-    AtScopeEnd undo([&]() PINYARD_UNCHECKED_LOCKING { remove_edge(first); });
-    const auto last = add_edge(pages.end);
-    undo.dismiss();
+    AtScopeEnd tidy([&]() PINYARD_UNCHECKED_LOCKING { join_runs(pages); });
+    const auto first = split_at(pages.begin);
+    const auto last = split_at(pages.end);
+    ++first->second.edges;
+    ++last->second.edges;
     for (auto run = first; run != last; ++run) ++run->second.locks;
   }
 
-  Runs::iterator add_edge(std::uintptr_t address) PINYARD_REQUIRES(mutex_) {
+  // Even of pages that are counted already: they may have been mapped anew since.
+  int lock_unlocked_parts(Range pages) {
+    const Lock guard(mutex_);
+    notice_mlockall();
+    for (Range part = first_unlocked(pages); !part.empty();
+         part = first_unlocked({part.end, pages.end})) {
+      const auto last = split_at(part.end);
+      for (auto run = split_at(part.begin); run != last; ++run) run->second.ours = true;
+      if (const int error = lock_marked(part); error != 0) return error;
+    }
+    join_runs(pages);
+    return 0;
+  }
+
+  // It makes every lock the program's, and with MCL_ONFAULT it leaves our marks in place.
+  void notice_mlockall() noexcept PINYARD_REQUIRES(mutex_) {
+    const bool was_locked = std::exchange(all_locked_, is_process_locked());
+    if (was_locked || !all_locked_) return;
+    for (auto& [address, run] : runs_) run.ours = false;
+  }
+
+  Runs::iterator split_at(std::uintptr_t address) PINYARD_REQUIRES(mutex_) {
     const auto [run, added] = runs_.try_emplace(address);
-    if (added && run != runs_.begin()) run->second.locks = std::prev(run)->second.locks;
-    ++run->second.edges;
+    if (added && run != runs_.begin()) {
+      run->second = {std::prev(run)->second.locks, std::prev(run)->second.ours};
+    }
     return run;
   }
 
-  void remove_edge(Runs::iterator run) noexcept PINYARD_REQUIRES(mutex_) {
-    if (--run->second.edges == 0) runs_.erase(run);
-  }
-
-  void release(Range pages) noexcept PINYARD_REQUIRES(mutex_) {
-    const auto first = runs_.find(pages.begin);
-    const auto last = runs_.find(pages.end);
-    if (first == runs_.end() || last == runs_.end()) return;  // not a key of this process
-    for (auto run = first; run != last; ++run) {
-      if (--run->second.locks == 0) unlock_pages({run->first, std::next(run)->first});
+  void join_runs(Range pages) noexcept PINYARD_REQUIRES(mutex_) {
+    for (auto run = runs_.lower_bound(pages.begin);
+         run != runs_.end() && run->first <= pages.end;) {
+      const bool ours_before = run != runs_.begin() && std::prev(run)->second.ours;
+      const bool needless = run->second.edges == 0 && run->second.ours == ours_before;
+      run = needless ? runs_.erase(run) : std::next(run);
     }
-    remove_edge(first);
-    remove_edge(last);
   }
 
   Mutex mutex_;
   Runs runs_ PINYARD_GUARDED_BY(mutex_);
+  bool all_locked_ PINYARD_GUARDED_BY(mutex_) = false;
 };
 
 constinit os::PerProcess<PageLocks> page_locks;  // a child inherits no locks
@@ -127,6 +131,8 @@ void MlockRegistrar::unpin(const Key& key) noexcept {
 }
 
 // Each locked range can split a mapping in three, and a process may have 65,530 by default.
-RegistrarLimits MlockRegistrar::limits() noexcept { return {.max_entries = 16384}; }
+RegistrarLimits MlockRegistrar::limits() noexcept {
+  return {.max_entries = 16384, .local_only = true};
+}
 
 }  // namespace pinyard

@@ -33,7 +33,7 @@ struct Request {
   [[nodiscard]] bool on_gpu() const noexcept { return (kind & detail::traits::on_gpu) != 0; }
 
   [[nodiscard]] ranges::Query query(std::uint64_t more_traits = 0) const noexcept {
-    return {bytes, detail::traits::match(kind, detail::traits::of(access) | more_traits), stamp};
+    return {bytes, detail::traits::match(kind, access, more_traits), stamp};
   }
 };
 

@@ -51,7 +51,7 @@ using cache::usable_core;
 
 UntypedRegistrar::~UntypedRegistrar() = default;
 
-constinit const Gate::Word UntypedCache::shut{0};
+constinit const std::atomic<Gate> UntypedCache::no_gate{Gate(cache::shut_word)};
 
 Result<UntypedCache> UntypedCache::create(std::unique_ptr<UntypedRegistrar> registrar,
                                           const CacheOptions& options) noexcept {
@@ -63,7 +63,7 @@ Result<UntypedCache> UntypedCache::create(std::unique_ptr<UntypedRegistrar> regi
     cache::renew_handlers(registrar->driver());
     const auto core = std::make_shared<Core>(std::move(registrar), options, *gate);
     PINYARD_TRY(core->adopt(core));
-    return UntypedCache(*core, *gate);
+    return UntypedCache(*core, core->hit_gate());
   });
 }
 

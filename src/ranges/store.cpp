@@ -76,9 +76,7 @@ void Store::Edit::unlock_and_free_store() noexcept {
 // The dead count as usage until the end, so the store cannot be freed while it is unlocked.
 void Store::Edit::dispose_of_dead() noexcept {
   store_.mutex_.unlock();
-  for (Entry* entry = dead_.first(); entry != nullptr; entry = cold(*entry).next) {
-    store_.dispose(*entry);
-  }
+  store_.dispose(dead_);
   store_.mutex_.lock();
   while (Entry* entry = dead_.pop_front()) {
     store_.usage_ -= Usage::of(*entry);

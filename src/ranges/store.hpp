@@ -52,8 +52,8 @@ class Store : public detail::Lookup {
   void finish(Entry& entry) noexcept;  // its last reference has gone
 
  protected:
-  // Undoes the payload. Runs on any thread, and never under the lock.
-  virtual void dispose(Entry& entry) noexcept = 0;
+  // Undoes the payloads. Runs on any thread, and never under the lock.
+  virtual void dispose(const EntryList& dead) noexcept = 0;
   // The store was abandoned and its last entry has been disposed of.
   virtual void on_emptied() noexcept {}
 

@@ -11,7 +11,9 @@ class ValueStore final : public Store {
       : Store(payload), destroy_(destroy) {}
 
  private:
-  void dispose(Entry& entry) noexcept override { destroy_(entry); }
+  void dispose(const EntryList& dead) noexcept override {
+    for (Entry* entry = dead.first(); entry != nullptr; entry = cold(*entry).next) destroy_(*entry);
+  }
 
   void (*destroy_)(Entry&) noexcept;
 };

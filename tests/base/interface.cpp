@@ -104,7 +104,8 @@ void results_and_buffers() {
 // Designated initialisers check the names of fields, and their order.
 void registering() {
   static_assert(Registrar<MlockRegistrar> && !Registrar<int>);
-  const AcquireOptions acquiring{.keep = Keep::cached, .strong_ordering = false, .tag = 0};
+  const AcquireOptions acquiring{
+      .keep = Keep::cached, .strong_ordering = false, .tag = 0, .relaxed_ordering = false};
   const PinRequest request{.range = {}, .access = Access::all, .strong_ordering = true, .tag = 0};
   const CacheOptions options{
       .name = "", .max_bytes = 0, .max_entries = 0, .max_entry_bytes = 0, .watch = Watch::manual};

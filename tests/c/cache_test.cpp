@@ -53,7 +53,7 @@ class CCacheTest : public testing::Test {
 
 TEST_F(CCacheTest, AHitGivesTheKeyThatPinWrote) {
   ASSERT_C_OK(create());
-  const pinyard_acquire_options how{.struct_size = sizeof how, .strong_ordering = 1, .tag = 7};
+  const pinyard_acquire_options how{.struct_size = sizeof how, .tag = 7, .relaxed_ordering = 1};
   for (int i = 0; i < 3; ++i) {
     CRegistration held;
     ASSERT_C_OK(acquire(1, held, &how));
@@ -61,26 +61,39 @@ TEST_F(CCacheTest, AHitGivesTheKeyThatPinWrote) {
     const auto& request = key_of<pinyard_pin_request>(held);
     EXPECT_EQ(request.range.address, page(1));
     EXPECT_EQ(request.tag, 7U);
-    EXPECT_TRUE(request.strong_ordering);
+    EXPECT_FALSE(request.strong_ordering);
     EXPECT_EQ(pinyard_registration_range(held).size, page_size);
     EXPECT_EQ(pinyard_registration_access(held), PINYARD_ACCESS_REMOTE_READ);
   }
   CRegistration untagged;
   ASSERT_C_OK(acquire(1, untagged));
+  EXPECT_TRUE(key_of<pinyard_pin_request>(untagged).strong_ordering);
   EXPECT_EQ(stats().hits, 2U);
   EXPECT_EQ(stats().misses, 2U);
   EXPECT_EQ(stats().bytes, 2 * page_size);
 }
 
+TEST_F(CCacheTest, FewerRemoteRightsHitOnlyWhereNoPeerCanUseTheKey) {
+  for (const std::uint64_t flags : {0U, PINYARD_REGISTRAR_LOCAL_ONLY}) {
+    registrar.flags = flags;
+    ASSERT_C_OK(create());
+    std::array<CRegistration, 2> held;
+    ASSERT_C_OK(pinyard_cache_acquire(cache, page(0), 1, PINYARD_ACCESS_ALL, nullptr, held[0].out(),
+                                      nullptr));
+    ASSERT_C_OK(acquire(0, held[1]));
+    EXPECT_EQ(stats().hits, flags != 0 ? 1U : 0U);
+  }
+}
+
 TEST_F(CCacheTest, FindsInvalidatesAndEvicts) {
   ASSERT_C_OK(create());
   std::array<CRegistration, 4> held;
-  ASSERT_C_OK(
-      pinyard_cache_find(cache, pinyard_host(page(0), 1), 0, nullptr, held[3].out(), nullptr));
+  ASSERT_C_OK(pinyard_cache_find(cache, pinyard_host(page(0), 1), PINYARD_ACCESS_REMOTE_READ,
+                                 nullptr, held[3].out(), nullptr));
   EXPECT_EQ(held[3], nullptr);
   for (std::size_t i = 0; i < 3; ++i) ASSERT_C_OK(acquire(i, held[i]));
-  ASSERT_C_OK(
-      pinyard_cache_find(cache, pinyard_host(page(0), 1), 0, nullptr, held[3].out(), nullptr));
+  ASSERT_C_OK(pinyard_cache_find(cache, pinyard_host(page(0), 1), PINYARD_ACCESS_REMOTE_READ,
+                                 nullptr, held[3].out(), nullptr));
   EXPECT_EQ(pinyard_registration_key(held[3]), pinyard_registration_key(held[0]));
 
   ASSERT_C_OK(pinyard_cache_invalidate(cache, pinyard_host(page(0), 1)));

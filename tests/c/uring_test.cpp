@@ -59,7 +59,10 @@ TEST_F(CUring, ARingStartsWithSharedPools) {
   EXPECT_C_FAILS(pinyard_cache_create_uring_shared(&ring, buffers, nullptr, cache.out()),
                  PINYARD_INVALID, "empty");
   const pinyard_status status = pinyard_uring_buffers_create(pools, 1, 8, &buffers);
-  if (status == PINYARD_UNSUPPORTED) GTEST_SKIP() << "this kernel cannot clone buffers";
+  if (!io_uring_clones_buffers()) {
+    EXPECT_EQ(status, PINYARD_UNSUPPORTED);
+    GTEST_SKIP() << "this kernel cannot clone buffers";
+  }
   ASSERT_C_OK(status);
   ASSERT_C_OK(pinyard_cache_create_uring_shared(&ring, buffers, nullptr, cache.out()));
   pinyard_uring_buffers_destroy(buffers);

@@ -1,6 +1,6 @@
 pinyard_add_test(cache_test OPTIMIZED
   SOURCES behaviour_test.cpp lifetime_test.cpp limits_test.cpp mlock_test.cpp pools_test.cpp
-          threads_test.cpp
+          rights_test.cpp threads_test.cpp
   LIBRARIES rapidcheck)
 
 if(TARGET PkgConfig::URING)

@@ -37,25 +37,27 @@ TEST_F(Lookups, RegisterWholePagesOnceAndCountExactly) {
 TEST_F(Lookups, OrderingTagAndKindOfMemoryMustBeEqual) {
   auto cache = manual_cache();
   const std::array<AcquireOptions, 4> kinds{
-      {{}, {.strong_ordering = true}, {.tag = 1}, {.tag = UINT32_MAX}}};
+      {{}, {.relaxed_ordering = true}, {.tag = 1}, {.tag = UINT32_MAX}}};
   for (int pass = 0; pass < 2; ++pass) {
     for (const AcquireOptions& kind : kinds) {
       const PinRequest request = device->request_of(use(cache, pages(0), Access::none, kind));
-      EXPECT_EQ(request.strong_ordering, kind.strong_ordering);
+      EXPECT_EQ(request.strong_ordering, !kind.relaxed_ordering);
       EXPECT_EQ(request.tag, kind.tag);
     }
     EXPECT_EQ(hold(cache, {Memory::mmio, pages(0).address(), 1}).range().memory(), Memory::mmio);
   }
+  EXPECT_EQ(use(cache, pages(0), Access::none, {.strong_ordering = true, .relaxed_ordering = true}),
+            use(cache, pages(0)));
   EXPECT_EQ(device->pins(), 5U);
   cache.invalidate(pages(0));
   EXPECT_EQ(device->live(), 0U);
 }
 
-TEST_F(Lookups, MoreRightsUpgradeTheEntryWhileTheOldOneIsHeld) {
+TEST_F(Lookups, LocalWriteUpgradesTheEntryWhileTheOldOneIsHeld) {
   auto cache = manual_cache();
   use(cache, pages(0), Access::remote_read);
   auto old = hold(cache, pages(0), Access::remote_read);
-  const auto upgraded = hold(cache, pages(0), Access::local_write);
+  const auto upgraded = hold(cache, pages(0), Access::remote_read | Access::local_write);
   EXPECT_EQ(upgraded.access(), Access::remote_read | Access::local_write);
   EXPECT_EQ(use(cache, pages(0), Access::remote_read), upgraded.key());
   EXPECT_TRUE(device->is_pinned(old.key()));
@@ -242,6 +244,27 @@ TEST_F(Dropping, ARegistrarCanKeepUnpinsOffTheLibrarysThread) {
   EXPECT_EQ(device->peak(), 1U);
 }
 
+TEST_F(Dropping, UnpinsThatWaitForTheProgramAreDoneByItsNextCallOfAnyKind) {
+  device->limits.unpin_in_background = false;
+  auto cache = manual_cache();
+  auto other = manual_cache();
+  const auto hot = hold_by_hit(cache, pages(0));
+  const std::vector<std::function<void()>> calls{
+      [&] { use(cache, pages(0)); },     [&] { has(cache, pages(0)); },
+      [&] { has(cache, pages(5)); },     [&] { cache.invalidate(pages(5)); },
+      [&] { cache.evict(0); },           [&] { cache.stats(); },
+      [&] { EXPECT_FALSE(hot.stale()); }};
+  for (const auto& call : calls) {
+    for (const bool delivered : {false, true}) {
+      use(cache, pages(1));
+      pages_lost(Range::of(pages(1)).pointer(), 1);
+      if (delivered) other.stats();
+      call();
+      EXPECT_EQ(device->live(), 1U) << &call - calls.data() << ' ' << delivered;
+    }
+  }
+}
+
 using Merging = WithDevice;
 
 TEST_F(Merging, JoinsOverlapsButNotNeighbours) {
@@ -341,7 +364,7 @@ TEST_F(Merging, AnyHistoryKeepsThePromises) {
         cache.invalidate(buffer);
         model.lose(buffer, device->pins());
       } else {
-        const auto access = static_cast<Access>(below(8));
+        const auto access = static_cast<Access>(below(16));
         const Keep keep = *rc::gen::element(Keep::cached, Keep::cached, Keep::cached,
                                             Keep::while_held, Keep::bypass);
         model.ask(buffer, access);
@@ -349,6 +372,7 @@ TEST_F(Merging, AnyHistoryKeepsThePromises) {
         RC_ASSERT(Range::of(got.range()).contains(Range::of(buffer)));
         RC_ASSERT(got.range().size() <= 8 * page && allows(got.access(), access));
         RC_ASSERT(!model.is_outdated(got) && !model.opens_too_much(got));
+        RC_ASSERT(allows(access | Access::local_write, device->request_of(got.key()).access));
       }
       for (const DeviceHold& each : held) {
         if (!each) continue;

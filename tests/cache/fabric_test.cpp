@@ -118,6 +118,20 @@ TEST_P(Fabric, TheOptimalNumberOfRegionsIsNoLimit) {
   EXPECT_EQ(cache.stats().entries, 5U);
 }
 
+TEST_P(Fabric, AtomicsAloneAreRefusedSinceTheirKeyWouldReadAndWrite) {
+  const auto memory = map_pages(1);
+  auto cache = must(make_cache(FabricRegistrar(domain, *info), {.watch = Watch::manual}));
+  EXPECT_FAILS(cache.acquire(whole(memory), Access::remote_atomic), Errc::unsupported,
+               "remote_read");
+  EXPECT_OK(cache.acquire(whole(memory), Access::all));
+}
+
+TEST_P(Fabric, OnlyAThreadSafeDomainIsCalledInTheBackground) {
+  EXPECT_TRUE(FabricRegistrar(domain, *info).limits().unpin_in_background);
+  info->domain_attr->threading = FI_THREAD_DOMAIN;
+  EXPECT_FALSE(FabricRegistrar(domain, *info).limits().unpin_in_background);
+}
+
 TEST(FabricFlags, GrantOnlyTheRemoteRightsAskedFor) {
   const auto remote = [](Access access) {
     return detail::fabric_flags(access) & (FI_REMOTE_READ | FI_REMOTE_WRITE);

@@ -132,9 +132,10 @@ TEST_F(BadInput, IsNamedAndChangesNothing) {
   EXPECT_FAILS(refused(read_only, Access::remote_write), Errc::denied, "read-only");
   cache.invalidate(at(cached.address(), 0));
 
-  EXPECT_OK(cache.acquire(read_only, Access::remote_read));
+  EXPECT_TRUE(has(cache, cached, Access::all));
   EXPECT_EQ(device->pins(), 1U);
   EXPECT_EQ(cache.stats().hits, 2U);
+  EXPECT_OK(cache.acquire(read_only, Access::remote_read));
 }
 
 TEST_F(BadInput, OptionsAreChecked) {

@@ -1,10 +1,14 @@
 // The mlock registrar, against the real kernel. These tests run in the guest too.
 #include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
+#include <functional>
 #include <vector>
 
 #include <pinyard/registrars/mlock.hpp>
 
+#include "base/sanitizers.hpp"
 #include "cache/fixture.hpp"
 #include "support/child.hpp"
 #include "support/hole.hpp"
@@ -77,6 +81,75 @@ TEST(Mlock, EvictsAtTheMemlockLimitAndThenNamesIt) {
     EXPECT_FAILS(cache.acquire(unaligned(8), Access::none), Errc::exhausted, "RLIMIT_MEMLOCK is");
     EXPECT_EQ(locked_pages(), 16U);
   }));
+}
+
+// A raw call, because sanitizers turn mlock() into nothing.
+void lock_for_the_program(Buffer buffer, int flags = 0) {
+  ASSERT_EQ(syscall(SYS_mlock2, buffer.address(), buffer.size(), flags), 0);
+}
+
+TEST(Mlock, TheProgramsOwnLockOutlastsAnEntryHoweverThatEnds) {
+  using MlockCache = Cache<MlockRegistrar::Key>;
+  const std::vector<std::function<void(MlockCache&)>> ends{
+      [](MlockCache& cache) { cache.evict(); }, [](MlockCache& cache) { cache.close().value(); },
+      [](MlockCache& /*cache*/) { EXPECT_TRUE(in_child([] {})); }};
+  enum When { before, before_on_fault, after, between_two_entries };
+  struct Layout {
+    std::size_t first_locked, locked, first_registered, registered;
+  };
+  for (const auto& end : ends) {
+    for (const When when : {before, before_on_fault, after, between_two_entries}) {
+      for (const Layout at :
+           {Layout{0, 8, 0, 8}, {0, 8, 2, 3}, {3, 2, 0, 8}, {0, 3, 2, 6}, {4, 1, 4, 1}}) {
+        const auto memory = map_pages(8);
+        const Buffer own = part(memory, at.first_locked, at.locked);
+        const Buffer registered = part(memory, at.first_registered, at.registered);
+        auto cache = mlock_cache();
+        if (when < after) lock_for_the_program(own, when == before ? 0 : MLOCK_ONFAULT);
+        use(cache, registered, Access::local_write);
+        if (when >= after) lock_for_the_program(own);
+        if (when == between_two_entries) use(cache, registered, Access::none, {.tag = 1});
+        EXPECT_EQ(locked_pages() * page, Range::of(own).hull(Range::of(registered)).size());
+        end(cache);
+        ASSERT_EQ(locked_pages(), at.locked) << when << ", from page " << at.first_locked;
+        ASSERT_EQ(syscall(SYS_munlock, own.address(), own.size()), 0);
+        ASSERT_EQ(locked_pages(), 0U);
+      }
+    }
+  }
+}
+
+TEST(Mlock, AStaleEntrySparesWhatTheProgramHasLockedInItsPlace) {
+  const auto memory = map_pages(4);
+  auto cache = mlock_cache();
+  use(cache, whole(memory));
+  ASSERT_NE(
+      mmap(memory.data(), 3 * page, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0),
+      MAP_FAILED);
+  lock_for_the_program(part(memory, 0, 3));
+  cache.invalidate(whole(memory));
+  EXPECT_EQ(locked_pages(), 3U);
+}
+
+TEST(Mlock, MlockallOutlastsEntriesFromBeforeAndAfterIt) {
+  if (under_sanitizer || geteuid() != 0) GTEST_SKIP() << "it takes root, and no shadow memory";
+  for (const int flags : {MCL_CURRENT, MCL_CURRENT | MCL_FUTURE | MCL_ONFAULT}) {
+    EXPECT_TRUE(in_child([&] {
+      const auto memory = map_pages(4);
+      auto cache = mlock_cache();
+      use(cache, part(memory, 0, 2));
+      ASSERT_EQ(mlockall(flags), 0);
+      use(cache, part(memory, 2, 2));
+      const auto later = map_pages(2);
+      use(cache, whole(later));
+      cache.evict();
+      const auto is_locked = [](Buffer buffer) {
+        return msync(Range::of(buffer).pointer(), page, MS_INVALIDATE) != 0 && errno == EBUSY;
+      };
+      for (std::size_t i = 0; i < 4; ++i) EXPECT_TRUE(is_locked(part(memory, i, 1))) << i;
+      EXPECT_EQ(is_locked(whole(later)), (flags & MCL_FUTURE) != 0);
+    }));
+  }
 }
 
 TEST(Mlock, LeavesNoSplitMappingsBehind) {

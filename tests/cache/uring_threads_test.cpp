@@ -83,6 +83,28 @@ TEST_F(SingleIssuer, AnotherThreadsUnpinWaitsForTheRingsThread) {
   });
 }
 
+TEST_F(SingleIssuer, AHitOnTheRingsThreadUnpinsWhatDiedOnAnother) {
+  with_ring([](Ring& ring) {
+    auto cache = ring.cache(2);
+    const auto memory = map_pages(2);
+    const Buffer hot = part(memory, 0, 1);
+    const Buffer dying = part(memory, 1, 1);
+    hold_by_hit(cache, hot);
+    for (int way = 0; way < 4; ++way) {
+      auto held = hold(cache, dying, Access::none, {way == 0 ? Keep::bypass : Keep::cached});
+      std::thread{[&] {
+        held.reset();
+        if (way == 1) cache.invalidate(dying);
+        if (way >= 2) pages_lost(Range::of(dying).pointer(), page);
+        if (way != 3) use(cache, hot);
+      }}.join();
+      EXPECT_EQ(status_bytes("VmPin"), 2 * page);
+      use(cache, hot);
+      EXPECT_TRUE(comes_to_pin(ring, page)) << way;
+    }
+  });
+}
+
 TEST_F(SingleIssuer, AnotherThreadMayHitButNotMiss) {
   with_ring([](Ring& ring) {
     auto cache = ring.cache(2);
@@ -119,10 +141,9 @@ class SharedBuffers : public SingleIssuer {
  protected:
   void SetUp() override {
     SingleIssuer::SetUp();
-    if (IsSkipped()) return;
-    const auto none = UringBuffers::create(std::span<const Pool* const>{});
-    if (none) return;
-    EXPECT_FAILS(none, Errc::unsupported, "Linux 6.12");
+    if (IsSkipped() || io_uring_clones_buffers()) return;
+    EXPECT_FAILS(UringBuffers::create(std::span<const Pool* const>{}), Errc::unsupported,
+                 "Linux 6.12");
     GTEST_SKIP() << "this kernel cannot clone buffers";
   }
 };

@@ -39,6 +39,12 @@ struct Adapter {
     EXPECT_TRUE(has_pattern(local.bytes(), seed));
   }
 
+  void register_for_round_trips(const Pool& pool) {
+    for (const Access rights : {Access::local_write, Access::remote_read, Access::remote_write}) {
+      use(cache, pool.extent(), rights);
+    }
+  }
+
   Loopback link;
   Cache<VerbsRegistrar::Key> cache;
   std::uint64_t seed = 0;
@@ -60,16 +66,16 @@ TEST(Verbs, ReadsAndWritesGoThroughCachedRegions) {
   }
 }
 
-TEST(Verbs, OneRegionServesEveryBlockOfAPool) {
+TEST(Verbs, OneRegionForEachRemoteRightServesEveryBlockOfAPool) {
   Adapter adapter;
   auto pool = must(Pool::create({.size = 2 * MiB, .shared = true}));
-  use(adapter.cache, pool.extent(), Access::all, {Keep::persistent});
+  adapter.register_for_round_trips(pool);
   for (const std::size_t size : {64, 5000, 70'000}) {
     const Block local = must(pool.allocate(size));
     const Block remote = must(pool.allocate(size));
     adapter.expect_round_trip(local.buffer(), remote.buffer());
   }
-  EXPECT_EQ(adapter.cache.stats().misses, 1U);
+  EXPECT_EQ(adapter.cache.stats().misses, 3U);
 }
 
 TEST(Verbs, ANeighbourGainsNoRemoteRights) {
@@ -86,11 +92,36 @@ TEST(Verbs, ANeighbourGainsNoRemoteRights) {
   EXPECT_TRUE(has_pattern(part(memory, 2, 1).bytes(), 1));
 }
 
+TEST(Verbs, AKeyForReadingCannotWriteWhereAnEarlierKeyCould) {
+  Adapter adapter;
+  const auto memory = map_pages(2);
+  use(adapter.cache, part(memory, 0, 1), Access::all);
+  fill_pattern(part(memory, 0, 1).writable_bytes(), 1);
+  EXPECT_NE(adapter.transfer(IBV_WR_RDMA_WRITE, part(memory, 1, 1), part(memory, 0, 1),
+                             Access::remote_read),
+            IBV_WC_SUCCESS);
+  EXPECT_TRUE(has_pattern(part(memory, 0, 1).bytes(), 1));
+}
+
+TEST(Verbs, ABypassKeyEndsAtTheBuffersLastByte) {
+  Adapter adapter;
+  const auto memory = map_pages(2);
+  const Buffer lent = must(whole(memory).slice(100, 200));
+  const auto far = hold(adapter.cache, lent, Access::remote_write, {Keep::bypass});
+  const auto near = hold(adapter.cache, part(memory, 1, 1));
+  const auto write = [&](std::size_t size) {
+    return adapter.link.transfer(IBV_WR_RDMA_WRITE, part(memory, 1, 1).writable_bytes().first(size),
+                                 near.key().lkey, Range::of(lent).pointer(), far.key().rkey);
+  };
+  EXPECT_EQ(write(200), IBV_WC_SUCCESS);
+  EXPECT_NE(write(201), IBV_WC_SUCCESS);
+}
+
 TEST(Verbs, EveryAccessAndOrderingRegisters) {
   Adapter adapter;
   const auto memory = map_pages(1);
   for (std::uint32_t bits = 0; bits < 32; ++bits) {
-    const AcquireOptions options{.keep = Keep::bypass, .strong_ordering = bits >= 16};
+    const AcquireOptions options{.keep = Keep::bypass, .relaxed_ordering = bits >= 16};
     EXPECT_OK(adapter.cache.acquire(whole(memory), static_cast<Access>(bits % 16), options));
   }
   const auto flags = [&](Access access, bool strong, std::uint32_t tag) {
@@ -118,12 +149,12 @@ TEST(Verbs, OnDemandPagingPinsNothingOrIsCalledUnsupported) {
 TEST(Verbs, APrivatePoolsRegionSurvivesAFork) {
   Adapter adapter;
   auto pool = must(Pool::create({.size = 2 * MiB}));
-  use(adapter.cache, pool.extent(), Access::all);
+  adapter.register_for_round_trips(pool);
   const Block local = must(pool.allocate(5000));
   const Block remote = must(pool.allocate(5000));
   Child child{[](Link& link) { link.await(); }};
   adapter.expect_round_trip(local.buffer(), remote.buffer());
-  EXPECT_EQ(adapter.cache.stats().misses == 1, os::kernel_is_at_least("5.12"));
+  EXPECT_EQ(adapter.cache.stats().misses == 3, os::kernel_is_at_least("5.12"));
 }
 
 TEST(Verbs, RefusesHolesAndMissingRightsAndLeavesNothingPinned) {

@@ -28,7 +28,9 @@ struct LoggingRegistrar {
 class GpuCache : public GpuTest {
  protected:
   GpuCache() { use_gpu(); }
-  std::size_t key_of(Buffer buffer) { return must(cache.acquire(buffer, Access::all)).key(); }
+  std::size_t key_of(Buffer buffer) {
+    return must(cache.acquire(buffer, Access::local_write)).key();
+  }
 
   PinLog log;
   Cache<std::size_t> cache = must(make_cache(LoggingRegistrar{&log}));
@@ -38,7 +40,7 @@ TEST_F(GpuCache, RegistersTheWholeAllocationOnce) {
   const Buffer all = allocate(4 * MiB);
   EXPECT_EQ(key_of(must(all.slice(MiB, 100))), 0U);
   EXPECT_EQ(key_of(must(all.slice(3 * MiB, MiB))), 0U);
-  EXPECT_TRUE(cache.find(all, Access::all));
+  EXPECT_TRUE(cache.find(all, Access::local_write));
   ASSERT_EQ(log.pinned.size(), 1U);
   EXPECT_EQ(Range::of(log.pinned[0]), Range::of(all));
   EXPECT_EQ(log.pinned[0].memory(), Memory::cuda);
@@ -48,20 +50,25 @@ TEST_F(GpuCache, RegistersTheWholeAllocationOnce) {
   EXPECT_EQ(synchronous, 1U);
 }
 
+TEST_F(GpuCache, GivesAPeerOnlyThePagesAskedFor) {
+  const Buffer tensor = must(allocate(4 * MiB).slice(MiB, MiB));
+  EXPECT_EQ(Range::of(must(cache.acquire(tensor, Access::remote_read)).range()), Range::of(tensor));
+}
+
 TEST_F(GpuCache, ANewAllocationAtTheSameAddressMisses) {
   const Buffer old = allocate(2 * MiB);
   EXPECT_EQ(key_of(old), 0U);
   release(old);
   const Buffer fresh = allocate(2 * MiB);
   EXPECT_ON_DOUBLE(fresh.address() == old.address());
-  EXPECT_FALSE(cache.find(fresh, Access::all));
+  EXPECT_FALSE(cache.find(fresh, Access::local_write));
   EXPECT_EQ(key_of(fresh), 1U);
   EXPECT_ON_DOUBLE(log.unpinned == std::vector<std::size_t>{0});
 }
 
 TEST_F(GpuCache, AHeldRegistrationOfFreedMemoryIsStaleAndCoexistsWithTheNew) {
   const Buffer old = allocate(2 * MiB);
-  auto held = must(cache.acquire(old, Access::all));
+  auto held = must(cache.acquire(old, Access::local_write));
   release(old);
   EXPECT_EQ(key_of(allocate(2 * MiB)), 1U);
   EXPECT_TRUE(held.stale());
@@ -84,14 +91,14 @@ TEST_F(GpuCache, ReplacingAnySegmentOfVirtualMemoryMisses) {
   EXPECT_EQ(key_of(all), 0U);
   EXPECT_EQ(key_of(all), 0U);
   unmap_segment(all.address() + segment_size());
-  EXPECT_FAILS(cache.acquire(all, Access::all), Errc::invalid, "no GPU memory");
+  EXPECT_FAILS(cache.acquire(all, Access::local_write), Errc::invalid, "no GPU memory");
   map_segment(all.address() + segment_size());
   EXPECT_EQ(key_of(all), 1U);
 }
 
 TEST_F(GpuCache, APartOfVirtualMemoryDoesNotMakeTheWholeStale) {
   const Buffer all = allocate_virtual(2);
-  const auto whole = must(cache.acquire(all, Access::all));
+  const auto whole = must(cache.acquire(all, Access::local_write));
   const std::size_t part = key_of(must(all.slice(0, 100)));
   EXPECT_FALSE(whole.stale());
   EXPECT_EQ(key_of(all), whole.key());
@@ -110,11 +117,11 @@ TEST_F(GpuCache, RegistrationsOfFreedMemoryDoNotPileUp) {
 
 TEST_F(GpuCache, RefusesFreedMemoryAndOverruns) {
   const Buffer buffer = allocate(2 * MiB);
-  EXPECT_FAILS(cache.acquire(gpu_buffer(buffer.address(), 2 * MiB + 1), Access::all), Errc::invalid,
-               "past the end");
+  EXPECT_FAILS(cache.acquire(gpu_buffer(buffer.address(), 2 * MiB + 1), Access::local_write),
+               Errc::invalid, "past the end");
   EXPECT_EQ(key_of(buffer), 0U);
   release(buffer);
-  EXPECT_FAILS(cache.acquire(buffer, Access::all), Errc::invalid, "no GPU memory");
+  EXPECT_FAILS(cache.acquire(buffer, Access::local_write), Errc::invalid, "no GPU memory");
 }
 
 TEST_F(GpuCache, EveryBlockOfAGpuPoolIsAHit) {

@@ -5,6 +5,7 @@
 
 #include "cache/fixture.hpp"
 #include "scale/footprint.hpp"
+#include "support/userfaultfd.hpp"
 
 namespace pinyard::test {
 namespace {
@@ -21,8 +22,9 @@ class MillionRegions : public testing::Test {
   static constexpr std::size_t count = 1'000'000;
 
   void SetUp() override {
+    if (!userfaultfd_works()) GTEST_SKIP() << "userfaultfd is denied or too old here";
     use(cache, region(0));
-    if (cache.stats().unwatched != 0) GTEST_SKIP() << "no watcher works here";
+    ASSERT_EQ(cache.stats().unwatched, 0U);
   }
 
   // A page lies between each two, so that none merge.

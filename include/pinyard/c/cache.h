@@ -22,7 +22,7 @@ typedef enum pinyard_keep PINYARD_ENUM_BASE {
   PINYARD_KEEP_CACHED = 0,     /* stays after release, until evicted or its pages go */
   PINYARD_KEEP_PERSISTENT = 1, /* as cached, but never evicted */
   PINYARD_KEEP_WHILE_HELD = 2, /* shared among holders; deregistered at the last release */
-  PINYARD_KEEP_BYPASS = 3      /* of its own, for just these pages; deregistered at release */
+  PINYARD_KEEP_BYPASS = 3      /* of its own, until release: these pages; for a peer, bytes */
 } pinyard_keep;
 
 typedef struct pinyard_cache_options {
@@ -37,8 +37,9 @@ typedef struct pinyard_cache_options {
 typedef struct pinyard_acquire_options {
   size_t struct_size;
   pinyard_keep keep;
-  uint32_t strong_ordering; /* a flag; only an entry with the same ordering matches */
-  uint32_t tag;             /* the registrar's own bits; only equal tags match */
+  uint32_t strong_ordering;  /* a flag; overrules relaxed_ordering */
+  uint32_t tag;              /* the registrar's own bits; only equal tags match */
+  uint32_t relaxed_ordering; /* a flag: the device may reorder writes; entries must agree in it */
 } pinyard_acquire_options;
 
 typedef struct pinyard_cache_stats {
@@ -50,7 +51,7 @@ typedef struct pinyard_pin_request {
   size_t struct_size;
   pinyard_buffer range;
   pinyard_access access;
-  uint32_t strong_ordering;
+  uint32_t strong_ordering; /* 1 unless the caller asked for relaxed ordering */
   uint32_t tag;
 } pinyard_pin_request;
 
@@ -58,6 +59,7 @@ typedef struct pinyard_pin_request {
 #define PINYARD_REGISTRAR_EXCLUSIVE 1u     /* registrations may not overlap */
 #define PINYARD_REGISTRAR_NO_IDLE 2u       /* PINYARD_KEEP_CACHED acts as PINYARD_KEEP_WHILE_HELD */
 #define PINYARD_REGISTRAR_NO_BACKGROUND 4u /* never call it from a thread of pinyard's */
+#define PINYARD_REGISTRAR_LOCAL_ONLY 8u    /* no peer can use its keys, so more rights do no harm */
 
 /* The device whose registrations a cache keeps. The calls may come from any thread, several at
  * once, and may allocate, unmap or use another cache. */

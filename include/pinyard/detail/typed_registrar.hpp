@@ -10,7 +10,7 @@
 
 namespace pinyard::detail {
 
-struct FinishUnpins {};  // selects the member that only pinyard's own registrars have
+struct FinishUnpins {};  // selects the members that only pinyard's own registrars have
 
 template <Registrar R>
 class TypedRegistrar final : public UntypedRegistrar {
@@ -39,6 +39,14 @@ class TypedRegistrar final : public UntypedRegistrar {
   void finish_unpins() noexcept override {
     if constexpr (requires { registrar_.finish_unpins(FinishUnpins{}); }) {
       registrar_.finish_unpins(FinishUnpins{});
+    }
+  }
+
+  bool has_postponed_unpins() const noexcept override {
+    if constexpr (requires { registrar_.has_postponed_unpins(FinishUnpins{}); }) {
+      return registrar_.has_postponed_unpins(FinishUnpins{});
+    } else {
+      return false;
     }
   }
 

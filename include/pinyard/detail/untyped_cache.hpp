@@ -2,6 +2,7 @@
 // plug-ins are built on it. Not part of the interface.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <utility>
@@ -28,6 +29,7 @@ class PINYARD_EXPORT UntypedRegistrar {
   // Does the unpins that had to wait for a certain thread, if this is the one. Runs under the
   // cache's lock.
   virtual void finish_unpins() noexcept {}
+  virtual bool has_postponed_unpins() const noexcept { return false; }
   // Equal for registrars that run the same code.
   virtual const void* driver() const noexcept = 0;
 
@@ -53,7 +55,7 @@ PINYARD_EXPORT bool registration_is_stale(const Entry& entry) noexcept;
   return {buffer.memory(), buffer.address(), buffer.size(), buffer.device()};
 }
 [[gnu::always_inline]] inline AcquireOptions afresh(const AcquireOptions& options) noexcept {
-  return {options.keep, options.strong_ordering, options.tag};
+  return {options.keep, options.strong_ordering, options.tag, options.relaxed_ordering};
 }
 
 class PINYARD_EXPORT UntypedCache {
@@ -64,7 +66,7 @@ class PINYARD_EXPORT UntypedCache {
   UntypedCache() noexcept = default;
   UntypedCache(UntypedCache&& other) noexcept
       : lookup_(std::exchange(other.lookup_, nullptr)),
-        gate_(std::exchange(other.gate_, Gate(shut))) {}
+        gate_(std::exchange(other.gate_, &no_gate)) {}
   UntypedCache& operator=(UntypedCache other) noexcept {
     std::swap(lookup_, other.lookup_);
     std::swap(gate_, other.gate_);
@@ -81,12 +83,11 @@ class PINYARD_EXPORT UntypedCache {
                                       const AcquireOptions& options) const noexcept {
     const bool ordinary = buffer.memory() == Memory::host && options.keep <= Keep::while_held &&
                           options.keep >= Keep::cached && allows(grantable(buffer), access);
-    if (!ordinary || !gate_.is_open()) [[unlikely]] {
+    if (!ordinary || !gate_->load(std::memory_order_relaxed).is_open()) [[unlikely]] {
       return {};
     }
-    return lookup_->try_hit(
-        buffer.address(), buffer.size(),
-        traits::match(traits::of(options), traits::of(access) | traits::of(options.keep)));
+    return lookup_->try_hit(buffer.address(), buffer.size(),
+                            traits::match(traits::of(options), access, traits::of(options.keep)));
   }
 
   Result<Hold> acquire(const Buffer& buffer, Access access,
@@ -102,13 +103,14 @@ class PINYARD_EXPORT UntypedCache {
   }
 
  private:
-  UntypedCache(Lookup& lookup, Gate gate) noexcept : lookup_(&lookup), gate_(gate) {}
+  UntypedCache(Lookup& lookup, const std::atomic<Gate>& gate) noexcept
+      : lookup_(&lookup), gate_(&gate) {}
   static void abandon(Lookup& lookup) noexcept;
 
-  static const Gate::Word shut;
+  static const std::atomic<Gate> no_gate;  // never open
 
   Lookup* lookup_ = nullptr;
-  Gate gate_{shut};
+  const std::atomic<Gate>* gate_ = &no_gate;
 };
 
 }  // namespace pinyard::detail

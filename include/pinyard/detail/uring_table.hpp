@@ -46,21 +46,23 @@ class UringTable {
     return status;
   }
 
-  // False if it is postponed, because the ring belongs to another thread. After any other failure
-  // the pages stay pinned until the slot's next use replaces them.
-  bool clear(int slot) {
-    if (update(slot, iovec{}) == -EEXIST) {
-      postpone(slot);
-      return false;
-    }
-    if (credits_late_) credited_by_.store(Clock::now() + std::chrono::milliseconds(1500));
-    add_vacant(slot);
-    return true;
+  // Postponed if the ring belongs to another thread.
+  void clear(int slot) {
+    if (unpin(slot)) return add_vacant(slot);
+    const std::lock_guard lock(mutex_);
+    stack_[max_slots - ++postponed_] = static_cast<std::uint16_t>(slot);
   }
 
+  [[nodiscard]] bool has_postponed() const noexcept { return postponed_ != 0; }
+
+  // False if the ring belongs to another thread.
   bool clear_postponed() {
-    for (int slot = take_postponed(); slot >= 0; slot = take_postponed()) {
-      if (!clear(slot)) return false;
+    if (!has_postponed()) return true;
+    const std::lock_guard lock(mutex_);
+    for (; has_postponed(); --postponed_) {
+      const std::uint16_t slot = stack_[max_slots - postponed_];
+      if (!unpin(slot)) return false;
+      stack_[vacancies_++] = slot;
     }
     return true;
   }
@@ -78,15 +80,12 @@ class UringTable {
     stack_[vacancies_++] = static_cast<std::uint16_t>(slot);
   }
 
-  int take_postponed() {
-    if (postponed_ == 0) return -1;
-    const std::lock_guard lock(mutex_);
-    return postponed_ != 0 ? stack_[max_slots - postponed_--] : -1;
-  }
-
-  void postpone(int slot) {
-    const std::lock_guard lock(mutex_);
-    stack_[max_slots - ++postponed_] = static_cast<std::uint16_t>(slot);
+  // False if the ring belongs to another thread. After any other failure the pages stay pinned
+  // until the slot's next use replaces them.
+  bool unpin(int slot) noexcept {
+    if (update(slot, iovec{}) == -EEXIST) return false;
+    if (credits_late_) credited_by_.store(Clock::now() + std::chrono::milliseconds(1500));
+    return true;
   }
 
   int update(int slot, const iovec& pages) noexcept {

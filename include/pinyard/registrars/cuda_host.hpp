@@ -80,7 +80,9 @@ class CudaHostRegistrar {
     cuThreadExchangeStreamCaptureMode(&mode);
   }
 
-  RegistrarLimits limits() const noexcept { return {.exclusive = true, .keep_idle = keep_idle_}; }
+  RegistrarLimits limits() const noexcept {
+    return {.exclusive = true, .keep_idle = keep_idle_, .local_only = true};
+  }
 
  private:
   explicit CudaHostRegistrar(bool keep_idle) noexcept : keep_idle_{keep_idle} {}

@@ -23,12 +23,12 @@ constexpr std::uint64_t fabric_flags(Access access) noexcept {
   };
   return FI_SEND | FI_WRITE | flags_if(Access::local_write, FI_RECV | FI_READ) |
          flags_if(Access::remote_read, FI_REMOTE_READ) |
-         flags_if(Access::remote_write, FI_REMOTE_WRITE) |
-         flags_if(Access::remote_atomic, FI_REMOTE_READ | FI_REMOTE_WRITE);
+         flags_if(Access::remote_write, FI_REMOTE_WRITE);
 }
 }  // namespace detail
 
-// Borrows the domain, which must be FI_THREAD_SAFE and outlive the cache and every registration.
+// Borrows the domain, which must outlive the cache and every registration. Unless it is
+// FI_THREAD_SAFE, pinyard's threads never call it, and the caller serialises the cache's calls too.
 // Set FI_MR_CACHE_MAX_COUNT=0, or some providers put a cache of their own below this one.
 class FabricRegistrar {
  public:
@@ -51,13 +51,20 @@ class FabricRegistrar {
         endpoint_(endpoint),
         mode_(info.domain_attr->mr_mode == basic_mode ? FI_MR_VIRT_ADDR | FI_MR_PROV_KEY
                                                       : info.domain_attr->mr_mode),
-        key_bytes_(info.domain_attr->mr_key_size) {}
+        key_bytes_(info.domain_attr->mr_key_size),
+        thread_safe_(info.domain_attr->threading == FI_THREAD_SAFE) {}
 
   [[nodiscard]] Result<Key> pin(const PinRequest& request) const {
     const Buffer& range = request.range;
     if (domain_ == nullptr || ((mode_ & FI_MR_ENDPOINT) != 0 && endpoint_ == nullptr)) {
       return Error(Errc::invalid,
                    "the fabric registrar needs a domain, and with FI_MR_ENDPOINT an endpoint");
+    }
+    if (allows(request.access, Access::remote_atomic) &&
+        !allows(request.access, Access::remote_read | Access::remote_write)) {
+      return Error::literal(Errc::unsupported,
+                            "libfabric allows atomics only with a key that also reads and writes; "
+                            "add Access::remote_read and remote_write to the request");
     }
     fid_mr* region = nullptr;
     if (const int status = open_region(request, region); status != 0) {
@@ -75,7 +82,9 @@ class FabricRegistrar {
 
   // Not mr_cnt, which is only the provider's optimal number of regions. At its true limit it
   // answers with a shortage, and the cache evicts.
-  [[nodiscard]] static RegistrarLimits limits() noexcept { return {}; }
+  [[nodiscard]] RegistrarLimits limits() const noexcept {
+    return {.unpin_in_background = thread_safe_};
+  }
 
  private:
   static constexpr int basic_mode = 1;  // FI_MR_BASIC, whose name libfabric 2 warns of
@@ -127,6 +136,7 @@ class FabricRegistrar {
   fid_ep* endpoint_;
   int mode_;
   std::size_t key_bytes_;
+  bool thread_safe_;
 };
 
 }  // namespace pinyard

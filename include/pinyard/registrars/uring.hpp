@@ -23,7 +23,7 @@ namespace pinyard {
 //
 // A ring with IORING_SETUP_SINGLE_ISSUER registers and unregisters on its own thread alone. Make
 // and close its cache there. A miss on another thread is denied. An unpin waits for that thread's
-// next miss, evict() or stats().
+// next call of the cache.
 class UringRegistrar {
  public:
   using Key = int;  // the buf_index of io_uring_prep_read_fixed() and its kin
@@ -62,11 +62,15 @@ class UringRegistrar {
   }
 
   void finish_unpins(detail::FinishUnpins /*tag*/) { table_->clear_postponed(); }
+  [[nodiscard]] bool has_postponed_unpins(detail::FinishUnpins /*tag*/) const noexcept {
+    return table_->has_postponed();
+  }
 
   [[nodiscard]] RegistrarLimits limits() const noexcept {
     return {.max_entries = table_->slots(),
             .max_entry_bytes = max_buffer_bytes,
-            .unpin_in_background = !single_issuer_};
+            .unpin_in_background = !single_issuer_,
+            .local_only = true};
   }
 
  private:

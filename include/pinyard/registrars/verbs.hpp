@@ -31,7 +31,7 @@ constexpr unsigned verbs_flags(const PinRequest& request) noexcept {
 }  // namespace detail
 
 // Borrows the protection domain, which must outlive the cache and every registration. Regions are
-// addressed by virtual address, and allow relaxed ordering unless the request asks for strong.
+// addressed by virtual address, and order writes strictly unless the request asks otherwise.
 // IBV_ACCESS_MW_BIND, IBV_ACCESS_ON_DEMAND and IBV_ACCESS_HUGETLB in AcquireOptions::tag are passed
 // on as access flags. Its other bits only keep entries apart.
 class VerbsRegistrar {

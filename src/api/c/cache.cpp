@@ -41,7 +41,8 @@ class CallbackRegistrar final : public detail::UntypedRegistrar {
                           .exclusive = (calls.flags & PINYARD_REGISTRAR_EXCLUSIVE) != 0,
                           .keep_idle = (calls.flags & PINYARD_REGISTRAR_NO_IDLE) == 0,
                           .unpin_in_background =
-                              (calls.flags & PINYARD_REGISTRAR_NO_BACKGROUND) == 0}},
+                              (calls.flags & PINYARD_REGISTRAR_NO_BACKGROUND) == 0,
+                          .local_only = (calls.flags & PINYARD_REGISTRAR_LOCAL_ONLY) != 0}},
         calls_{calls} {}
   ~CallbackRegistrar() override {
     if (owns_context_ && calls_.destroy != nullptr) calls_.destroy(calls_.context);
@@ -77,15 +78,16 @@ Result<pinyard_registrar> registrar_from(const pinyard_registrar* registrar) noe
     return fail(Errc::invalid, "a key has at most ", PINYARD_MAX_KEY_SIZE, " bytes, not ",
                 calls->key_size, "; keep a pointer in it");
   }
-  PINYARD_TRY(require_known(
-      calls->flags,
-      PINYARD_REGISTRAR_EXCLUSIVE | PINYARD_REGISTRAR_NO_IDLE | PINYARD_REGISTRAR_NO_BACKGROUND,
-      "a registrar's flags"));
+  PINYARD_TRY(require_known(calls->flags,
+                            PINYARD_REGISTRAR_EXCLUSIVE | PINYARD_REGISTRAR_NO_IDLE |
+                                PINYARD_REGISTRAR_NO_BACKGROUND | PINYARD_REGISTRAR_LOCAL_ONLY,
+                            "a registrar's flags"));
   return calls;
 }
 
 AcquireOptions plain_options(const pinyard_acquire_options& options) noexcept {
-  return {static_cast<Keep>(options.keep), options.strong_ordering != 0, options.tag};
+  return {static_cast<Keep>(options.keep), options.strong_ordering != 0, options.tag,
+          options.relaxed_ordering != 0};
 }
 
 // Checks every argument, and then has `look` find the hold.
