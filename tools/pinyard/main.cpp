@@ -19,6 +19,7 @@ std::vector<Command*> commands() {
       &stat_command(),     //
       &check_command(),    //
       &reclaim_command(),  //
+      &mpirun_command(),   //
   };
 }
 
