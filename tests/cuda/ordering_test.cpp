@@ -1,4 +1,7 @@
 // Borrowers see a buffer only as the owner's stream leaves it.
+#include <sched.h>
+#include <sys/mount.h>
+
 #include <future>
 #include <thread>
 
@@ -52,6 +55,29 @@ TEST_F(Ordering, MapWithAStreamReturnsAtOnceAndTheStreamWaits) {
   EXPECT_EQ(cuStreamQuery(stream), CUDA_ERROR_NOT_READY);
   owner.finish_pending();
   EXPECT_TRUE(holds(local, 1, 0, stream));
+}
+
+TEST_F(Ordering, ShareWaitsForACopyThatHasReturnedEarly) {
+  for (const Buffer own : {allocate(MiB), allocate_virtual(1)}) {
+    const PendingFill pending{own, 1, CU_STREAM_LEGACY};
+    auto lent = expect_to_wait([&] { return endpoint.share(own, Access::remote_read); });
+    pending.finish();
+    EXPECT_OK(lent.get());
+  }
+}
+
+TEST_F(Ordering, AnOwnerWithAnotherDevShmIsExplained) {
+  const bool has_its_own = owner.run([](OwnerSide&) {
+    return ::unshare(CLONE_NEWNS) == 0 &&
+           ::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0 &&
+           ::mount("shm", "/dev/shm", "tmpfs", 0, nullptr) == 0;
+  });
+  if (!has_its_own) GTEST_SKIP() << "it needs the right to mount";
+  const ExportedBuffer lent = owner.lend_pending(MiB, 1);
+  owner.finish_pending();
+  EXPECT_FAILS(peer.map(lent.handle(), Access::remote_read), Errc::unsupported, "/dev/shm");
+  EXPECT_FAILS(peer.read(lent.handle(), 0, allocate(MiB)), Errc::unsupported, "/dev/shm");
+  EXPECT_TRUE(reads(owner.lend(lent.buffer), 1));
 }
 
 TEST_F(Ordering, OnesOwnExportIsWaitedForToo) {

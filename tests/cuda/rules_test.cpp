@@ -42,6 +42,24 @@ TEST_F(CopyRules, HostMemoryMayBePageLockedInPart) {
   }
 }
 
+TEST_F(DmaRules, MemoryWithoutAContextIsRegisteredWhileAnotherGpuIsCurrent) {
+  NEEDS_TWO_GPUS();
+  struct Any {
+    using Key = int;
+    static Result<Key> pin(const PinRequest&) { return 0; }
+    static void unpin(Key) {}
+  };
+  use_gpu(1);
+  const std::array buffers{allocate_virtual(1), allocate_stream_ordered(segment_size())};
+  CUcontext own = use_gpu(0);
+  auto cache = must(make_cache(Any{}));
+  for (const Buffer buffer : buffers) {
+    const auto held = must(cache.acquire(must(buffer.slice(100, 100)), Access::remote_read));
+    EXPECT_EQ(held.range().size(), buffer.size());
+  }
+  EXPECT_EQ(current_context(), own);
+}
+
 TEST_F(CopyRules, MemoryWithoutAContextIsCopiedByAGpuThatHasAccess) {
   NEEDS_TWO_GPUS();
   use_gpu(1);

@@ -178,6 +178,27 @@ TEST_F(VirtualMemory, IsSharedByDescriptorAcrossSegments) {
   EXPECT_ON_DOUBLE(opens() == 0 && cuda_double::calls("cuMemMap") == 3);
 }
 
+TEST_F(VirtualMemory, AViewForReadingCannotWrite) {
+  const ExportedBuffer lent =
+      owner.run([](OwnerSide& side) { return side.lend(allocate_virtual(1)); });
+  const auto rights_to = [](const View& view) {
+    const CUmemLocation gpu{CU_MEM_LOCATION_TYPE_DEVICE, {0}};
+    unsigned long long rights = 0;
+    CU(cuMemGetAccess(&rights, &gpu, view.buffer().address()));
+    return rights;
+  };
+  for (std::uint64_t seed = 1; seed <= 2; ++seed) {
+    const View writable = must(peer.map(lent.handle(), read_write));
+    const View read_only = must(peer.map(lent.handle(), Access::remote_read));
+    EXPECT_EQ(rights_to(read_only), CU_MEM_ACCESS_FLAGS_PROT_READ);
+    fill(writable.buffer(), seed);
+    EXPECT_TRUE(holds(read_only.buffer(), seed));
+  }
+  EXPECT_ON_DOUBLE(cuda_double::calls("cuMemMap") == 2);
+  ASSERT_EQ(owner.revoke(lent, std::chrono::seconds{30}), Errc{});
+  EXPECT_ON_DOUBLE(cuda_double::open_imports() == 0);
+}
+
 TEST_F(VirtualMemory, ANewSegmentAtAnOldAddressIsImportedAgain) {
   const Buffer all = owner.run([](OwnerSide&) { return allocate_virtual(2); });
   for (std::uint64_t seed = 1; seed <= 3; ++seed) {

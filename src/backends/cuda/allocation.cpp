@@ -32,7 +32,9 @@ bool means_no_gpu_memory(CUresult code) noexcept {
 
 Result<Range> segment_range(const Pointer& pointer, std::uintptr_t address) noexcept {
   if (pointer.origin == Origin::plain || pointer.origin == Origin::managed) return pointer.reserved;
-  auto scope = ContextScope::enter_any(pointer.context, pointer.gpu);
+  // In another GPU's context the driver does not find the address.
+  auto scope = current_gpu() == pointer.gpu ? ContextScope::enter_any(nullptr, pointer.gpu)
+                                            : ContextScope::enter_primary(pointer.gpu);
   PINYARD_TRY(scope);
   CUdeviceptr base = 0;
   std::size_t size = 0;

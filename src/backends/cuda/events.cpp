@@ -1,5 +1,7 @@
 #include "backends/cuda/events.hpp"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <chrono>
 #include <deque>
@@ -12,6 +14,12 @@
 
 namespace pinyard::cuda {
 namespace {
+
+ShmFolder own_shm_folder() noexcept {
+  struct stat folder {};
+  ::stat("/dev/shm", &folder);
+  return {folder.st_dev, folder.st_ino};
+}
 
 // The spare events of one context, oldest first.
 struct SpareEvents {
@@ -53,7 +61,8 @@ class EventPool {
   }
 
   Result<RecordedEvent> create(const Context& context) PINYARD_REQUIRES(mutex_) {
-    OwnEvent made{.number = events_.size() + 1, .context_id = context.id};
+    OwnEvent made{
+        .number = events_.size() + 1, .folder = own_shm_folder(), .context_id = context.id};
     PINYARD_CUDA_TRY(cuEventCreate, &made.event, CU_EVENT_INTERPROCESS | CU_EVENT_DISABLE_TIMING);
     AtScopeEnd undo{[&] { cu().cuEventDestroy(made.event); }};
     PINYARD_CUDA_TRY(cuIpcGetEventHandle, &made.handle, made.event);
@@ -93,6 +102,12 @@ Result<ImportedEvents::Event> ImportedEvents::open(const Payload& payload, const
   const Key key{payload.event_number, context.id};
   const Lock lock{mutex_};
   if (const auto found = events_.find(key); found != events_.end()) return found->second;
+  if (payload.event_folder != own_shm_folder()) {
+    return Error::literal(Errc::unsupported,
+                          "CUDA's events need a /dev/shm that both processes see; mount the same "
+                          "one in both containers, or let the owner synchronise its stream and "
+                          "share without `after`");
+  }
   auto scope = ContextScope::enter(context.handle);
   PINYARD_TRY(scope);
   CUevent opened = nullptr;

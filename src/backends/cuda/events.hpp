@@ -19,6 +19,7 @@ struct OwnEvent {
   std::uint64_t number = 0;  // from 1, in this process
   CUevent event = nullptr;
   CUipcEventHandle handle = {};
+  ShmFolder folder = {};
   unsigned long long context_id = 0;
   OwnEvent* next_spare = nullptr;
 };
@@ -41,6 +42,7 @@ class ImportedEvents {
  public:
   using Event = std::shared_ptr<CUevent_st>;
 
+  // unsupported: the owner has another /dev/shm.
   Result<Event> open(const Payload& payload, const Context& context);
   void clear() noexcept;  // each is closed once nobody waits for it
 

@@ -57,6 +57,19 @@ Result<os::Descriptor> export_descriptor(Range segment) noexcept {
   return os::Descriptor{descriptor};
 }
 
+// cudaMemcpy may return before its bytes have arrived, and nothing orders a peer after them. Such a
+// copy runs in the caller's context or in the memory's own.
+Result<void> finish_copies_into(const Pointer& memory) noexcept {
+  const OutsideCapture outside;
+  const std::optional<int> current = current_gpu();
+  if (current) PINYARD_TRY(finish_default_streams());
+  if (memory.context == nullptr && current == memory.gpu) return {};
+  const auto scope = memory.context != nullptr ? ContextScope::enter(memory.context)
+                                               : ContextScope::enter_primary(memory.gpu);
+  PINYARD_TRY(scope);
+  return finish_default_streams();
+}
+
 class CudaOffer final : public component::Offer {
  public:
   static Result<std::unique_ptr<Offer>> create(const Allocation& allocation,
@@ -66,6 +79,8 @@ class CudaOffer final : public component::Offer {
     if (options.after) {
       PINYARD_TRY(
           offer->follow(static_cast<CUstream>(options.after->native), allocation.first.gpu));
+    } else {
+      PINYARD_TRY(finish_copies_into(allocation.first));
     }
     return std::unique_ptr<Offer>{std::move(offer)};
   }
@@ -118,6 +133,7 @@ class CudaOffer final : public component::Offer {
     event_ = *std::move(event);
     payload_.event_number = event_->number;
     payload_.event = event_->handle;
+    payload_.event_folder = event_->folder;
     return {};
   }
 

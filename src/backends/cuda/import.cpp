@@ -5,15 +5,16 @@
 
 namespace pinyard::cuda {
 
-Result<Import> Import::open(const Payload& payload, int gpu, component::Remote& owner,
+Result<Import> Import::open(const Payload& payload, ImportTarget target, component::Remote& owner,
                             component::ExportId id) {
-  auto context = primary_context(gpu);
+  auto context = primary_context(target.gpu);
   PINYARD_TRY(context);
   auto scope = ContextScope::enter(context->handle);
   PINYARD_TRY(scope);
   Import opened{*context, payload};
-  PINYARD_TRY(payload.method == ImportMethod::memory_handle ? opened.open_handle(payload.memory)
-                                                            : opened.map_segments(gpu, owner, id));
+  PINYARD_TRY(payload.method == ImportMethod::memory_handle
+                  ? opened.open_handle(payload.memory)
+                  : opened.map_segments(target, owner, id));
   return opened;
 }
 
@@ -37,7 +38,8 @@ Result<void> Import::open_handle(const CUipcMemHandle& handle) noexcept {
   return {};
 }
 
-Result<void> Import::map_segments(int gpu, component::Remote& owner, component::ExportId id) {
+Result<void> Import::map_segments(ImportTarget target, component::Remote& owner,
+                                  component::ExportId id) {
   CUdeviceptr base = 0;
   PINYARD_CUDA_TRY(cuMemAddressReserve, &base, size_, 0, 0, 0);
   base_ = base;
@@ -51,8 +53,9 @@ Result<void> Import::map_segments(int gpu, component::Remote& owner, component::
   }
   CUmemAccessDesc rights = {};
   rights.location.type = CU_MEM_LOCATION_TYPE_DEVICE;
-  rights.location.id = gpu;
-  rights.flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+  rights.location.id = target.gpu;
+  rights.flags =
+      target.read_only ? CU_MEM_ACCESS_FLAGS_PROT_READ : CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
   PINYARD_CUDA_TRY(cuMemSetAccess, base_, size_, &rights, 1);
   return {};
 }

@@ -11,13 +11,19 @@
 
 namespace pinyard::cuda {
 
+// Where an import is to be opened, and with which rights.
+struct ImportTarget {
+  int gpu = 0;
+  bool read_only = false;  // only ImportMethod::descriptors can honour it
+};
+
 // It is opened in a GPU's primary context: the driver lets only one context for each GPU open a
 // process's handles, and the service thread must be able to close it.
 class Import {
  public:
   // busy: an import of memory that the owner had at this address before is still open.
   // unsupported: this GPU cannot reach the owner's.
-  static Result<Import> open(const Payload& payload, int gpu, component::Remote& owner,
+  static Result<Import> open(const Payload& payload, ImportTarget target, component::Remote& owner,
                              component::ExportId id);
 
   Import(Import&& other) noexcept
@@ -37,7 +43,7 @@ class Import {
       : context_{context}, method_{payload.method}, size_{payload.allocation.size()} {}
 
   Result<void> open_handle(const CUipcMemHandle& handle) noexcept;
-  Result<void> map_segments(int gpu, component::Remote& owner, component::ExportId id);
+  Result<void> map_segments(ImportTarget target, component::Remote& owner, component::ExportId id);
   Result<void> map_segment(std::uintptr_t address, const component::SharedFile& shared);
 
   Context context_;

@@ -30,8 +30,8 @@ class ImportCache {
   ~ImportCache() { invalidate_all(); }
 
   // Takes no lock. Empty on a miss.
-  HeldImport find(const Payload& payload, int gpu) const;
-  Result<HeldImport> open(const Payload& payload, int gpu, component::ExportId id);
+  HeldImport find(const Payload& payload, ImportTarget target) const;
+  Result<HeldImport> open(const Payload& payload, ImportTarget target, component::ExportId id);
   static void release(ranges::Hold hold) noexcept;
 
   // These close idle imports now, and held ones at their release.
@@ -39,11 +39,12 @@ class ImportCache {
   void invalidate_all() noexcept;
 
  private:
-  ranges::Space space(int gpu) const noexcept;
+  ranges::Space space(ImportTarget target) const noexcept;
   bool serves(const HeldImport& held, const Payload& payload) const noexcept;
-  bool may_have(component::CacheKey key, int gpu) const noexcept;
-  HeldImport search(const Payload& payload, int gpu) const;
-  Result<Import> open_with_retry(const Payload& payload, int gpu, component::ExportId id);
+  bool may_have(component::CacheKey key, ranges::Space where) const noexcept;
+  HeldImport search(const Payload& payload, ImportTarget target) const;
+  Result<Import> open_with_retry(const Payload& payload, ImportTarget target,
+                                 component::ExportId id);
 
   component::Remote& owner_;
   const std::uint64_t number_;

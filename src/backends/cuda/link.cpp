@@ -18,6 +18,7 @@ struct ImportRequest {
   component::ExportId id;
   std::uintptr_t offset = 0;  // in the allocation
   std::optional<int> home;    // the owner's GPU, if this process sees it
+  bool read_only = false;
 
   static Result<ImportRequest> of(const RemoteBuffer& exported) {
     PINYARD_TRY(component::driver_for(Memory::cuda));
@@ -51,10 +52,13 @@ class CudaLink final : public component::Link {
  public:
   explicit CudaLink(component::Remote& owner) noexcept : owner_{owner}, imports_{owner} {}
 
-  Result<component::Alias> map(const RemoteBuffer& exported, Access /*access*/,
+  Result<component::Alias> map(const RemoteBuffer& exported, Access access,
                                const MapOptions& options) override {
     auto request = ImportRequest::of(exported);
     PINYARD_TRY(request);
+    // The driver opens a memory handle with every right, and only once in a context.
+    request->read_only = request->payload.method == ImportMethod::descriptors &&
+                         !allows(access, Access::remote_write);
     Result<int> gpu = request->nearest_gpu();
     if (options.before) gpu = gpu_of(static_cast<CUstream>(options.before->native), *gpu);
     PINYARD_TRY(gpu);
@@ -98,8 +102,9 @@ class CudaLink final : public component::Link {
     if (owner_.is_this_process()) {
       return Resolved{{}, request.payload.allocation.begin + request.offset, gpu};
     }
-    Result<HeldImport> held = imports_.find(request.payload, gpu);
-    if (!*held) held = imports_.open(request.payload, gpu, request.id);
+    const ImportTarget target{gpu, request.read_only};
+    Result<HeldImport> held = imports_.find(request.payload, target);
+    if (!*held) held = imports_.open(request.payload, target, request.id);
     PINYARD_TRY(held);
     const std::uintptr_t address = (*held)->import.base() + request.offset;
     return Resolved{*std::move(held), address, gpu};
@@ -114,7 +119,7 @@ class CudaLink final : public component::Link {
       return fail(Errc::invalid, "there is no GPU ", near, ": this process sees ", gpus().size());
     }
     const int home = request.home.value_or(near);
-    if (home == near || imports_.find(request.payload, home)) return resolve(request, home);
+    if (home == near || imports_.find(request.payload, {home})) return resolve(request, home);
     auto resolved = resolve(request, near);
     if (resolved || resolved.error().code() != Errc::unsupported) return resolved;
     return resolve(request, home);

@@ -28,9 +28,17 @@ constexpr Range start_of(component::CacheKey key) noexcept {
   return Range::of(align_down(key, allocation_alignment), allocation_alignment);
 }
 
+// Which /dev/shm a process sees. The driver keeps interprocess events there.
+struct ShmFolder {
+  std::uint64_t device = 0;
+  std::uint64_t inode = 0;
+
+  bool operator==(const ShmFolder&) const = default;
+};
+
 // Sent as it lies in memory: both ends are on one machine. A new layout needs a new `format`.
 struct Payload {
-  static constexpr std::uint32_t current_format = 1;
+  static constexpr std::uint32_t current_format = 2;
 
   std::uint32_t format = current_format;
   ImportMethod method = ImportMethod::memory_handle;
@@ -41,6 +49,7 @@ struct Payload {
   CUipcMemHandle memory = {};
   std::uint64_t event_number = 0;  // 0: there is nothing to wait for
   CUipcEventHandle event = {};
+  ShmFolder event_folder = {};
 
   Wire wire() const noexcept { return std::as_bytes(std::span{this, 1}); }
 

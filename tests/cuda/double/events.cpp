@@ -1,5 +1,7 @@
 // Events of the double. They are pending until their stream gets to them; if its process dies
 // first, they are pending for ever.
+#include <sys/stat.h>
+
 #include <atomic>
 #include <chrono>
 #include <cstring>
@@ -24,7 +26,15 @@ struct Timeline {
 struct EventHandle {
   FileName file;
   std::uint64_t process;
+  dev_t shm;
 };
+
+// LMCache's authors found that a handle opens only where /dev/shm is the same.
+dev_t shm_device() {
+  struct stat folder {};
+  stat("/dev/shm", &folder);
+  return folder.st_dev;
+}
 
 Timeline& timeline_in(const Storage& file) { return *reinterpret_cast<Timeline*>(file.bytes()); }
 
@@ -118,7 +128,7 @@ CUresult cuIpcGetEventHandle(CUipcEventHandle* handle, CUevent event) {
     if (!event->interprocess) {
       return CUDA_ERROR_INVALID_HANDLE;
     }
-    const EventHandle made = {event->file->name(), state().process};
+    const EventHandle made = {event->file->name(), state().process, shm_device()};
     *handle = {};
     std::memcpy(handle->reserved, &made, sizeof made);
     return CUDA_SUCCESS;
@@ -134,7 +144,7 @@ CUresult cuIpcOpenEventHandle(CUevent* event, CUipcEventHandle handle) {
       return CUDA_ERROR_INVALID_CONTEXT;
     }
     auto file = wanted.file[0] == 'e' ? open_by_name(wanted.file) : nullptr;
-    if (file == nullptr) {
+    if (file == nullptr || wanted.shm != shm_device()) {
       return CUDA_ERROR_INVALID_HANDLE;
     }
     *event = add_event(std::move(file));

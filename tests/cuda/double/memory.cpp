@@ -197,6 +197,12 @@ CUresult cuMemGetAddressRange(CUdeviceptr* base, size_t* size, CUdeviceptr addre
     if (region == nullptr) {
       return CUDA_ERROR_NOT_FOUND;
     }
+    // As UCX's users have found, only a context of the memory's own GPU knows it.
+    const int home =
+        region->context != nullptr ? region->context->device : region->storage->device();
+    if (home != current_context()->device) {
+      return CUDA_ERROR_NOT_FOUND;
+    }
     *base = region->base;
     *size = region->size;
     return CUDA_SUCCESS;
