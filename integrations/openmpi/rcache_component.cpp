@@ -28,7 +28,7 @@ namespace {
 
 struct RcacheParameters {
   bool print_stats = false;
-  int watch = static_cast<int>(Watch::automatic);
+  int watch = static_cast<int>(Watch::hooks);  // Open MPI itself trusts libc's calls
 };
 
 constinit RcacheParameters parameters;
@@ -54,7 +54,8 @@ bool wants_statistics() noexcept {
 }
 
 int register_parameters() {
-  static constexpr std::array<mca_base_var_enum_value_t, 4> watch_modes{{
+  static constexpr std::array<mca_base_var_enum_value_t, 5> watch_modes{{
+      {static_cast<int>(Watch::hooks), "hooks"},
       {static_cast<int>(Watch::automatic), "automatic"},
       {static_cast<int>(Watch::strict), "strict"},
       {static_cast<int>(Watch::manual), "manual"},

@@ -8,6 +8,7 @@
 #include <cinttypes>
 #include <cstring>
 #include <memory>
+#include <new>
 #include <string>
 
 #include <pinyard/detail/untyped_cache.hpp>
@@ -26,24 +27,17 @@ static_assert(static_cast<int>(Access::local_write) == MCA_RCACHE_ACCESS_LOCAL_W
 constexpr std::size_t record_alignment = alignof(std::max_align_t);
 
 // The flags that may change what register_mem does. They travel as the tag, so a registration
-// serves only requests that agree in all of them.
+// serves only requests that agree in all of them. That includes the ordering, which the transport
+// reads from the record's flags.
 constexpr std::uint32_t transport_flags =
     MCA_RCACHE_FLAGS_SO_MEM | accelerator_memory | accelerator_register | MCA_RCACHE_FLAGS_RESV0 |
     MCA_RCACHE_FLAGS_RESV1 | MCA_RCACHE_FLAGS_RESV2 | MCA_RCACHE_FLAGS_RESV3;
 
 AcquireOptions options_for(std::uint32_t flags) noexcept {
-  AcquireOptions options{.strong_ordering = (flags & MCA_RCACHE_FLAGS_SO_MEM) != 0,
-                         .tag = flags & (transport_flags | MCA_RCACHE_FLAGS_CACHE_BYPASS)};
+  AcquireOptions options{.tag = flags & (transport_flags | MCA_RCACHE_FLAGS_CACHE_BYPASS)};
   if ((flags & MCA_RCACHE_FLAGS_PERSIST) != 0) options.keep = Keep::persistent;
   if ((flags & MCA_RCACHE_FLAGS_CACHE_BYPASS) != 0) options.keep = Keep::bypass;
   return options;
-}
-
-// An empty range stands for the page that it lies in.
-Result<Buffer> buffer_for(void* address, std::size_t size, std::uint32_t flags) noexcept {
-  size = std::max<std::size_t>(size, 1);
-  if ((flags & accelerator_memory) != 0) return Buffer::classify(address, size);
-  return Buffer{address, size};
 }
 
 int status_for(const Error& error) noexcept {
@@ -60,10 +54,11 @@ int status_for(const Error& error) noexcept {
 class Transport final : public detail::UntypedRegistrar {
  public:
   Transport(mca_rcache_base_module_t& module, const mca_rcache_base_resources_t& resources,
-            const RegistrarLimits& own) noexcept
+            const RegistrarLimits& own, RegisteredAllocations* allocations) noexcept
       : UntypedRegistrar{std::max(resources.sizeof_reg, sizeof(Record)), record_alignment, own},
         module_{&module},
-        resources_{resources} {
+        resources_{resources},
+        allocations_{allocations} {
     // Otherwise the first OBJ_CONSTRUCT does it, with no barrier for a thread that pins meanwhile.
     opal_class_initialize(OBJ_CLASS(mca_rcache_base_registration_t));
   }
@@ -79,6 +74,7 @@ class Transport final : public detail::UntypedRegistrar {
     if ((request.tag & accelerator_memory) != 0) {
       if (const auto allocation = allocation_around(record->base)) {
         set_buffer_id(*record, allocation->id);
+        if (allocations_ != nullptr) allocations_->add(*allocation);
       }
     }
     const int status =
@@ -100,16 +96,16 @@ class Transport final : public detail::UntypedRegistrar {
  private:
   mca_rcache_base_module_t* module_;
   mca_rcache_base_resources_t resources_;
+  RegisteredAllocations* allocations_;  // null where the cache itself notices frees
 };
 
 struct Rcache : mca_rcache_base_module_t {
-  bool evict_own() const noexcept {
-    return cache.evict(1) != 0 || (accelerator_cache && accelerator_cache.evict(1) != 0);
-  }
+  bool evict_own() const noexcept { return cache.evict(1) != 0 || accelerator_cache.evict(1) != 0; }
 
-  detail::UntypedCache cache;
-  // Whole allocations that Open MPI's accelerator knows. Their buffer ids tell when they are freed.
+  detail::UntypedCache cache;  // host memory, and what pinyard's own device drivers know
+  // Other GPU memory. It keeps only whole allocations, whose buffer ids tell when they are freed.
   detail::UntypedCache accelerator_cache;
+  RegisteredAllocations allocations;
   std::string name;
   bool print_stats = false;
   std::atomic<std::uint32_t> flags_in_use{0};  // of transport_flags; tells find where to look
@@ -160,27 +156,48 @@ bool confirm(Rcache& self, detail::Hold& hold, const AcceleratorAllocation& allo
 }
 
 Result<detail::Hold> acquire_allocation(Rcache& self, const AcceleratorAllocation& allocation,
-                                        std::uint32_t flags, Access access) noexcept {
+                                        std::uint32_t flags, Access access) {
   for (int tries_left = 2; tries_left > 0; --tries_left) {
     auto hold = self.accelerator_cache.acquire(allocation.range, access, options_for(flags));
+    for (const Buffer freed : self.allocations.take_freed())
+      self.accelerator_cache.invalidate(freed);
     if (!hold || confirm(self, *hold, allocation)) return hold;
   }
   return Error::literal(Errc::invalid, "the GPU memory was freed while it was being registered");
 }
 
+// Nothing for GPU memory that no driver of pinyard's knows. No call tells when that is freed.
+std::optional<Buffer> watchable(void* address, std::size_t size, std::uint32_t flags) noexcept {
+  if ((flags & accelerator_memory) == 0) return Buffer{address, size};
+  const Result<Buffer> buffer = Buffer::classify(address, size);
+  if (!buffer || buffer->memory() == Memory::host) return {};
+  return *buffer;
+}
+
+// An entry serves only requests with exactly its remote rights, and rcache_find names none.
+detail::Hold find_any_rights(const detail::UntypedCache& cache, Buffer buffer,
+                             std::uint32_t flags) noexcept {
+  for (std::uint32_t remote = 0; remote <= MCA_RCACHE_ACCESS_ANY;
+       remote += MCA_RCACHE_ACCESS_REMOTE_READ) {
+    if (auto hold = cache.find(buffer, static_cast<Access>(remote), options_for(flags)))
+      return hold;
+  }
+  return {};
+}
+
 detail::Hold find_with(Rcache& self, void* address, std::size_t size,
                        std::uint32_t flags) noexcept {
   if (const auto allocation = cacheable_allocation(address, size, flags)) {
-    auto hold = self.accelerator_cache.find(allocation->range, Access::none, options_for(flags));
+    auto hold = find_any_rights(self.accelerator_cache, allocation->range, flags);
     if (hold) confirm(self, hold, *allocation);
     return hold;
   }
-  const Result<Buffer> buffer = buffer_for(address, size, flags);
-  return buffer ? self.cache.find(*buffer, Access::none, options_for(flags)) : detail::Hold{};
+  const std::optional<Buffer> buffer = watchable(address, size, flags);
+  return buffer ? find_any_rights(self.cache, *buffer, flags) : detail::Hold{};
 }
 
 Result<detail::Hold> acquire(Rcache& self, void* address, std::size_t size, std::uint32_t flags,
-                             Access access) noexcept {
+                             Access access) noexcept try {
   if ((flags & MCA_RCACHE_FLAGS_INVALID) != 0) {
     return Error::literal(Errc::invalid, "MCA_RCACHE_FLAGS_INVALID is not for callers");
   }
@@ -190,15 +207,22 @@ Result<detail::Hold> acquire(Rcache& self, void* address, std::size_t size, std:
   if (const auto allocation = cacheable_allocation(address, size, flags)) {
     return acquire_allocation(self, *allocation, flags, access);
   }
-  const Result<Buffer> buffer = buffer_for(address, size, flags);
-  if (!buffer) return buffer.error();
-  return self.cache.acquire(*buffer, access, options_for(flags));
+  AcquireOptions options = options_for(flags);
+  if (const std::optional<Buffer> buffer = watchable(address, size, flags)) {
+    return self.cache.acquire(*buffer, access, options);
+  }
+  options.keep = Keep::bypass;
+  const Buffer unknown{Memory::mmio, reinterpret_cast<std::uintptr_t>(address), size};
+  return self.accelerator_cache.acquire(unknown, access, options);
+} catch (const std::bad_alloc&) {
+  return Error::literal(Errc::exhausted, "out of memory");
 }
 
 [[gnu::noinline]] int register_slowly(Rcache& self, void* address, std::size_t size,
                                       std::uint32_t flags, Access access, Record** out) noexcept {
   *out = nullptr;
-  Result<detail::Hold> hold = acquire(self, address, size, flags, access);
+  // An empty range stands for the page that it lies in.
+  Result<detail::Hold> hold = acquire(self, address, std::max<std::size_t>(size, 1), flags, access);
   if (!hold) {
     opal_output_verbose(MCA_BASE_VERBOSE_WARN, opal_rcache_base_framework.framework_output,
                         "pinyard: %s", hold.error().message().data());
@@ -231,6 +255,7 @@ int find_range(mca_rcache_base_module_t* module, void* address, std::size_t size
   Rcache& self = Rcache::of(module);
   const std::uint32_t in_use = self.flags_in_use.load(std::memory_order_relaxed);
   *out = nullptr;
+  size = std::max<std::size_t>(size, 1);
   std::uint32_t flags = 0;
   do {
     if (detail::Hold hold = find_with(self, address, size, flags)) *out = hand_out(std::move(hold));
@@ -263,7 +288,7 @@ bool evict_one(mca_rcache_base_module_t* module) noexcept {
 
 void print_statistics(const Rcache& self) noexcept {
   const CacheStats host = self.cache.stats();
-  const CacheStats gpu = self.accelerator_cache ? self.accelerator_cache.stats() : CacheStats{};
+  const CacheStats gpu = self.accelerator_cache.stats();
   opal_output(0,
               "pinyard rcache %s: hits=%" PRIu64 " misses=%" PRIu64 " unwatched=%" PRIu64
               " evictions=%" PRIu64 " invalidations=%" PRIu64,
@@ -276,7 +301,7 @@ void finalize_rcache(mca_rcache_base_module_t* module) noexcept {
   const std::unique_ptr<Rcache> self{&Rcache::of(module)};
   if (self->print_stats) print_statistics(*self);
   static_cast<void>(self->cache.close());
-  if (self->accelerator_cache) static_cast<void>(self->accelerator_cache.close());
+  static_cast<void>(self->accelerator_cache.close());
   OBJ_DESTRUCT(&self->lock);
 }
 
@@ -296,17 +321,17 @@ Result<mca_rcache_base_module_t*> make_rcache(mca_rcache_base_component_t& compo
   RegistrarLimits limits{.keep_idle = options.keep_idle,
                          .unpin_in_background = opal_using_threads()};
   Result<detail::UntypedCache> cache =
-      detail::UntypedCache::create(std::make_unique<Transport>(*self, resources, limits),
+      detail::UntypedCache::create(std::make_unique<Transport>(*self, resources, limits, nullptr),
                                    {.name = self->name, .watch = options.watch});
   if (!cache) return cache.error();
   self->cache = *std::move(cache);
-  if (has_accelerators) {
-    limits.exclusive = true;  // so that no entry is wider than its allocation
-    cache = detail::UntypedCache::create(std::make_unique<Transport>(*self, resources, limits),
-                                         {.name = self->name, .watch = Watch::manual});
-    if (!cache) return cache.error();
-    self->accelerator_cache = *std::move(cache);
-  }
+  limits.exclusive = true;  // so that no entry is wider than its allocation
+  // The default limit of bytes is for host memory.
+  cache = detail::UntypedCache::create(
+      std::make_unique<Transport>(*self, resources, limits, &self->allocations),
+      {.name = self->name, .max_bytes = SIZE_MAX, .watch = Watch::manual});
+  if (!cache) return cache.error();
+  self->accelerator_cache = *std::move(cache);
 
   self->rcache_component = &component;
   self->rcache_register = register_range;

@@ -9,7 +9,7 @@
 namespace pinyard::openmpi {
 
 struct RcacheOptions {
-  Watch watch = Watch::automatic;
+  Watch watch = Watch::hooks;
   bool keep_idle = true;
   bool print_stats = false;
 };

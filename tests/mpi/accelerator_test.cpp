@@ -2,6 +2,7 @@
 #include "transport_double.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <vector>
 
 namespace pinyard::test {
@@ -12,7 +13,7 @@ class AcceleratorDouble : public testing::Test {
   struct Allocation {
     std::uintptr_t base;
     std::size_t size;
-    std::uint64_t id;
+    std::uint64_t id;  // 0: virtual memory, for which Open MPI's get_buffer_id fails
   };
   static inline std::vector<Allocation> allocations;
   static constexpr std::uint32_t on_gpu = MCA_RCACHE_FLAGS_ACCELERATOR_MEM;
@@ -28,7 +29,11 @@ class AcceleratorDouble : public testing::Test {
   }
 
   void SetUp() override {
+    ::setenv("PINYARD_CACHE_MAX_BYTES", "1M", 1);
     open_framework(opal_rcache_base_framework);
+    opal_accelerator.check_addr = [](const void* address, int*, std::uint64_t*) -> int {
+      return find(address) != nullptr ? 1 : 0;
+    };
     opal_accelerator.get_address_range = [](int, const void* address, void** base,
                                             std::size_t* size) -> int {
       const Allocation* found = find(address);
@@ -39,7 +44,8 @@ class AcceleratorDouble : public testing::Test {
     };
     opal_accelerator.get_buffer_id = [](int, const void* address, std::uint64_t* id) -> int {
       const Allocation* found = find(address);
-      if (found == nullptr) return OPAL_ERROR;
+      EXPECT_NE(found, nullptr) << "Open MPI would print a complaint";
+      if (found == nullptr || found->id == 0) return OPAL_ERROR;
       *id = found->id;
       return OPAL_SUCCESS;
     };
@@ -79,6 +85,37 @@ TEST_F(AcceleratorDouble, AnAllocationAtAFreedAddressIsRegisteredAnew) {
   EXPECT_EQ(held->serial(), serial);
   transport.release(held);
   EXPECT_EQ(transport.live, 1);
+}
+
+TEST_F(AcceleratorDouble, TheLimitOnHostMemoryDoesNotApply) {
+  constexpr std::size_t size = 1 << 30;
+  for (std::size_t i = 0; i < 4; ++i) allocations.push_back({device + i * size, size, i + 1});
+  TransportDouble transport;
+  for (std::size_t i = 0; i < 8; ++i) transport.use(at(i % 4 * size), 100, on_gpu);
+  EXPECT_EQ(transport.pins, 4);
+}
+
+TEST_F(AcceleratorDouble, FreedAllocationsAreUnpinnedThoughTheirAddressesNeverReturn) {
+  TransportDouble transport;
+  allocations = {{device, 4096, 1}, {}};
+  for (std::size_t i = 2; i < 100; ++i) {
+    allocations[1] = {device + i * 8192, 4096, i};
+    EXPECT_EQ(transport.use(at(0), 100, on_gpu), 1);
+    transport.use(at(i * 8192), 100, on_gpu);
+    EXPECT_LE(transport.live, 3);
+  }
+}
+
+TEST_F(AcceleratorDouble, MemoryWithoutABufferIdIsRegisteredEachTime) {
+  allocations = {{device, 65536, 0}, {device + 65536, 65536, 0}};
+  TransportDouble transport;
+  EXPECT_EQ(transport.use(at(0), 100, on_gpu), 1);
+  EXPECT_EQ(transport.use(at(0), 100, on_gpu), 2);
+  TransportRecord* record = transport.hold(at(60'000), 10'000, on_gpu);
+  EXPECT_LE(record->base, at(60'000));
+  EXPECT_GE(record->bound, at(69'999));
+  transport.release(record);
+  EXPECT_EQ(transport.live, 0);
 }
 
 }  // namespace

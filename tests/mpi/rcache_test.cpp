@@ -17,6 +17,7 @@
 #include "base/sanitizers.hpp"
 #include "os/descriptor.hpp"
 #include "support/pattern.hpp"
+#include "support/restrictions.hpp"
 #include "support/results.hpp"
 
 namespace pinyard::test {
@@ -102,8 +103,9 @@ TEST(Rcache, EachAccessBitReachesTheTransport) {
     transport.release(record);
   }
   const int read = MCA_RCACHE_ACCESS_REMOTE_READ;
-  EXPECT_EQ(transport.use(lone_page(MCA_RCACHE_ACCESS_ANY), page, 0, read), 16);
-  EXPECT_EQ(transport.use(lone_page(read), page, 0, MCA_RCACHE_ACCESS_REMOTE_WRITE), 17);
+  EXPECT_EQ(transport.use(lone_page(read | MCA_RCACHE_ACCESS_LOCAL_WRITE), page, 0, read), 4);
+  EXPECT_EQ(transport.use(lone_page(MCA_RCACHE_ACCESS_ANY), page, 0, read), 17);
+  EXPECT_EQ(transport.use(lone_page(read), page, 0, MCA_RCACHE_ACCESS_REMOTE_WRITE), 18);
 }
 
 TEST(Rcache, TheTransportsFlagsReachItAndKeepEntriesApart) {
@@ -111,9 +113,8 @@ TEST(Rcache, TheTransportsFlagsReachItAndKeepEntriesApart) {
   TransportDouble transport;
   std::set<int> serials{transport.use(lone_page(0), page)};
   for (const std::uint32_t flag : std::initializer_list<std::uint32_t>{
-           MCA_RCACHE_FLAGS_SO_MEM, openmpi::accelerator_memory, openmpi::accelerator_register,
-           MCA_RCACHE_FLAGS_RESV0, MCA_RCACHE_FLAGS_RESV1, MCA_RCACHE_FLAGS_RESV2,
-           MCA_RCACHE_FLAGS_RESV3}) {
+           MCA_RCACHE_FLAGS_SO_MEM, openmpi::accelerator_register, MCA_RCACHE_FLAGS_RESV0,
+           MCA_RCACHE_FLAGS_RESV1, MCA_RCACHE_FLAGS_RESV2, MCA_RCACHE_FLAGS_RESV3}) {
     TransportRecord* record = transport.hold(lone_page(0), page, flag);
     EXPECT_EQ(record->flags_at_first, flag);
     EXPECT_TRUE(serials.insert(record->serial()).second) << flag;
@@ -121,6 +122,31 @@ TEST(Rcache, TheTransportsFlagsReachItAndKeepEntriesApart) {
     transport.release(record);
   }
   EXPECT_EQ(transport.use(lone_page(0), page, MCA_RCACHE_FLAGS_MOD_RESV0), 1);
+}
+
+// Its addresses may be mapped, as a driver's reserved ones are, but no munmap tells of a free.
+TEST(Rcache, GpuMemoryThatNoDriverKnowsIsRegisteredEachTime) {
+  open_rcache();
+  TransportDouble transport;
+  for (int serial = 1; serial <= 2; ++serial) {
+    TransportRecord* record = transport.hold(lone_page(0), page, openmpi::accelerator_memory);
+    EXPECT_EQ(record->flags_at_first, openmpi::accelerator_memory);
+    EXPECT_EQ(record->serial(), serial);
+    transport.release(record);
+    EXPECT_EQ(transport.live, 0);
+  }
+}
+
+TEST(Rcache, KeepsMemoryWhereUserfaultfdIsDenied) {
+  deny_syscalls({SYS_userfaultfd}, EPERM);
+  open_rcache();
+  TransportDouble transport;
+  std::byte* memory = map_pages(1);
+  EXPECT_EQ(transport.use(memory, page), 1);
+  const int cached = transport.use(memory, page);
+  EXPECT_TRUE(under_sanitizer || cached == 1);  // a sanitizer's calls cannot be hooked
+  ::munmap(memory, page);
+  EXPECT_EQ(transport.use(map_pages(1, memory), page), cached + 1);
 }
 
 TEST(Rcache, BypassRegistersForItselfAlone) {
