@@ -10,7 +10,8 @@ pinyard_add_benchmark(bench_mpi_rcache OWN_MAIN SOURCES rcache.cpp LIBRARIES pin
 pinyard_add_benchmark(bench_mpi_alloc_mem OWN_MAIN SOURCES alloc_mem.cpp
                       LIBRARIES PkgConfig::OPENMPI)
 if(TARGET mca_smsc_pinyard)
-  pinyard_add_benchmark(bench_mpi_smsc OWN_MAIN SOURCES smsc.cpp LIBRARIES PkgConfig::OPENMPI)
+  pinyard_add_benchmark(bench_mpi_smsc OWN_MAIN SOURCES smsc.cpp
+                        LIBRARIES PkgConfig::OPENMPI ${CMAKE_DL_LIBS})
 endif()
 foreach(program IN ITEMS bench_mpi_rcache bench_mpi_alloc_mem bench_mpi_smsc)
   if(TARGET ${program})

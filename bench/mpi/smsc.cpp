@@ -1,9 +1,14 @@
 // A ping-pong between two ranks of Open MPI 5, rewritten before each transfer and read after it.
 // It starts its own job.
 //
-//   bench_mpi_smsc pinyard|stock cma|no-cma [BENCHMARK OPTIONS]
+//   bench_mpi_smsc pinyard|stock cma|no-cma|denied [BENCHMARK OPTIONS]
+//
+// no-cma tells Open MPI to use none. With denied, the kernel refuses it.
 
+#include <dlfcn.h>
+#include <linux/capability.h>
 #include <mpi.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -70,8 +75,8 @@ int launch(std::vector<std::string> words) {
   const bool stock = words[1] == "stock";
   ::setenv("OMPI_MCA_opal_mca_base_component_path",
            stock ? "SYSTEM_DEFAULT" : PLUGINS ":SYSTEM_DEFAULT", 1);
-  ::setenv("OMPI_MCA_smsc", !stock ? "pinyard" : words[2] == "cma" ? "cma" : "^cma", 1);
-  if (words[2] != "cma") ::setenv("PINYARD_SHARE_MECHANISMS", "^cma", 1);
+  if (words[2] == "no-cma") ::setenv("OMPI_MCA_smsc", "^cma", 1);
+  if (words[2] == "denied") ::prctl(PR_CAPBSET_DROP, CAP_SYS_PTRACE);  // which only root has
   ::setenv("PMIX_MCA_ptl_tcp_if_include", "lo", 1);
   ::setenv("HWLOC_PLUGINS_PATH", "/nonexistent", 1);  // one of them looks for X displays
   words[0] = std::filesystem::read_symlink("/proc/self/exe");
@@ -87,11 +92,14 @@ int launch(std::vector<std::string> words) {
 
 int main(int argc, char** argv) {
   if (argc < 3) {
-    std::fputs("usage: bench_mpi_smsc pinyard|stock cma|no-cma\n", stderr);
+    std::fputs("usage: bench_mpi_smsc pinyard|stock cma|no-cma|denied\n", stderr);
     return 2;
   }
   if (std::getenv("OMPI_COMM_WORLD_RANK") == nullptr) return launch({argv, argv + argc});
+  if (std::string{argv[2]} == "denied") ::prctl(PR_SET_DUMPABLE, 0);
   MPI_Init(&argc, &argv);
+  const bool loaded = ::dlopen(PLUGINS "/mca_smsc_pinyard.so", RTLD_LAZY | RTLD_NOLOAD) != nullptr;
+  if (loaded != (std::string{argv[1]} == "pinyard")) MPI_Abort(MPI_COMM_WORLD, 1);
   int own = 0;
   MPI_Comm_rank(MPI_COMM_WORLD, &own);
   if (own == 0) {

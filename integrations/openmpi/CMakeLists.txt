@@ -65,7 +65,7 @@ if(OPENMPI_ompi-c_VERSION VERSION_LESS 5)
   pinyard_add_mca_plugin(mca_rcache_grdma rcache_component.cpp rcache_module.cpp)
 else()
   pinyard_add_mca_plugin(mca_rcache_pinyard rcache_component.cpp rcache_module.cpp)
-  pinyard_add_mca_plugin(mca_smsc_pinyard smsc_component.cpp smsc_module.cpp)
+  pinyard_add_mca_plugin(mca_smsc_pinyard smsc.cpp)
   target_link_libraries(mca_smsc_pinyard PRIVATE "${PINYARD_PMIX_LIBRARY}")
 endif()
 

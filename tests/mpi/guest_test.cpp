@@ -16,7 +16,7 @@ TEST(SameAsStock, UnderYama) {
   write_file("/proc/sys/kernel/yama/ptrace_scope", "2");
   ASSERT_EQ(::prctl(PR_CAPBSET_DROP, CAP_SYS_PTRACE), 0);
   const Finished job = workout.expect_same_with_plugins(Workout::without_cma());
-  EXPECT_EQ(counted(job, smsc_line, "cma"), 0U) << job.err;
+  EXPECT_EQ(single_copies(job), 0U) << job.err;
 }
 
 }  // namespace

@@ -22,18 +22,37 @@ TEST_F(Smsc, EachBufferTakesItsBestMechanismWhilePoolsAreAdded) {
 }
 
 TEST_F(Smsc, ThreadsConnectAndCopyAtOnce) {
-  const Finished job = run_pair(Transport::shared_memory, {"-x", "PINYARD_SHARE_MECHANISMS=relay",
-                                                           built("mpi_client"), "threads"});
+  const Finished job = run_pair(Transport::shared_memory,
+                                {"--mca", "smsc_pinyard_relay", "1", "-x",
+                                 "PINYARD_SHARE_MECHANISMS=relay", built("mpi_client"), "threads"});
   ASSERT_TRUE(ended_well(job));
   EXPECT_EQ(counted(job, smsc_line, "relay"), 30 * MiB) << job.err;
 }
 
 TEST_F(Smsc, LeavesTheCopiesToOpenMpiIfItCannotStart) {
-  const Finished job = run_pair(Transport::shared_memory, {"-x", "PINYARD_SHARE_MECHANISMS=nothing",
-                                                           built("mpi_client"), "reuse"});
+  const Finished job = run_pair(Transport::shared_memory,
+                                {"--mca", "smsc_pinyard_relay", "1", "-x",
+                                 "PINYARD_SHARE_MECHANISMS=nothing", built("mpi_client"), "reuse"});
   ASSERT_TRUE(ended_well(job));
   EXPECT_EQ(occurrences(job.err, "single copies left to Open MPI"), 2U) << job.err;
   EXPECT_EQ(occurrences(job.err, smsc_line), 0U) << job.err;
+}
+
+TEST_F(Smsc, StandsAsideWhereOpenMpiIsToldToUseNoCma) {
+  const Finished job = run_pair(Transport::shared_memory,
+                                {"--mca", "smsc", "^cma", built("mpi_client"), "alloc_mem"});
+  ASSERT_TRUE(ended_well(job));
+  EXPECT_EQ(occurrences(job.err, smsc_line), 0U) << job.err;
+}
+
+// Such an endpoint has no way to copy the ordinary buffers.
+TEST_F(Smsc, OpenMpisCmaCopiesWhatPinyardCannot) {
+  const Finished job = run_pair(Transport::shared_memory, {"--mca", "smsc_pinyard_relay", "1", "-x",
+                                                           "PINYARD_SHARE_MECHANISMS=mapped",
+                                                           built("mpi_client"), "alloc_mem"});
+  ASSERT_TRUE(ended_well(job));
+  EXPECT_EQ(counted(job, smsc_line, "mapped"), 5 * MiB) << job.err;
+  EXPECT_EQ(occurrences(job.err, "failed"), 0U) << job.err;
 }
 
 TEST_F(Smsc, ARankWithoutItStillGetsItsMessages) {

@@ -8,6 +8,12 @@ namespace pinyard::test {
 inline constexpr bool has_smsc = OPENMPI_RELEASE[0] >= '5';
 inline constexpr std::string_view smsc_line = "pinyard smsc";
 
+inline std::uint64_t single_copies(const Finished& job) {
+  std::uint64_t bytes = 0;
+  for (const char* way : {"mapped", "xpmem", "cma", "relay"}) bytes += counted(job, smsc_line, way);
+  return bytes;
+}
+
 struct Workout {
   // Open MPI 4.1 has no single copy but CMA, and its osc/rdma fails where that is denied.
   static Words without_cma() {
@@ -42,7 +48,6 @@ struct Workout {
     options.insert(options.begin(), {"--mca", "mpool_pinyard_hints", "shared"});
     Finished job = expect_same({built("pinyard"), "mpirun"}, options);
     EXPECT_GT(counted(job, "pinyard mpool", "allocations"), 10U * ranks) << job.err;
-    EXPECT_EQ(counted(job, smsc_line, "mapped") > 0, has_smsc) << job.err;
     return job;
   }
 

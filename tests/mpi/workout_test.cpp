@@ -28,6 +28,7 @@ class SameAsStock : public testing::Test {
 
 TEST_F(SameAsStock, WithThePlugins) {
   const Finished job = workout_.expect_same_with_plugins();
+  EXPECT_EQ(counted(job, smsc_line, "mapped") > 0, has_smsc) << job.err;
   EXPECT_EQ(counted(job, smsc_line, "cma") > 0, has_smsc) << job.err;
   EXPECT_EQ(counted(job, smsc_line, "relay"), 0U) << job.err;
 }
@@ -36,8 +37,18 @@ TEST_F(SameAsStock, WithThePluginsUnderSeccomp) {
   EXPECT_TRUE(in_child([&] {
     deny_cma();
     const Finished job = workout_.expect_same_with_plugins(Workout::without_cma());
+    EXPECT_EQ(single_copies(job), 0U) << job.err;
+  }));
+}
+
+TEST_F(SameAsStock, WithTheRelayUnderSeccomp) {
+  if (!has_smsc) GTEST_SKIP() << "Open MPI 4.1 has no smsc framework";
+  EXPECT_TRUE(in_child([&] {
+    deny_cma();
+    const Finished job = workout_.expect_same_with_plugins({"--mca", "smsc_pinyard_relay", "1"});
+    EXPECT_GT(counted(job, smsc_line, "mapped"), 0U) << job.err;
     EXPECT_EQ(counted(job, smsc_line, "cma"), 0U) << job.err;
-    EXPECT_EQ(counted(job, smsc_line, "relay") > 0, has_smsc) << job.err;
+    EXPECT_GT(counted(job, smsc_line, "relay"), 0U) << job.err;
   }));
 }
 
