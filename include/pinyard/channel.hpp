@@ -5,7 +5,10 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
+#include <span>
+#include <string_view>
 #include <utility>
+#include <vector>
 
 #include <pinyard/result.hpp>
 
@@ -16,6 +19,7 @@ class Block;
 namespace detail {
 class SenderState;
 class ReceiverState;
+struct ReceiverAccess;
 }  // namespace detail
 
 enum class WhenFull {
@@ -24,7 +28,8 @@ enum class WhenFull {
 };
 
 struct SenderOptions {
-  std::size_t depth = 0;  // the channel is full for this sender at so many blocks; 0: its limit
+  // The channel is full for this sender at so many messages. 0: 1,024. SIZE_MAX: no limit.
+  std::size_t depth = 0;
   WhenFull when_full = WhenFull::wait;
 };
 
@@ -48,11 +53,20 @@ class PINYARD_EXPORT Sender {
   void reset() noexcept;
 
   // Empties the Block on success; the caller keeps it on failure (timed_out: the channel is full).
-  // A block that was sent waits for a receiver, even if this process dies.
+  // A block that was sent waits for a receiver, even if this process dies. gone: the channel is an
+  // inbox, and has ended.
   Result<void> send(Block& block, std::chrono::nanoseconds wait) noexcept;
+
+  // One message of up to 65,536 blocks. All arrive together and in order, or none does, whoever
+  // dies. Empties the Blocks on success; the caller keeps all of them on failure.
+  Result<void> send(std::span<Block> parts, std::chrono::nanoseconds wait) noexcept;
 
   // A message that takes no room in the pool. It arrives, in its turn, as an empty Block.
   Result<void> send_empty(std::chrono::nanoseconds wait) noexcept;
+
+  // Waits until nothing that this Sender has sent still waits in the channel. gone: the channel is
+  // an inbox, and ended before that.
+  Result<void> flush(std::chrono::nanoseconds wait) noexcept;
 
   // Whether a live member has a receiving end open now. Costs a system call.
   [[nodiscard]] bool has_receiver() const noexcept;
@@ -88,6 +102,13 @@ class PINYARD_EXPORT Receiver {
   // closed or died; a new sender may still come. ReceiverOptions can wait for it instead.
   Result<Block> receive(std::chrono::nanoseconds wait) noexcept;
 
+  // The oldest message, whole. receive() answers `invalid` for one of several parts, and leaves it.
+  // An empty message has no parts.
+  Result<std::vector<Block>> receive_parts(std::chrono::nanoseconds wait) noexcept;
+
+  // The channel's name. The text lives as long as the Receiver, and a null character follows it.
+  [[nodiscard]] std::string_view name() const noexcept;
+
   // For poll() or epoll: readable while receive() has a block or `gone` to report. The Receiver
   // owns it: do not read or close it. The first call starts a thread, which watches for deaths.
   Result<int> file_descriptor() noexcept;
@@ -99,6 +120,7 @@ class PINYARD_EXPORT Receiver {
 
  private:
   friend class Pool;
+  friend struct detail::ReceiverAccess;
   detail::ReceiverState* state_ = nullptr;
 };
 

@@ -176,6 +176,14 @@ class Pool {
   PINYARD_EXPORT Result<Receiver> receiver(std::string_view channel,
                                            ReceiverOptions options = {}) noexcept;
 
+  // A new channel, with a name that the pool never gives again. It ends with its last receiver,
+  // however that ends: what waits in it is freed, and sender(name) and send() answer `gone`.
+  // If it is `shared`, others may open it by that name.
+  PINYARD_EXPORT Result<Receiver> inbox(ReceiverOptions options = {}) noexcept;
+
+  // Frees what waits in a channel, and its name; returns those bytes. busy: it has a live end.
+  PINYARD_EXPORT Result<std::size_t> remove_channel(std::string_view channel) noexcept;
+
   // Frees what dead members held, and returns those bytes.
   PINYARD_EXPORT Result<std::size_t> reclaim(ReclaimOptions options = {}) noexcept;
 

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cinttypes>
 #include <cstdio>
@@ -38,7 +39,7 @@ std::string hexadecimal(const PoolId& id) {
   return text.data();
 }
 
-// A walk without the lock may open_file a span that has just gone, so it prefers a quiet moment.
+// A walk without the lock may meet a span that has just gone, so it prefers a quiet moment.
 Census quiet_census(const Metadata& metadata, int file, std::vector<Holdings>& by_member) {
   for (int attempt = 1;; ++attempt) {
     by_member.assign(member_limit, {});
@@ -50,10 +51,12 @@ Census quiet_census(const Metadata& metadata, int file, std::vector<Holdings>& b
 
 ChannelReport report_channel(const Metadata& metadata, int file, const Ring& ring) {
   const Channel& channel = ring.channel();
+  const auto lives = [file](Serial serial) { return is_alive(file, serial); };
   ChannelReport report{.queued = ring.length(),
-                       .capacity = ring_size,
-                       .senders = count_live_senders(metadata, file, channel, member_limit),
-                       .has_receiver = has_live_receiver(file, ring)};
+                       .bytes = ring.waiting_bytes(),
+                       .senders = count_live(metadata, channel.senders, member_limit, lives),
+                       .has_receiver = lives(channel.receiver.get()) ||
+                                       count_live(metadata, ring.receivers(), 1, lives) != 0};
   const std::size_t size = std::min<std::size_t>(channel.name_size.get(), longest_channel_name);
   for (std::size_t index = 0; index < size; ++index) report.name += channel.name[index].get();
   return report;
@@ -79,9 +82,12 @@ Result<PoolReport> report_pool(const Metadata& metadata, int file) {
     }
   }
   for (std::uint32_t index = 0; index < metadata.channels_used(); ++index) {
-    ChannelReport channel = report_channel(metadata, file, Ring{metadata, index});
+    const Ring ring{metadata, index};
+    if (ring.use().kind() == ChannelUse::Kind::vacant) continue;
+    ChannelReport channel = report_channel(metadata, file, ring);
     if (!channel.name.empty()) report.channels.push_back(std::move(channel));
   }
+  std::ranges::stable_sort(report.channels, std::greater{}, &ChannelReport::bytes);
   return report;
 }
 

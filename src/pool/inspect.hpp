@@ -21,8 +21,8 @@ struct MemberReport {
 struct ChannelReport {
   std::string name;  // any bytes
   std::uint64_t queued = 0;
-  std::uint64_t capacity = 0;
-  unsigned senders = 0;  // live members
+  std::uint64_t bytes = 0;  // of the blocks that wait
+  unsigned senders = 0;     // live members
   bool has_receiver = false;
 };
 
@@ -35,7 +35,7 @@ struct PoolReport {
   std::uint64_t blocks = 0;
   std::uint64_t resident = 0;  // bytes of the file that take memory or disk
   std::vector<MemberReport> members;
-  std::vector<ChannelReport> channels;
+  std::vector<ChannelReport> channels;  // those that hold the most come first
 };
 
 // `path` is a pool's file, or one that pools_of() gave. The figures of a pool that is in use are

@@ -59,9 +59,48 @@ TEST_F(CChannel, Interrupts) {
   EXPECT_C_FAILS(pinyard_sender_send_empty(sender, PINYARD_FOREVER), PINYARD_INTERRUPTED);
 }
 
+TEST_F(CChannel, CarriesPartsToAnInbox) {
+  ASSERT_C_OK(pinyard_pool_inbox(pool, nullptr, first.out()));
+  const std::string name = pinyard_receiver_name(first);
+  ASSERT_C_OK(pinyard_pool_sender(pool, name.c_str(), sender.out()));
+  std::array<pinyard_block*, 3> sent{};
+  for (std::size_t index = 0; index < 2; ++index) {
+    ASSERT_C_OK(pinyard_pool_allocate(pool, 10 + index, 0, &sent[index]));
+  }
+  EXPECT_C_FAILS(pinyard_sender_send_parts(sender, sent.data(), 3, 0), PINYARD_INVALID, "NULL");
+  sent[2] = sent[0];
+  EXPECT_C_FAILS(pinyard_sender_send_parts(sender, sent.data(), 3, 0), PINYARD_INVALID, "part 2");
+  ASSERT_C_OK(pinyard_sender_send_parts(sender, sent.data(), 2, 0));
+  EXPECT_TRUE(sent[0] == nullptr && sent[1] == nullptr);
+  EXPECT_C_FAILS(pinyard_sender_flush(sender, 0), PINYARD_TIMED_OUT);
+
+  pinyard_block** parts = nullptr;
+  std::size_t count = 0;
+  ASSERT_C_OK(pinyard_receiver_receive_parts(first, 0, &parts, &count));
+  ASSERT_EQ(count, 2U);
+  *block.out() = std::exchange(parts[1], nullptr);
+  pinyard_parts_free(parts, count);
+  EXPECT_EQ(pinyard_block_buffer(block).size, 11U);
+  ASSERT_C_OK(pinyard_sender_flush(sender, 0));
+  EXPECT_C_FAILS(pinyard_pool_remove_channel(pool, name.c_str(), nullptr), PINYARD_BUSY);
+  first.reset();
+  EXPECT_C_FAILS(pinyard_sender_send_parts(sender, nullptr, 0, 0), PINYARD_GONE);
+  EXPECT_STREQ(pinyard_receiver_name(nullptr), "");
+}
+
+TEST_F(CChannel, RemovesAChannel) {
+  ASSERT_C_OK(open_sender(0, SIZE_MAX));
+  pinyard_block* sent = nullptr;
+  ASSERT_C_OK(pinyard_pool_allocate(pool, 100, 0, &sent));
+  ASSERT_C_OK(pinyard_sender_send(sender, &sent, 0));
+  sender.reset();
+  std::size_t bytes = 0;
+  ASSERT_C_OK(pinyard_pool_remove_channel(pool, "jobs", &bytes));
+  EXPECT_EQ(bytes, 100U);
+}
+
 TEST_F(CChannel, RefusesBadOptions) {
   EXPECT_C_FAILS(open_sender(2, 0), PINYARD_UNSUPPORTED, "a sender's flags");
-  EXPECT_C_FAILS(open_sender(0, 5000), PINYARD_INVALID, "depth");
   EXPECT_C_FAILS(open_receiver(first, 4), PINYARD_UNSUPPORTED, "a receiver's flags");
   EXPECT_C_FAILS(pinyard_receiver_file_descriptor(first, nullptr), PINYARD_INVALID, "NULL");
   EXPECT_C_FAILS(pinyard_block_message_parts(nullptr, nullptr, nullptr), PINYARD_INVALID, "NULL");

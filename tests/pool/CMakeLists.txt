@@ -13,7 +13,8 @@ pinyard_add_test(pool_kill_test OPTIMIZED
   SOURCES each_instruction_test.cpp random_kills_test.cpp tracer.cpp)
 target_link_options(pool_kill_test PRIVATE LINKER:-z,now)
 
-pinyard_add_test(channel_test SOURCES channel_options_test.cpp channel_waiting_test.cpp)
+pinyard_add_test(channel_test SOURCES
+  channel_ending_test.cpp channel_messages_test.cpp channel_options_test.cpp channel_waiting_test.cpp)
 pinyard_add_test(channel_kill_test OPTIMIZED SOURCES channel_steps_test.cpp tracer.cpp)
 target_link_options(channel_kill_test PRIVATE LINKER:-z,now)
 

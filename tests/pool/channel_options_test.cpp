@@ -116,9 +116,9 @@ TEST(Channel, IsFullForEachSenderAtItsOwnDepth) {
   Receiver receiver = must(pool.receiver("frames"));
   Block block = stamped(pool, 9);
   for (const int number : {1, 2}) send_stamped(pool, shallow, number);
-  EXPECT_FAILS(shallow.send(block, no_wait), Errc::timed_out, "2 blocks");
+  EXPECT_FAILS(shallow.send(block, no_wait), Errc::timed_out, "2 messages");
   send_stamped(pool, deep, 3);
-  EXPECT_FAILS(deep.send_empty(std::chrono::milliseconds{5}), Errc::timed_out, "3 blocks");
+  EXPECT_FAILS(deep.send_empty(std::chrono::milliseconds{5}), Errc::timed_out, "3 messages");
   EXPECT_EQ(shallow.backlog(), 3U);
   EXPECT_OK(receiver.receive(no_wait));
   EXPECT_FAILS(shallow.send(block, no_wait), Errc::timed_out);
@@ -183,11 +183,9 @@ TEST(Channel, RefusesBadOptionsBeforeItMakesAnything) {
   const TempFolder folder;
   const std::string path = folder / "pool";
   Pool pool = must(Pool::create({.size = MiB, .path = path}));
-  EXPECT_FAILS(pool.sender("a", {.depth = 1025}), Errc::invalid, "at most 1024 blocks");
-  EXPECT_FAILS(pool.sender("a", {.depth = SIZE_MAX}), Errc::invalid, "depth");
   EXPECT_FAILS(pool.sender("a", {.when_full = WhenFull{2}}), Errc::invalid, "when_full");
   EXPECT_FAILS(pool.sender("", dropping_at(1)), Errc::invalid, "1 to 63");
-  EXPECT_FAILS(pool.receiver("a", {.senders = SIZE_MAX}), Errc::invalid, "keep_open");
+  EXPECT_FAILS(pool.receiver("a", {.senders = SIZE_MAX}), Errc::invalid, "at most");
   EXPECT_FAILS(pool.receiver(std::string(64, 'a'), as_shared), Errc::invalid, "1 to 63");
   EXPECT_TRUE(must(pool::inspect(path)).channels.empty());
   EXPECT_OK(pool.sender("a", {.depth = 1024}));

@@ -69,7 +69,7 @@ Json pool_json(const std::string& path, const pool::PoolReport& report) {
   for (const auto& channel : report.channels) {
     channels.push_back({{"name", channel.name},
                         {"queued", channel.queued},
-                        {"capacity", channel.capacity},
+                        {"bytes", channel.bytes},
                         {"senders", channel.senders},
                         {"has_receiver", channel.has_receiver}});
   }
@@ -105,11 +105,11 @@ void print_members(const std::string& path, const pool::PoolReport& report) {
 
 void print_channels(const pool::PoolReport& report) {
   if (report.channels.empty()) return print_line("  no channels");
-  std::vector<Row> rows = {{"CHANNEL", "SENDERS", "RECEIVER", "QUEUED", "OF ITS ROOM"}};
+  std::vector<Row> rows = {{"CHANNEL", "SENDERS", "RECEIVER", "QUEUED", "HELD", "OF THE POOL"}};
   for (const auto& channel : report.channels) {
     rows.push_back({channel.name, std::to_string(channel.senders),
                     channel.has_receiver ? "yes" : "no", std::to_string(channel.queued),
-                    bar(channel.queued, channel.capacity)});
+                    size_text(channel.bytes), bar(channel.bytes, report.stats.capacity)});
   }
   print_table(rows);
 }

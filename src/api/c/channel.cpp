@@ -1,6 +1,12 @@
+#include <memory>
+#include <span>
+#include <vector>
+
 #include <pinyard/message.hpp>
 
 #include "api/c/pool.hpp"
+#include "pool/channel/receiver.hpp"
+#include "pool/format/parts.hpp"
 
 using namespace pinyard;
 
@@ -15,6 +21,43 @@ struct Behind<pinyard_receiver> {
   using Owner = Receiver;
 };
 
+namespace {
+
+Result<ReceiverOptions> receiver_options_from(const pinyard_receiver_options* options) noexcept {
+  const auto given = read_struct(options);
+  PINYARD_TRY(given);
+  PINYARD_TRY(require_known(given->flags, PINYARD_RECEIVER_SHARED | PINYARD_RECEIVER_KEEP_OPEN,
+                            "a receiver's flags"));
+  return ReceiverOptions{.shared = (given->flags & PINYARD_RECEIVER_SHARED) != 0,
+                         .senders = given->senders,
+                         .keep_open = (given->flags & PINYARD_RECEIVER_KEEP_OPEN) != 0};
+}
+
+// The handles for a message's parts, which are made before it is taken, so that it cannot be lost.
+class PartHandles {
+ public:
+  void make(std::size_t count) {
+    blocks_.resize(count);
+    for (std::unique_ptr<Block>& block : blocks_) {
+      if (!block) block = std::make_unique<Block>();
+    }
+    array_.reset(new pinyard_block*[count]);
+  }
+
+  pinyard_block** fill(std::span<Block> parts) noexcept {
+    for (std::size_t index = 0; index < parts.size(); ++index) {
+      *blocks_[index] = std::move(parts[index]);
+      array_[index] = reinterpret_cast<pinyard_block*>(blocks_[index].release());
+    }
+    return parts.empty() ? nullptr : array_.release();
+  }
+
+ private:
+  std::vector<std::unique_ptr<Block>> blocks_;
+  std::unique_ptr<pinyard_block*[]> array_;  // NOLINT(modernize-avoid-c-arrays): for C
+};
+
+}  // namespace
 }  // namespace pinyard::c
 
 pinyard_status pinyard_pool_sender(pinyard_pool* pool, const char* channel,
@@ -37,6 +80,30 @@ pinyard_status pinyard_pool_sender_with(pinyard_pool* pool, const char* channel,
 pinyard_status pinyard_sender_send(pinyard_sender* sender, pinyard_block** block, uint64_t wait) {
   return c::pass_on(block,
                     [&](Block& sent) { return c::owner(sender).send(sent, c::wait_from(wait)); });
+}
+
+pinyard_status pinyard_sender_send_parts(pinyard_sender* sender, pinyard_block** parts,
+                                         size_t count, uint64_t wait) {
+  return c::run([&]() -> Result<void> {
+    PINYARD_TRY(pool::check_part_count(count));
+    if (count != 0) PINYARD_TRY(c::require(parts, "the parts"));
+    const std::span<pinyard_block*> handles{parts, count};
+    for (const pinyard_block* handle : handles) PINYARD_TRY(c::require(handle, "a part"));
+    std::vector<Block> blocks(count);
+    for (std::size_t index = 0; index < count; ++index)
+      blocks[index] = std::move(c::owner(handles[index]));
+    Result<void> sent = c::owner(sender).send(blocks, c::wait_from(wait));
+    // Backwards, since a handle that was given twice has its block in the first place.
+    for (std::size_t index = count; index-- > 0;) {
+      c::owner(handles[index]) = std::move(blocks[index]);
+      if (sent) c::destroy(std::exchange(handles[index], nullptr));
+    }
+    return sent;
+  });
+}
+
+pinyard_status pinyard_sender_flush(pinyard_sender* sender, uint64_t wait) {
+  return c::run([&] { return c::owner(sender).flush(c::wait_from(wait)); });
 }
 
 pinyard_status pinyard_sender_send_empty(pinyard_sender* sender, uint64_t wait) {
@@ -66,15 +133,51 @@ pinyard_status pinyard_pool_receiver_with(pinyard_pool* pool, const char* channe
                                           const pinyard_receiver_options* options,
                                           pinyard_receiver** receiver) {
   return c::create(receiver, [&]() -> Result<Receiver> {
-    const auto given = c::read_struct(options);
+    const Result<ReceiverOptions> given = c::receiver_options_from(options);
     PINYARD_TRY(given);
-    PINYARD_TRY(c::require_known(given->flags, PINYARD_RECEIVER_SHARED | PINYARD_RECEIVER_KEEP_OPEN,
-                                 "a receiver's flags"));
-    return c::owner(pool).receiver(c::text_from(channel),
-                                   {.shared = (given->flags & PINYARD_RECEIVER_SHARED) != 0,
-                                    .senders = given->senders,
-                                    .keep_open = (given->flags & PINYARD_RECEIVER_KEEP_OPEN) != 0});
+    return c::owner(pool).receiver(c::text_from(channel), *given);
   });
+}
+
+pinyard_status pinyard_pool_inbox(pinyard_pool* pool, const pinyard_receiver_options* options,
+                                  pinyard_receiver** receiver) {
+  return c::create(receiver, [&]() -> Result<Receiver> {
+    const Result<ReceiverOptions> given = c::receiver_options_from(options);
+    PINYARD_TRY(given);
+    return c::owner(pool).inbox(*given);
+  });
+}
+
+const char* pinyard_receiver_name(const pinyard_receiver* receiver) {
+  return c::owner(receiver).name().data();  // NOLINT(*-stringview-data-usage): a null follows
+}
+
+pinyard_status pinyard_receiver_receive_parts(pinyard_receiver* receiver, uint64_t wait,
+                                              pinyard_block*** parts, size_t* count) {
+  return c::run([&]() -> Result<void> {
+    PINYARD_TRY(c::require(parts, "the place for the parts"));
+    PINYARD_TRY(c::require(count, "the place for their number"));
+    *parts = nullptr;
+    *count = 0;
+    c::PartHandles handles;
+    auto message = detail::ReceiverAccess::receive_parts(
+        c::owner(receiver), c::wait_from(wait), [&](std::size_t size) { handles.make(size); });
+    PINYARD_TRY(message);
+    *parts = handles.fill(*message);
+    *count = message->size();
+    return {};
+  });
+}
+
+void pinyard_parts_free(pinyard_block** parts, size_t count) {
+  if (parts == nullptr) return;
+  for (pinyard_block* part : std::span{parts, count}) c::destroy(part);
+  delete[] parts;
+}
+
+pinyard_status pinyard_pool_remove_channel(pinyard_pool* pool, const char* channel, size_t* bytes) {
+  return c::run(
+      [&] { return c::deliver(bytes, c::owner(pool).remove_channel(c::text_from(channel))); });
 }
 
 pinyard_status pinyard_receiver_receive(pinyard_receiver* receiver, uint64_t wait,

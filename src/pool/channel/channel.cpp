@@ -1,43 +1,148 @@
 #include "pool/channel/channel.hpp"
 
 #include <algorithm>
-#include <bit>
-#include <cerrno>
+#include <charconv>
 
 #include "base/failure.hpp"
+#include "pool/recovery/channels.hpp"
 
 namespace pinyard::pool {
 namespace {
 
-bool is_named(const Channel& channel, std::string_view name) noexcept {
-  return channel.name_size.get() == name.size() &&
-         std::equal(name.begin(), name.end(), channel.name.begin(),
-                    [](char wanted, const Field<char>& stored) { return stored.get() == wanted; });
+using UseKind = ChannelUse::Kind;
+
+// An inbox's name has a number: its index and generation, under the pool's id. So it leads straight
+// to the channel, and is given neither again nor by another pool.
+constexpr std::string_view inbox_prefix = "@inbox-";
+using InboxName = std::array<char, inbox_prefix.size() + 16>;
+
+InboxName inbox_name(const Metadata& metadata, std::uint32_t index, ChannelUse use) noexcept {
+  std::uint64_t number =
+      (use.generation() * channel_limit + index) ^ metadata.header().identity.id[0];
+  InboxName name{};
+  std::ranges::copy(inbox_prefix, name.begin());
+  for (std::size_t at = name.size(); at-- > inbox_prefix.size(); number /= 16) {
+    name[at] = "0123456789abcdef"[number % 16];
+  }
+  return name;
 }
 
-// The size comes last, so a death in here leaves a channel without a name.
-void rename_channel(Channel& channel, std::string_view name) noexcept {
-  channel.name_size.set(0);
-  channel.senders_opened.set(0);
-  channel.shared_receivers.set(0);
-  channel.has_many_takers.set(0);
+std::optional<std::uint32_t> index_in_inbox_name(const Metadata& metadata,
+                                                 std::string_view name) noexcept {
+  if (name.size() != InboxName{}.size() || !name.starts_with(inbox_prefix)) return std::nullopt;
+  std::uint64_t number = 0;
+  const char* const end = name.data() + name.size();
+  if (std::from_chars(name.data() + inbox_prefix.size(), end, number, 16).ptr != end) {
+    return std::nullopt;
+  }
+  return static_cast<std::uint32_t>((number ^ metadata.header().identity.id[0]) % channel_limit);
+}
+
+bool is_named(const Channel& channel, std::string_view name) noexcept {
+  return channel.name_size.get() == name.size() &&
+         std::equal(
+             name.begin(), name.end(), channel.name.begin(),
+             [](char wanted, const Field<char>& stored) { return stored.get() == wanted; }) &&
+         ChannelUse{channel.use.get()}.is_open();
+}
+
+std::optional<std::uint32_t> look_up(const Metadata& metadata, std::string_view name) noexcept {
+  const std::uint32_t used = metadata.channels_used();
+  if (const std::optional<std::uint32_t> index = index_in_inbox_name(metadata, name)) {
+    return *index < used && is_named(metadata.channel(*index), name) ? index : std::nullopt;
+  }
+  for (std::uint32_t index = 0; index < used; ++index) {
+    if (is_named(metadata.channel(index), name)) return index;
+  }
+  return std::nullopt;
+}
+
+// After a death in here, release_channels() gives the hint again.
+std::optional<std::uint32_t> take_vacant_channel(const Metadata& metadata) noexcept {
+  const std::uint32_t used = metadata.channels_used();
+  for (std::uint32_t word = 0; 64 * word < used; ++word) {
+    Field<std::uint64_t>& hints = metadata.channel_header().vacant[word];
+    for (std::uint64_t bits = hints.get(); bits != 0; bits &= bits - 1) {
+      const std::uint32_t index = 64 * word + static_cast<std::uint32_t>(std::countr_zero(bits));
+      hints.fetch_and(~(std::uint64_t{1} << index % 64));
+      if (index < used && Ring{metadata, index}.use().kind() == UseKind::vacant) return index;
+    }
+  }
+  return std::nullopt;
+}
+
+bool is_disused(const Membership& self, const Ring& ring) noexcept {
+  return ring.use().kind() == UseKind::vacant ||
+         (ring.empty() && !has_live_member(self, ring.receivers()) &&
+          !has_live_member(self, ring.channel().senders) && ring.empty());
+}
+
+Result<std::uint32_t> take_channel(PoolLock& lock) noexcept {
+  const Metadata& metadata = lock.metadata();
+  if (const std::optional<std::uint32_t> index = take_vacant_channel(metadata)) return *index;
+  const std::uint32_t used = metadata.channels_used();
+  if (used < metadata.geometry().channels) {
+    raise_high_water(metadata.header().channels_used, used + 1);
+    return used;
+  }
+  reclaim_dead(lock, {});
+  if (const std::optional<std::uint32_t> index = take_vacant_channel(metadata)) return *index;
+  for (std::uint32_t index = 0; index < used; ++index) {
+    if (is_disused(lock.membership(), Ring{metadata, index})) return index;
+  }
+  return fail(Errc::exhausted, "all ", used, " channels of the pool are in use; close some, ",
+              "free those that nobody reads with remove_channel(), or create it larger");
+}
+
+ChannelUse next_use(const Ring& ring, UseKind kind) noexcept {
+  return {ring.use().generation() + 1, kind};
+}
+
+// A death in here leaves the channel vacant.
+void start_use(const Ring& ring, ChannelUse use, std::string_view name) noexcept {
+  Channel& channel = ring.channel();
+  channel.use.store(use.as(UseKind::vacant).word());
+  for (MemberBits* side : {&channel.senders, &ring.receivers()}) {
+    for (Field<std::uint64_t>& word : *side) word.set(0);
+  }
+  for (Field<std::uint32_t>* field :
+       {&channel.receiver, &channel.senders_opened, &channel.has_many_takers,
+        &channel.deepest_waiter, &channel.had_receiver, &channel.had_patient_sender}) {
+    field->set(0);
+  }
   channel.dropped.set(0);
   for (std::size_t index = 0; index < name.size(); ++index) channel.name[index].set(name[index]);
   channel.name_size.set(static_cast<std::uint8_t>(name.size()));
+  channel.use.set(use.word());
 }
 
-bool is_disused(const Membership& membership, const Ring& ring) noexcept {
-  return !has_live_receiver(membership.file.get(), ring) &&
-         count_live_senders(membership.metadata, membership.file.get(), ring.channel(), 1) == 0 &&
-         ring.empty();
+std::size_t free_messages(Core& core, std::uint32_t index, ChannelUse use) noexcept {
+  std::size_t bytes = 0;
+  finish_channel(Ring{core.metadata(), index, use.as(UseKind::ending)}, core.membership().id,
+                 [&](const Part& part) {
+                   bytes += part.size();
+                   core.make_block(part.location, part.state).reset();
+                 });
+  return bytes;
 }
 
-// Far above the serials. Every other byte is left out, as the kernel joins locks that touch, and
-// would then need memory to part them.
-struct flock shared_receiver_bytes(short type, const Ring& ring, off_t first,
-                                   off_t count) noexcept {
-  const off_t start = (off_t{1} << 48) + (off_t{ring.index()} << 33) + 2 * first;
-  return {.l_type = type, .l_whence = SEEK_SET, .l_start = start, .l_len = 2 * count - 1};
+// Ends it under the lock, and empties it without.
+Result<std::size_t> remove_channel(Core& core, std::string_view name) noexcept {
+  std::optional<PoolLock> lock{std::in_place, core.membership()};
+  PINYARD_TRY(lock->acquire());
+  const std::optional<std::uint32_t> index = look_up(core.metadata(), name);
+  if (!index) return std::size_t{0};
+  const Ring ring{core.metadata(), *index};
+  const bool has_receiver = has_live_member(core.membership(), ring.receivers());
+  const bool is_inbox = ring.use().kind() != UseKind::named;
+  if (has_receiver || (!is_inbox && has_live_member(core.membership(), ring.channel().senders))) {
+    return fail(Errc::busy, "the channel ", Quoted{name}, " has a live ",
+                has_receiver ? "receiver" : "sender");
+  }
+  if (!is_inbox) ring.channel().use.store(ring.use().as(UseKind::ending).word());
+  lock.reset();
+  return is_inbox ? end_inbox_without_receiver(core, ring)
+                  : free_messages(core, *index, ring.use());
 }
 
 }  // namespace
@@ -49,69 +154,78 @@ Result<void> check_channel_name(std::string_view name) noexcept {
 }
 
 Result<std::uint32_t> find_channel(PoolLock& lock, std::string_view name) noexcept {
-  const Metadata& metadata = lock.metadata();
-  const auto used = metadata.channels_used();
-  for (std::uint32_t index = 0; index < used; ++index) {
-    if (is_named(metadata.channel(index), name)) return index;
-  }
-  std::uint32_t index = used;
-  if (used == std::min(metadata.geometry().channels, first_channels)) {
-    index = 0;
-    while (index < used && !is_disused(lock.membership(), Ring{metadata, index})) ++index;
-    if (index == used) {
-      return fail(Errc::exhausted, "all ", used,
-                  " channels of the pool are in use; it has one for ",
-                  "each 128 KiB of its size, from 16 to ", first_channels);
-    }
-  }
-  raise_high_water(metadata.header().channels_used, index + 1);
-  rename_channel(metadata.channel(index), name);
+  if (const std::optional<std::uint32_t> index = look_up(lock.metadata(), name)) return *index;
+  if (index_in_inbox_name(lock.metadata(), name)) return inbox_ended();
+  const Result<std::uint32_t> index = take_channel(lock);
+  PINYARD_TRY(index);
+  const Ring ring{lock.metadata(), *index};
+  start_use(ring, next_use(ring, UseKind::named), name);
   return index;
 }
 
-unsigned count_live_senders(const Metadata& metadata, int file, const Channel& channel,
-                            unsigned enough) noexcept {
-  unsigned live = 0;
-  for (std::size_t word = 0; word < channel.senders.size(); ++word) {
-    for (std::uint64_t bits = channel.senders[word].load(); bits != 0; bits &= bits - 1) {
-      const Member& member = metadata.all_members()[word * 64 + std::countr_zero(bits)];
-      if (is_alive(file, member.serial.get()) && ++live == enough) return live;
+Result<std::uint32_t> make_inbox(PoolLock& lock) noexcept {
+  const Result<std::uint32_t> index = take_channel(lock);
+  PINYARD_TRY(index);
+  const Ring ring{lock.metadata(), *index};
+  const ChannelUse use = next_use(ring, UseKind::inbox);
+  const InboxName name = inbox_name(lock.metadata(), *index, use);
+  start_use(ring, use, {name.data(), name.size()});
+  return index;
+}
+
+// A receiver sets its bit and then changes the word, so either we see it or it sees the end. After
+// a death in here, release_channels() finishes.
+std::size_t end_inbox_without_receiver(Core& core, const Ring& ring) noexcept {
+  if (ring.use().kind() != UseKind::inbox) return 0;
+  for (std::uint64_t word = ring.channel().use.load(); ChannelUse{word} == ring.use();) {
+    if (has_live_member(core.membership(), ring.receivers())) break;
+    if (ring.channel().use.compare_exchange_strong(word, ring.use().as(UseKind::ending).word())) {
+      return free_messages(core, ring.index(), ring.use());
     }
   }
-  return live;
+  return 0;
 }
 
-bool has_live_receiver(int file, const Ring& ring) noexcept {
-  return is_alive(file, ring.channel().receiver.get()) || SharedReceiverMark::any(file, ring);
+Error inbox_ended() noexcept {
+  return Error::literal(Errc::gone, "the inbox has ended: its last receiver has closed or died");
 }
 
-SharedReceiverMark::~SharedReceiverMark() {
-  if (!is_set_) return;
-  (void)change_lock(F_UNLCK);
-  ring_.channel().shared_receivers.fetch_sub(1);
+bool has_live_member(const Membership& self, const MemberBits& side) noexcept {
+  return has_member(side, self.id) || count_live(self.metadata, side, 1, [&](Serial serial) {
+                                        return self.is_alive(serial);
+                                      }) != 0;
 }
 
-// A death leaves the count too high, which only costs any() its system call.
-Result<void> SharedReceiverMark::set() noexcept {
-  number_ = ring_.channel().shared_receivers_opened.fetch_add(1);
-  if (!change_lock(F_RDLCK)) {
-    return system_failure(errno, "cannot lock the pool's file, which shows a shared receiver");
-  }
-  ring_.channel().shared_receivers.fetch_add(1);
+void EndMark::set() {
+  const MemberId id = core_.membership().id;
+  const Lock lock{core_.ends.mutex};
+  ++core_.ends.counts[{&side_, ring_.use().generation()}];
+  side_[id / 64].fetch_or(std::uint64_t{1} << id % 64);
   is_set_ = true;
-  return {};
 }
 
-bool SharedReceiverMark::any(int file, const Ring& ring) noexcept {
-  if (ring.channel().shared_receivers.get() == 0) return false;
-  struct flock probe = shared_receiver_bytes(F_WRLCK, ring, 0, off_t{1} << 32);
-  return file < 0 || ::fcntl(file, F_OFD_GETLK, &probe) != 0 || probe.l_type != F_UNLCK;
-}
-
-bool SharedReceiverMark::change_lock(short type) const noexcept {
-  struct flock byte = shared_receiver_bytes(type, ring_, number_, 1);
-  return !membership_.liveness_lock ||
-         ::fcntl(membership_.liveness_lock.get(), F_OFD_SETLK, &byte) == 0;
+bool EndMark::clear() noexcept {
+  if (!std::exchange(is_set_, false)) return false;
+  const MemberId id = core_.membership().id;
+  const Lock lock{core_.ends.mutex};
+  const auto count = core_.ends.counts.find({&side_, ring_.use().generation()});
+  if (--count->second != 0) return false;
+  core_.ends.counts.erase(count);
+  // In a later use of the channel, the bit is that of other ends.
+  if (ChannelUse{ring_.channel().use.load()}.generation() == ring_.use().generation()) {
+    side_[id / 64].fetch_and(~(std::uint64_t{1} << id % 64));
+  }
+  return true;
 }
 
 }  // namespace pinyard::pool
+
+namespace pinyard {
+
+Result<std::size_t> Pool::remove_channel(std::string_view channel) noexcept {
+  PINYARD_TRY(pool::check_usable(core_, "Pool"));
+  PINYARD_TRY(pool::check_channel_name(channel));
+  return guarded([&] { return pool::remove_channel(pool::core_of(*core_), channel); });
+}
+
+}  // namespace pinyard

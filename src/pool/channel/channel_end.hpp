@@ -29,51 +29,38 @@ class ChannelEnd {
 
   [[nodiscard]] std::size_t backlog() const noexcept {
     pass_taken_entry();
-    return ring_.length();
+    const std::size_t length = ring_.length();
+    return ring_.is_current() ? length : 0;
   }
 
-  // Runs `open` with the channel's index, under the pool's lock.
-  template <class Open>
-  static auto open(detail::PoolBase& base, std::string_view name, Open open) noexcept {
-    return guarded([&]() -> decltype(open(core_of(base), 0)) {
-      PoolLock lock{core_of(base).membership()};
-      PINYARD_TRY(lock.acquire());
-      const Result<std::uint32_t> index = find_channel(lock, name);
-      PINYARD_TRY(index);
-      return open(core_of(base), *index);
-    });
+  [[nodiscard]] std::uint64_t dropped() const noexcept {
+    const std::uint64_t count = channel().dropped.get();
+    return ring_.is_current() ? count : 0;
   }
 
  protected:
   ~ChannelEnd() = default;
 
-  // Moves the head past the entry, and gives its message unless another taker was first.
-  [[nodiscard]] std::optional<Block> take(Ring::Entry entry) const noexcept {
-    if (entry.offset == Ring::no_block) {
-      return pass(entry) ? std::optional{Block{}} : std::nullopt;
+  // After a try to move the head to this position.
+  void announce_room(std::uint64_t head) const noexcept {
+    ChannelEvent::room(channel()).announce();
+    const EventCount flushed{channel().flush_event};
+    if (flushed.has_waiters() && head >= channel().flush_until.load()) [[unlikely]] {
+      flushed.notify();
     }
-    if (core().memory == Memory::host && entry.offset < core().metadata().geometry().capacity()) {
-      __builtin_prefetch(reinterpret_cast<const void*>(core().base() + entry.offset));
-    }
-    const std::optional<Location> location = core().metadata().locate(entry.offset);
-    const State state = location ? load_for_writing(*location->state) : free_state;
-    bool won = location && ring_.is_queued_at(entry.position, state);
-    if (won) {
-      core().will_hold(*location);
-      // From this write on the block is ours, and if we die it is reclaimed, not delivered again.
-      won = replace_state(*location->state, state,
-                          state.passed(State::Status::held, core().membership().id));
-    }
-    pass(entry);
-    if (!won) return std::nullopt;
-    return core().make_block(*location, state);
   }
 
-  // A taker may have died or stopped after it took a block, before it moved the head.
+  bool pass(Ring::Entry entry) const noexcept {  // NOLINT(modernize-use-nodiscard)
+    if (!ring_.pass(entry.position)) return false;
+    announce_room(entry.position + 1);
+    return true;
+  }
+
+  // A taker may have died or stopped after it took a message, before it moved the head.
   void pass_taken_entry() const noexcept {
     const std::optional<Ring::Entry> entry = ring_.front();
     if (entry && (channel().has_many_takers.get() != 0 || channel().receiver.get() != 0) &&
-        !ring_.still_holds(core().metadata(), *entry)) {
+        !ring_.still_holds(*entry)) {
       pass(*entry);
     }
   }
@@ -82,22 +69,6 @@ class ChannelEnd {
   Spinner& spinner() noexcept { return spinner_; }
 
  private:
-  // The sender's core has the line. Asking for it once, to write, saves a round between the two.
-  static State load_for_writing(const StateWord& word) noexcept {
-#if defined(__x86_64__)
-    asm("prefetchw %0" : : "m"(word));
-#else
-    __builtin_prefetch(&word, 1);
-#endif
-    return load_state(word);
-  }
-
-  bool pass(Ring::Entry entry) const noexcept {  // NOLINT(modernize-use-nodiscard)
-    if (!ring_.pass(entry.position)) return false;
-    ChannelEvent::room(channel()).announce();
-    return true;
-  }
-
   Handle handle_;
   Ring ring_;
   Interrupts interrupts_;

@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <bit>
-#include <chrono>
+
+#include "pool/channel/channel.hpp"
 
 namespace pinyard::pool {
 
@@ -26,8 +27,7 @@ bool EndWatch::has_ended(Probe probe) noexcept {
 // The loads of the senders' bits are ordered after EventCount::prepare_wait(), as the notice of a
 // sender that closes is after its write.
 bool EndWatch::still_sends(Probe probe) noexcept {
-  return sender_ != nobody &&
-         (ring_.channel().senders[sender_ / 64].load() >> sender_ % 64 & 1) != 0 &&
+  return sender_ != nobody && has_member(ring_.channel().senders, sender_) &&
          membership_.metadata.all_members()[sender_].serial.get() == sender_serial_ &&
          (probe == Probe::no || !next_probe_.passed() || lives(sender_, sender_serial_));
 }
@@ -45,12 +45,9 @@ bool EndWatch::find_live_sender() noexcept {
   return false;
 }
 
-// The kernel walks a list of all members' locks, so probes are rarer where there are many. Among a
-// few, the interval is less than it takes to kill and reap a process.
 bool EndWatch::lives(MemberId id, Serial serial) noexcept {
   if (known_dead_[id] == serial) return false;
-  next_probe_ =
-      Deadline{std::chrono::nanoseconds{250} * (64 + membership_.metadata.members().size())};
+  next_probe_ = Deadline{probe_interval(membership_.metadata)};
   if (membership_.is_alive(serial)) return true;
   known_dead_[id] = serial;
   next_probe_ = Deadline{{}};

@@ -61,8 +61,7 @@ struct Channel {
   Field<std::uint32_t> poll_event;
   Field<std::uint32_t> armed_pollers;    // a bit for each, one for all others, then a count
   Field<std::uint32_t> has_many_takers;  // it has had a shared receiver or a dropping sender
-  Field<std::uint32_t> shared_receivers;
-  Field<std::uint32_t> shared_receivers_opened;
+  std::array<std::uint32_t, 2> used_by_format_2;
   Field<std::uint32_t> deepest_waiter;  // a hint: the largest depth of a sender that sleeps
   Field<std::uint64_t> dropped;
   Field<std::uint64_t> use;  // a ChannelUse

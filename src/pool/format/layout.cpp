@@ -91,7 +91,7 @@ Geometry::Geometry(std::size_t capacity, Heap heap_kind, Memory memory) noexcept
   borrowers_offset = table(sizeof(BorrowerTable) + borrower_rows * sizeof(BorrowerRow));
 
   format_3_offset = table(sizeof(ChannelHeader));
-  shared_receivers_offset = table(channels * sizeof(MemberBits));
+  receivers_offset = table(channels * sizeof(MemberBits));
   more_channels_offset = table((channels - std::min(channels, first_channels)) * sizeof(Channel));
   segment_keys_offset = table(segments * sizeof(std::uint64_t));
   segments_offset = table(segments * sizeof(Cells));

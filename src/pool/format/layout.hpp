@@ -264,7 +264,7 @@ struct Geometry {
   std::size_t name_offset = 0;
   std::size_t borrowers_offset = 0;
   std::size_t format_3_offset = 0;  // the extension of format 2 ends here
-  std::size_t shared_receivers_offset = 0;
+  std::size_t receivers_offset = 0;
   std::size_t more_channels_offset = 0;
   std::size_t segment_keys_offset = 0;
   std::size_t segments_offset = 0;  // the last table: a migration zeroes all before it

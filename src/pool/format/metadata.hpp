@@ -93,8 +93,8 @@ class Metadata {
     if (index < first_channels) return at<Channel>(geometry_.channels_offset)[index];
     return in_format_3<Channel>(geometry_.more_channels_offset)[index - first_channels];
   }
-  [[nodiscard]] MemberBits& shared_receivers(std::uint32_t channel) const noexcept {
-    return in_format_3<MemberBits>(geometry_.shared_receivers_offset)[channel];
+  [[nodiscard]] MemberBits& receivers(std::uint32_t channel) const noexcept {
+    return in_format_3<MemberBits>(geometry_.receivers_offset)[channel];
   }
   [[nodiscard]] Cells& segment(std::size_t index) const noexcept {
     return in_format_3<Cells>(geometry_.segments_offset)[index];

@@ -50,6 +50,7 @@ class Audit {
     if (header_.members_used.get() > member_limit ||
         header_.slots_used.get() > metadata_.geometry().slots ||
         header_.references_used.get() > metadata_.geometry().references ||
+        metadata_.channel_header().segments_used.get() > metadata_.geometry().segments ||
         header_.channels_used.get() > metadata_.geometry().channels) {
       return corruption("a table has more entries than room");
     }
@@ -166,6 +167,7 @@ class Audit {
 
   [[nodiscard]] bool is_sound(State state, std::size_t offset, std::uint32_t card) const noexcept {
     if (state.is_free() || (has_cards_ && state.has_references())) return true;
+    if (state.is_part()) return leads_on(state, offset);
     const bool has_member = state.member() != nobody &&
                             state.member() < metadata_.members().size() &&
                             metadata_.members()[state.member()].serial.get() != 0 &&
@@ -179,19 +181,32 @@ class Audit {
     }
   }
 
+  [[nodiscard]] bool leads_on(State part, std::size_t offset) const noexcept {
+    const std::optional<Location> next = metadata_.locate(part.next_part());
+    if (!next || part.next_part() == offset || metadata_.channel_header().has_parts.get() == 0) {
+      return false;
+    }
+    const State state = load_state(*next->state);
+    return state.status() == State::Status::queued ||
+           (state.status() == State::Status::held && (state.is_part() || state.member() != nobody));
+  }
+
   [[nodiscard]] bool is_sound(const Ring& ring) const noexcept {
     const Channel& channel = ring.channel();
     const std::uint64_t known_head = channel.known_head.get();
     const std::uint64_t tail = channel.tail.get();
+    const std::uint64_t saved_until = channel.saved_until.get();
     const std::uint64_t head = channel.head.get();
+    const std::uint64_t unsaved = ring.first_unsaved();
     if (channel.name_size.get() > longest_channel_name || known_head > head ||
-        tail - std::min(tail, head) > ring_size) {
+        tail - std::min(tail, unsaved) > ring_size ||
+        saved_until - std::min(saved_until, head) > metadata_.segment_keys().size() * ring_size) {
       return false;
     }
-    for (std::uint64_t position = head; position - head < ring_size; ++position) {
-      if (position >= tail && ring.awaits(position)) continue;
+    for (std::uint64_t position = head; position - head < unsaved - head + ring_size; ++position) {
+      if (position >= std::max(tail, saved_until) && ring.awaits(position)) continue;
       const std::optional<std::size_t> offset = ring.sent_at(position);
-      if (offset && ring.still_holds(metadata_, {position, *offset})) continue;
+      if (offset && ring.still_holds({position, *offset})) continue;
       // Somebody has taken it since, or is doing so, or died doing so.
       const bool has_taker = channel.receiver.get() != 0 || channel.has_many_takers.get() != 0;
       if (position >= channel.head.get() + (has_taker ? 1 : 0)) return false;

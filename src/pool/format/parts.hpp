@@ -1,0 +1,58 @@
+// A message of several blocks is a chain through their state words. Only the last block has a
+// holder, or is queued, and the others belong to whoever has that. So one write moves them all.
+//
+// A sender links them from the last to the first, and a taker holds them from the first to the
+// last. Wherever either dies, what is still linked leads to a block of its own.
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "base/failure.hpp"
+#include "pool/format/metadata.hpp"
+
+namespace pinyard::pool {
+
+inline constexpr std::size_t most_parts = 65536;
+
+inline Result<void> check_part_count(std::size_t count) noexcept {
+  if (count <= most_parts) return {};
+  return fail(Errc::invalid, "a message has at most ", most_parts, " parts, not ", count);
+}
+
+struct Part {
+  Location location;
+  State state;
+
+  [[nodiscard]] std::size_t size() const noexcept { return state.size(location.room); }
+};
+
+// Visits each block of the message that starts at this offset, and returns the last. Nothing if the
+// chain breaks off, as it may while another member takes the message.
+template <class Visit>
+std::optional<Part> for_each_part(const Metadata& metadata, std::size_t offset, Visit&& visit) {
+  for (std::size_t count = 0; count < most_parts; ++count) {
+    const std::optional<Location> location = metadata.locate(offset);
+    if (!location) break;
+    const Part part{*location, load_state(*location->state)};
+    visit(part);
+    if (!part.state.is_part()) return part;
+    offset = part.state.next_part();
+  }
+  return std::nullopt;
+}
+
+inline std::optional<Part> last_part(const Metadata& metadata, std::size_t offset) noexcept {
+  return for_each_part(metadata, offset, [](const Part&) {});
+}
+
+// Call it before a state word comes to name the member.
+inline void mark_card_of(const Metadata& metadata, const Location& block,
+                         MemberId member) noexcept {
+  const Geometry& geometry = metadata.geometry();
+  metadata.mark_card(member, block.reference == no_reference
+                                 ? geometry.card_of_unit(block.span.start)
+                                 : geometry.card_of_reference(block.reference));
+}
+
+}  // namespace pinyard::pool
