@@ -39,8 +39,7 @@ int main(int argc, char** argv) try {
   }
   const auto time_for_a_frame = milliseconds_in(argc == 4 ? argv[3] : "0");
   Pool pool = join_pool(argv[1]);
-  // With keep_open, receive() waits for the camera's return rather than say `gone`.
-  Receiver frames = pool.receiver(argv[2], {.shared = true, .keep_open = true}).value();
+  Receiver frames = pool.receiver(argv[2], {.shared = true}).value();
   for (;;) {
     const Block block = frames.receive(std::chrono::nanoseconds::max()).value();
     std::this_thread::sleep_for(time_for_a_frame);

@@ -6,7 +6,7 @@
 
 void receive_through_pool(const Consumer& consume) {
   auto pool = pinyard::Pool::attach(hear()).value();
-  auto channel = pool.receiver("stream").value();
+  auto channel = pool.receiver("stream", {.senders = 1}).value();
 
   std::uint64_t received = 0;
   for (;;) {

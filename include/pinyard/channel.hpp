@@ -34,9 +34,10 @@ struct SenderOptions {
 };
 
 struct ReceiverOptions {
-  bool shared = false;      // other shared receivers may be open; each block goes to one of them
-  std::size_t senders = 0;  // no `gone` before so many Senders have opened the channel; 0: one
-  bool keep_open = false;   // no `gone` at all: there may always be another sender
+  bool shared = false;  // other shared receivers may be open; each message goes to one of them
+  // The channel ends once so many Senders have opened it, and all have closed or died. 0: never.
+  std::size_t senders = 0;
+  bool keep_open = false;  // it never ends, whatever `senders` says
 };
 
 // A sending end of a channel. Any number of threads may send at once.
@@ -98,8 +99,8 @@ class PINYARD_EXPORT Receiver {
   explicit operator bool() const noexcept { return state_ != nullptr; }
   void reset() noexcept;
 
-  // The oldest block. timed_out: none came. gone: drained, and every sender there has been has
-  // closed or died; a new sender may still come. ReceiverOptions can wait for it instead.
+  // The oldest block. timed_out: none came. gone: drained, and ended as ReceiverOptions::senders
+  // asks.
   Result<Block> receive(std::chrono::nanoseconds wait) noexcept;
 
   // The oldest message, whole. receive() answers `invalid` for one of several parts, and leaves it.

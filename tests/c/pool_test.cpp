@@ -54,7 +54,8 @@ TEST(CPoolTest, ABlockCrossesAChannelBetweenProcesses) {
   CReceiver receiver;
   CBlock block;
   ASSERT_C_OK(pinyard_pool_from_hints("size=1M, shared", pool.out()));
-  ASSERT_C_OK(pinyard_pool_receiver(pool, "news", receiver.out()));
+  const pinyard_receiver_options one_sender{sizeof one_sender, 0, 1};
+  ASSERT_C_OK(pinyard_pool_receiver_with(pool, "news", &one_sender, receiver.out()));
   EXPECT_C_FAILS(pinyard_receiver_receive(receiver, 0, block.out()), PINYARD_TIMED_OUT);
   pollfd readable{-1, POLLIN};
   ASSERT_C_OK(pinyard_receiver_file_descriptor(receiver, &readable.fd));

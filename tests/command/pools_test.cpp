@@ -44,6 +44,7 @@ TEST_F(PoolCommands, StatShowsALivePoolAndLeavesItAsItWas) {
   EXPECT_EQ(pool["members"][0]["pid"], member.pid());
   EXPECT_EQ(pool["members"][0]["alive"], true);
   EXPECT_EQ(pool["channels"][0]["queued"], 1);
+  EXPECT_EQ(pool["channels"][0]["bytes"], 1000);
   EXPECT_THAT(command({"stat", path}).out, HasSubstr("[#####...............]  25%"));
   EXPECT_EQ(command({"check", path}).out, path + ": sound\n");
   EXPECT_TRUE(contents_of(path) == before);

@@ -123,7 +123,7 @@ void pool_attached_by_socket(Path) {
 
 void polled_channel(Path) {
   Pool pool = Pool::create({.size = 4 * MiB, .shared = true}).value();
-  Receiver receiver = EXPOSED(pool.receiver("channel"));
+  Receiver receiver = EXPOSED(pool.receiver("channel", {.senders = 1}));
   Sender sender = EXPOSED(pool.sender("channel"));
   pollfd news{.fd = EXPOSED(receiver.file_descriptor()), .events = POLLIN};
   Block sent = pool.allocate(100).value();

@@ -129,7 +129,7 @@ TEST(Channel, IsFullForEachSenderAtItsOwnDepth) {
 
 TEST(Channel, DroppingKeepsTheNewestAndFreesTheRest) {
   Pool pool = shared_pool(4 * MiB);
-  Receiver stalled = must(pool.receiver("frames"));
+  Receiver stalled = must(pool.receiver("frames", {.senders = 2}));
   Sender other = must(pool.sender("frames"));
   for (int count = 0; count < 5; ++count) must(other.send_empty(no_wait));
   Sender sender = must(pool.sender("frames", dropping_at(2)));
@@ -214,7 +214,8 @@ TEST(Channel, EmptyAndInheritedEndsDoNothing) {
 TEST(Channel, WaitsForSendersThatHaveNotStarted) {
   Pool pool = shared_pool();
   Receiver of_three = must(pool.receiver("batches", {.shared = true, .senders = 3}));
-  Receiver for_ever = must(pool.receiver("batches", {.shared = true, .keep_open = true}));
+  Receiver for_ever =
+      must(pool.receiver("batches", {.shared = true, .senders = 1, .keep_open = true}));
   for (int started = 0; started < 3; ++started) {
     EXPECT_FAILS(of_three.receive(std::chrono::milliseconds{1}), Errc::timed_out) << started;
     EXPECT_TRUE(in_child([&] {
@@ -239,7 +240,7 @@ TEST(Channel, AnEmptyMessageKeepsItsTurnAndNeedsNoRoom) {
     EXPECT_FAILS(sender.send(all, no_wait), Errc::invalid, "send_empty");
   }
   Pool pool = must(Pool::open(path));
-  Receiver receiver = must(pool.receiver("jobs"));
+  Receiver receiver = must(pool.receiver("jobs", {.senders = 1}));
   EXPECT_EQ(receiver.backlog(), 3U);
   EXPECT_EQ(stamps_until_gone(receiver), (std::vector<std::uint64_t>{0, 5, 0}));
   EXPECT_TRUE(is_whole(pool));

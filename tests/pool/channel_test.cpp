@@ -26,7 +26,7 @@ TEST(Channel, CarriesBlocksInOrderToAnotherProcess) {
   const auto size_of = [](std::size_t index) { return index % 100 == 0 ? MiB + index : index; };
   Child child{[&](Link&) {
     Pool own = attach_to(pool);
-    Receiver receiver = must(own.receiver("frames"));
+    Receiver receiver = must(own.receiver("frames", {.senders = 1}));
     for (std::size_t index = 1; index <= count; ++index) {
       const Block block = must(receiver.receive(long_wait));
       ASSERT_EQ(block.buffer().size(), size_of(index));
@@ -82,7 +82,7 @@ TEST(Channel, LeavesTheBlockWithTheCallerWhenFull) {
 
 TEST(Channel, EndsOnlyWhenDrainedAndEverySenderHasGone) {
   Pool pool = shared_pool();
-  Receiver receiver = must(pool.receiver("end"));
+  Receiver receiver = must(pool.receiver("end", {.senders = 1}));
   EXPECT_FAILS(receiver.receive(no_wait), Errc::timed_out) << "there has been no sender yet";
   Sender first = must(pool.sender("end"));
   Sender second = must(pool.sender("end"));
@@ -94,6 +94,20 @@ TEST(Channel, EndsOnlyWhenDrainedAndEverySenderHasGone) {
   EXPECT_FAILS(receiver.receive(no_wait), Errc::gone);
   first = must(pool.sender("end"));
   EXPECT_FAILS(receiver.receive(no_wait), Errc::timed_out);
+}
+
+TEST(Channel, NeverEndsUnlessTheReceiverSaysHowManySendersCome) {
+  Pool pool = shared_pool();
+  Receiver receiver = must(pool.receiver("results"));
+  const int fd = must(receiver.file_descriptor());
+  for (std::uint64_t worker = 0; worker < 2; ++worker) {
+    Sender sender = must(pool.sender("results"));
+    send_stamped(pool, sender, worker);
+    sender.reset();
+    EXPECT_EQ(stamp_of(must(receiver.receive(no_wait))), worker);
+    EXPECT_FAILS(receiver.receive(1ms), Errc::timed_out);
+    EXPECT_FALSE(is_readable(fd, no_wait));
+  }
 }
 
 TEST(Channel, HasOneLiveReceiverAndTheNextCarriesOn) {
@@ -139,7 +153,7 @@ TEST(Channel, ReusesTheRoomOfChannelsThatNobodyNeeds) {
   senders[0].reset();
   EXPECT_FAILS(pool.sender("new"), Errc::exhausted, "16 channels");
   senders[1].reset();
-  EXPECT_FAILS(must(pool.receiver("new")).receive(no_wait), Errc::timed_out);
+  EXPECT_FAILS(must(pool.receiver("new", {.senders = 1})).receive(no_wait), Errc::timed_out);
   EXPECT_EQ(stamp_of(must(must(pool.receiver("0")).receive(no_wait))), 5U);
 }
 
@@ -159,7 +173,7 @@ TEST(Channel, AnIdleReceiverSleeps) {
 
 TEST(Channel, ItsDescriptorIsReadableWhileReceiveHasAnAnswer) {
   Pool pool = shared_pool();
-  Receiver receiver = must(pool.receiver("poll"));
+  Receiver receiver = must(pool.receiver("poll", {.senders = 1}));
   const int fd = must(receiver.file_descriptor());
   Child child{[&](Link& link) {
     Pool own = attach_to(pool);

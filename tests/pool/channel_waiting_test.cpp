@@ -185,7 +185,7 @@ TEST_F(Waits, AStoppedSleeperKeepsNothingFromTheOthers) {
 TEST_F(Waits, AskTheKernelAboutADeadSenderOnce) {
   EXPECT_TRUE(in_child([&] {
     Pool own = attach_to(pool);
-    Receiver receiver = must(own.receiver("jobs"));
+    Receiver receiver = must(own.receiver("jobs", {.senders = 1}));
     Sender last = must(own.sender("jobs"));
     for (int count = 0; count < 5; ++count) {
       ASSERT_TRUE(in_child([&] {
@@ -309,7 +309,8 @@ TEST(Poll, ServesAnyNumberOfSharedReceivers) {
   Pool pool = shared_pool();
   Sender sender = must(pool.sender("poll"));
   std::vector<Receiver> receivers(pool::poller_limit + 3);
-  for (Receiver& receiver : receivers) receiver = must(pool.receiver("poll", {.shared = true}));
+  for (Receiver& receiver : receivers)
+    receiver = must(pool.receiver("poll", {.shared = true, .senders = 1}));
   for (Receiver& taker : receivers) {
     for (Receiver& receiver : receivers) {
       ASSERT_FAILS(receiver.receive(no_wait), Errc::timed_out);

@@ -138,7 +138,7 @@ class Scene {
 
   std::vector<std::uint64_t> drain(std::string_view channel) {
     std::vector<std::uint64_t> numbers;
-    Receiver receiver = must(pool_.receiver(channel));
+    Receiver receiver = must(pool_.receiver(channel, {.senders = 1}));
     for (;;) {
       auto block = receiver.receive(no_wait);
       if (!block) {

@@ -118,7 +118,7 @@ class Round {
     while (auto block = pool_.allocate(small_block)) keep(std::move(*block));
     must(pool_.check());
     EXPECT_EQ(must(pool_.reclaim()), 0U);
-    Receiver receiver = must(pool_.receiver("out"));
+    Receiver receiver = must(pool_.receiver("out", {.senders = 1}));
     if (const auto sent = receiver.receive(no_wait)) {
       EXPECT_EQ(offset_in(pool_, *sent), offset_in(pool_, shared_));
     }

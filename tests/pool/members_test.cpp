@@ -241,12 +241,8 @@ TEST(Members, ThereMayBeHundredsEachWithThreads) {
       return held;
     }));
   }
-  for (std::size_t count = 0; count < members * threads;) {
-    const auto block = receiver.receive(long_wait);
-    if (!block && block.error().code() == Errc::gone) continue;  // The next has yet to start.
-    ASSERT_OK(block);
-    ++count;
-  }
+  for (std::size_t count = 0; count < members * threads; ++count)
+    ASSERT_OK(receiver.receive(long_wait));
   for (Child& child : children) child.link().await();
   EXPECT_EQ(pool.stats().members, members + 1);
   children.clear();

@@ -38,7 +38,7 @@ void expect_sample_pool(const std::string& path) {
   Pool pool = must(Pool::open(path));
   EXPECT_EQ(pool.stats().members, 1U);
   EXPECT_EQ(must(pool.reclaim()), 60U);
-  Receiver receiver = must(pool.receiver("sample"));
+  Receiver receiver = must(pool.receiver("sample", {.senders = 1}));
   Ticket ticket{};
   must(copy({&ticket, sizeof ticket}, must(receiver.receive(no_wait)).buffer()));
   EXPECT_EQ(stamp_of(must(pool.take(ticket))), 77U);

@@ -25,7 +25,7 @@ typedef struct pinyard_sender_options {
 typedef struct pinyard_receiver_options {
   size_t struct_size;
   uint64_t flags;
-  size_t senders; /* no PINYARD_GONE before so many senders have opened the channel; 0: one */
+  size_t senders; /* PINYARD_GONE once so many have come, and all have closed or died; 0: never */
 } pinyard_receiver_options;
 
 /* A channel has any number of senders, and one receiver at a time or any number of shared ones. */
@@ -66,7 +66,7 @@ PINYARD_API pinyard_status pinyard_pool_inbox(pinyard_pool* pool,
                                               pinyard_receiver** receiver);
 /* The channel's name, which lives as long as the receiver. */
 PINYARD_API const char* pinyard_receiver_name(const pinyard_receiver* receiver);
-/* PINYARD_GONE: drained, and every sender there has been has closed or died. */
+/* PINYARD_GONE: drained, and ended as the option `senders` asks. */
 PINYARD_API pinyard_status pinyard_receiver_receive(pinyard_receiver* receiver, uint64_t wait,
                                                     pinyard_block** block);
 /* The oldest message, whole, as an array of `*count` blocks. PINYARD_INVALID from

@@ -1,6 +1,5 @@
 #include "pool/channel/end_watch.hpp"
 
-#include <algorithm>
 #include <bit>
 
 #include "pool/channel/channel.hpp"
@@ -11,7 +10,7 @@ EndWatch::EndWatch(const Membership& membership, const Ring& ring,
                    const ReceiverOptions& options) noexcept
     : membership_(membership),
       ring_(ring),
-      awaited_(options.keep_open ? UINT64_MAX : std::max<std::uint64_t>(options.senders, 1)) {}
+      awaited_(options.keep_open || options.senders == 0 ? UINT64_MAX : options.senders) {}
 
 // In this order: a sender sets its bit, is counted, pushes, and goes.
 bool EndWatch::has_ended(Probe probe) noexcept {
