@@ -1,18 +1,15 @@
 // pinyard::copy: picks the way between any two kinds of memory.
 #include "base/copy.hpp"
 
-#include <algorithm>
 #include <cstring>
-#include <memory>
 
 #include "component/device.hpp"
+#include "copying/staging.hpp"
 
 namespace pinyard::copying {
 namespace {
 
 using namespace component;
-
-constexpr std::size_t staging_size = 1 * MiB;
 
 void copy_by_cpu(Buffer to, Buffer from) noexcept {
   void* const target = Range::of(to).pointer();
@@ -28,17 +25,12 @@ void copy_by_cpu(Buffer to, Buffer from) noexcept {
   }
 }
 
-// Through host memory, in the order that lets the two overlap.
 Result<void> copy_in_stages(Buffer to, Buffer from) {
-  const std::size_t size = from.size();
-  const auto staging = std::make_unique_for_overwrite<std::byte[]>(std::min(size, staging_size));
-  for (std::size_t done = 0; done < size; done += staging_size) {
-    const Buffer stage{staging.get(), std::min(size - done, staging_size)};
-    const std::size_t offset = to.address() > from.address() ? size - done - stage.size() : done;
-    PINYARD_TRY(copy(stage, *from.slice(offset, stage.size())));
-    PINYARD_TRY(copy(*to.slice(offset, stage.size()), stage));
-  }
-  return {};
+  return through_staging(
+      from.size(),
+      [&](std::size_t at, Buffer stage) { return copy(stage, *from.slice(at, stage.size())); },
+      [&](std::size_t at, Buffer stage) { return copy(*to.slice(at, stage.size()), stage); },
+      to.address() > from.address());
 }
 
 Result<void> copy_by_driver(Buffer to, Buffer from) {

@@ -1,13 +1,11 @@
 // Copies with a GPU at one end or both: one call of the driver where it takes the two ranges.
 #include "backends/cuda/copy.hpp"
 
-#include <algorithm>
 #include <cstring>
-#include <memory>
 
 #include "backends/cuda/allocation.hpp"
 #include "backends/cuda/context.hpp"
-#include "base/arithmetic.hpp"
+#include "copying/staging.hpp"
 
 namespace pinyard::cuda {
 namespace {
@@ -21,6 +19,13 @@ struct Side {
     auto pointer = buffer.memory() == Memory::host ? Pointer{} : device_pointer(Range::of(buffer));
     PINYARD_TRY(pointer);
     return Side{Range::of(buffer), *pointer, rights};
+  }
+
+  static Side on(Buffer host) noexcept {
+    return {Range::of(host), {}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+  }
+  Side part(std::size_t offset, std::size_t size) const noexcept {
+    return {Range::of(range.begin + offset, size), pointer, rights};
   }
 
   bool on_host() const noexcept { return pointer.origin == Origin::host; }
@@ -75,23 +80,16 @@ Result<void> copy_directly(const Side& to, const Side& from) noexcept {
   return {};
 }
 
-Result<void> copy_through_host(Side to, Side from) {
-  const std::uintptr_t end = from.range.end;
-  const std::size_t most = std::min(from.range.size(), 4 * MiB);
-  const auto staging = std::make_unique_for_overwrite<std::byte[]>(most);
+Result<void> copy_through_host(const Side& to, const Side& from) {
   // Work that is pending may be filling page-locked host memory.
   if (current_gpu()) PINYARD_TRY(finish_default_streams());
-  while (from.range.begin < end) {
-    const std::size_t size = std::min(most, end - from.range.begin);
-    const Side stage{Range::of(staging.get(), size), {}, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
-    from.range = Range::of(from.range.begin, size);
-    to.range = Range::of(to.range.begin, size);
-    PINYARD_TRY(copy_directly(stage, from));
-    PINYARD_TRY(copy_directly(to, stage));
-    from.range.begin += size;
-    to.range.begin += size;
-  }
-  return {};
+  const auto fill = [&](std::size_t at, Buffer stage) {
+    return copy_directly(Side::on(stage), from.part(at, stage.size()));
+  };
+  const auto drain = [&](std::size_t at, Buffer stage) {
+    return copy_directly(to.part(at, stage.size()), Side::on(stage));
+  };
+  return copying::through_staging(from.range.size(), fill, drain);
 }
 
 }  // namespace

@@ -2,14 +2,9 @@
 
 #include <algorithm>
 
-#include "copying/chunks.hpp"
+#include "copying/staging.hpp"
 
 namespace pinyard::share {
-namespace {
-
-constexpr std::size_t staging_size = 1 * MiB;
-
-}  // namespace
 
 Result<void> Route::open(Wire address_data, const Handle& probe) {
   auto link = [&] {
@@ -33,18 +28,18 @@ Result<void> Route::open(Wire address_data, const Handle& probe) {
 
 Result<void> Route::copy_staged(Direction direction, const component::RemoteBuffer& exported,
                                 std::size_t offset, Buffer local) {
-  std::vector<std::byte> staging(std::min(local.size(), staging_size));
-  const auto copy_chunk = [&](std::size_t done, std::size_t size) -> Result<void> {
-    const Buffer staged{staging.data(), size};
-    const Buffer part = *local.slice(done, size);
-    if (direction == Direction::read) {
-      PINYARD_TRY(link_->read(exported, offset + done, staged));
-      return pinyard::copy(part, staged);
-    }
-    PINYARD_TRY(pinyard::copy(staged, part));
-    return link_->write(exported, offset + done, staged);
+  const bool reading = direction == Direction::read;
+  const auto here = [&](std::size_t at, Buffer stage) {
+    const Buffer part = *local.slice(at, stage.size());
+    return reading ? pinyard::copy(part, stage) : pinyard::copy(stage, part);
   };
-  return copying::in_chunks(*this, local.size(), staging.size(), copy_chunk);
+  const auto there = [&](std::size_t at, Buffer stage) -> Result<void> {
+    if (!is_live(exported.id)) return connection_.why_ended();
+    return reading ? link_->read(exported, offset + at, stage)
+                   : link_->write(exported, offset + at, stage);
+  };
+  return reading ? copying::through_staging(local.size(), there, here)
+                 : copying::through_staging(local.size(), here, there);
 }
 
 Result<component::SharedFile> Route::fetch(component::ExportId id, std::uint32_t index) {
