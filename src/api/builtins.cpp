@@ -1,10 +1,7 @@
 // The one list of built-in components. Each comes from a function that returns an immortal()
 // object, whose constructor does no work.
-#include "backends/cma/cma.hpp"
 #include "backends/cuda/components.hpp"
-#include "backends/mapped/mapped.hpp"
-#include "backends/relay/relay.hpp"
-#include "backends/xpmem/xpmem.hpp"
+#include "backends/mechanisms.hpp"
 #include "component/registry.hpp"
 #include "pool/alloc/heaps.hpp"
 #include "pool/backing/backings.hpp"

@@ -37,19 +37,6 @@ class Hazard {
     }
   }
 
-  // These two are for an exact one, and one thread at a time.
-  void suspend() const noexcept {
-    word().store(word().load(std::memory_order_relaxed) | idle, std::memory_order_release);
-  }
-  void resume() const noexcept {
-    const std::uint64_t active = word().load(std::memory_order_relaxed) & ~idle;
-    if ((active & fenced) != 0) [[unlikely]] {
-      return word().store(active);
-    }
-    word().store(active, std::memory_order_relaxed);
-    std::atomic_signal_fence(std::memory_order_seq_cst);  // Pairs with that membarrier.
-  }
-
  private:
   std::uintptr_t bits() const noexcept { return reinterpret_cast<std::uintptr_t>(handle_); }
   Word& word() const noexcept { return *reinterpret_cast<Word*>(bits() & ~std::uintptr_t{1}); }

@@ -174,9 +174,6 @@ class Link {
     return Error::literal(Errc::unsupported, "it copies, and cannot map");
   }
   virtual void unmap(void* /*hold*/) noexcept {}
-  // Exchanges the hold of an Alias with an exact hazard for one that may be kept, unasked, for
-  // later Views of its export.
-  virtual void* prolong(void* hold) noexcept { return hold; }
   // False once the owner has other memory, or none, where the Alias came from.
   virtual bool is_current(void* /*hold*/) const noexcept { return true; }
 

@@ -1,10 +1,9 @@
 // Cross-memory attach: the kernel copies between two address spaces, once.
-#include "backends/cma/cma.hpp"
-
 #include <sys/uio.h>
 
 #include <atomic>
 
+#include "backends/mechanisms.hpp"
 #include "base/lifetime.hpp"
 #include "copying/chunks.hpp"
 #include "os/futex.hpp"

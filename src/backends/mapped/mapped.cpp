@@ -1,12 +1,11 @@
 // Blocks of shared pools. The borrower maps the pool's whole file once, and from then on needs
 // neither the kernel nor the owner.
-#include "backends/mapped/mapped.hpp"
-
 #include <bit>
 #include <cstring>
 #include <set>
 
 #include "backends/mapped/pool_directory.hpp"
+#include "backends/mechanisms.hpp"
 #include "base/lifetime.hpp"
 #include "base/log.hpp"
 #include "base/mutex.hpp"
@@ -178,10 +177,6 @@ class PoolLink final : public component::Link {
                             .hazard = hazard};
   }
   void unmap(void* hold) noexcept override { ranges::Hold::from_handle(hold); }
-  // A count, since a thread has few hazard pointers for the table.
-  void* prolong(void* hold) noexcept override {
-    return ranges::Hold{&ranges::Hold::from_handle(hold).into_reference(), nullptr}.into_handle();
-  }
   bool is_current(void* hold) const noexcept override {
     const MappedPool& pool = ranges::Held<MappedPool>::value_in(ranges::Hold::entry_of(hold));
     return !directory_.is_open() || directory_.lists(pool.payload);
@@ -342,7 +337,6 @@ class MappedMechanism final : public component::Mechanism {
 
   Result<std::unique_ptr<component::Exporter>> make_exporter(
       component::Subscribers& subscribers) override {
-    pool::Borrower::register_for_barriers();  // the endpoint's thread has not started yet
     return std::make_unique<PoolExporter>(subscribers);
   }
   // The connection's own tables were passed and mapped just as a pool will be: that was the trial.

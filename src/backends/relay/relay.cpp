@@ -1,6 +1,5 @@
 // The relay: two copies, but it works wherever a socket does.
-#include "backends/relay/relay.hpp"
-
+#include "backends/mechanisms.hpp"
 #include "backends/relay/ring.hpp"
 #include "base/lifetime.hpp"
 

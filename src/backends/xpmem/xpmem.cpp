@@ -1,11 +1,10 @@
 // XPMEM: a kernel module that maps any range of another process. The owner makes one segment of
 // its whole address space, and borrowers attach the parts they need.
-#include "backends/xpmem/xpmem.hpp"
-
 #include <sys/auxv.h>
 
 #include <cstring>
 
+#include "backends/mechanisms.hpp"
 #include "backends/xpmem/attachments.hpp"
 #include "backends/xpmem/bus_guard.hpp"
 #include "base/lifetime.hpp"

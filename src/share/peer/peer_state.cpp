@@ -74,9 +74,7 @@ Result<void> PeerState::supports(std::string_view mechanism) const {
 }
 
 void PeerState::release_peer() noexcept {
-  if (mark_.inherited()) return;
-  mappings_.flush(users_);
-  release(peer_bit);
+  if (!mark_.inherited()) release(peer_bit);
 }
 
 void PeerState::readable() {
@@ -90,7 +88,6 @@ void PeerState::readable() {
   for (const auto& route : routes_) {
     if (route->index() == invalidation.mechanism) route->link().invalidate(invalidation.value);
   }
-  mappings_.flush(users_);  // afterwards, so that none takes up what was just forgotten
   connection_.leases().acknowledge(invalidation.id.serial);
 }
 
@@ -98,13 +95,11 @@ void PeerState::owner_gone(share::Connection::End reason) noexcept {
   subscription_.mute();
   if (!connection_.end(reason)) return;
   for (const auto& route : routes_) route->link().owner_gone();
-  mappings_.flush(users_);
 }
 
 // Sequentially consistent, as is map(): either this sees its View, or it sees the flag.
 Result<void> PeerState::freeze() {
   frozen_.store(true);
-  mappings_.flush(users_);
   const std::uint64_t views = users_.load() & ~peer_bit;
   if (views == 0) return {};
   frozen_.store(false);

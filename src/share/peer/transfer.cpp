@@ -150,44 +150,35 @@ template Result<void> PeerState::transfer<Direction::read>(Wire, std::size_t, Bu
 template Result<void> PeerState::transfer<Direction::write>(Wire, std::size_t, Buffer);
 
 Result<View> PeerState::map(Wire wire, Access access, const MapOptions& options) {
-  const component::ExportId id = share::Handle::unchecked_id(wire);
-  share::CachedMapping* const cached = mappings_.find(id);
-  if (cached != nullptr && !mark_.inherited() && cached->enter(id)) {
-    if (cached->serves(wire, access) && connection_.is_live(id) && !frozen_.load()) [[likely]] {
-      return View{cached->buffer(), {this, cached, nullptr, id.serial, id.slot, from_cache}};
-    }
-    leave(*cached);
+  const Access needed = needed_to_map(access);
+  share::Handle handle;
+  if (!check_handle(wire, needed, handle)) return why_refused(wire, needed);
+  if (component::is_all_memory(handle.buffer())) [[unlikely]] {
+    return Error::literal(Errc::unsupported, "this export is all of a process; give map() a range");
   }
-  return map_uncached(wire, access, options);
+  return map_checked(handle, Range::of(handle.buffer()), needed, options);
 }
 
 Result<View> PeerState::map(Wire wire, std::size_t offset, std::size_t size, Access access,
                             const MapOptions& options) {
+  const Access needed = needed_to_map(access);
   share::Handle handle;
-  if (!check_handle(wire, Access::none, handle)) return why_refused(wire, Access::none);
+  if (!check_handle(wire, needed, handle)) return why_refused(wire, needed);
   if (!fits(offset, size, handle.buffer().size())) return outside(offset, size, handle.buffer());
   if (component::is_all_memory(handle.buffer())) {
-    const Range range = Range::of(offset, size);
-    return map_uncached(wire, access, options, &range);
+    return map_checked(handle, Range::of(offset, size), needed, options);
   }
-  Result<View> view = map(wire, access, options);
+  Result<View> view = map_checked(handle, Range::of(handle.buffer()), needed, options);
   if (view) view->buffer_ = *view->buffer_.slice(offset, size);
   return view;
 }
 
-[[gnu::noinline]] Result<View> PeerState::map_uncached(Wire wire, Access access,
-                                                       const MapOptions& options,
-                                                       const Range* of_all_memory) {
-  const Access needed = needed_to_map(access);
-  share::Handle handle;
-  if (!check_handle(wire, needed, handle)) return why_refused(wire, needed);
+// `range` is all of the buffer, unless that is all memory.
+Result<View> PeerState::map_checked(const share::Handle& handle, Range range, Access needed,
+                                    const MapOptions& options) {
   const Access rights = rights_of_view(needed);
-  const bool whole = of_all_memory == nullptr;
-  if (whole && component::is_all_memory(handle.buffer())) [[unlikely]] {
-    return Error::literal(Errc::unsupported, "this export is all of a process; give map() a range");
-  }
-  const Buffer viewed =
-      whole ? handle.buffer() : Buffer{Memory::host, of_all_memory->begin, of_all_memory->size()};
+  const bool whole = !component::is_all_memory(handle.buffer());
+  const Buffer viewed{handle.buffer().memory(), range.begin, range.size()};
 
   users_.fetch_add(one_view);
   AtScopeEnd uncount{[this] { users_.fetch_sub(one_view); }};
@@ -202,11 +193,8 @@ Result<View> PeerState::map(Wire wire, std::size_t offset, std::size_t size, Acc
     connection_.leases().subscribe(route.index());
     const component::RemoteBuffer exported = handle.exported(route.index());
     auto alias = whole ? route.link().map(exported, rights, options)
-                       : route.link().map_range(exported, *of_all_memory, rights);
+                       : route.link().map_range(exported, range, rights);
     if (alias) [[likely]] {
-      if (whole && alias->hazard.is_exact() && mappings_.is_repeat(handle.id())) [[unlikely]] {
-        cache_mapping(wire, access, route);
-      }
       lease.pass_on();
       uncount.dismiss();
       return View{
@@ -220,23 +208,8 @@ Result<View> PeerState::map(Wire wire, std::size_t offset, std::size_t size, Acc
   return no_route("map", handle.buffer().memory(), declined);
 }
 
-// The cache gets an alias of its own. Nothing is lost if this fails.
-void PeerState::cache_mapping(Wire wire, Access access, const share::Route& route) noexcept {
-  share::Handle handle;
-  if (wire.size() > share::CachedMapping::longest_handle || !handle.try_read(wire)) return;
-  share::CachedMapping& cached = mappings_.of(handle.id());
-  if (!cached.enter(handle.id())) return;
-  const Access rights = rights_of_view(needed_to_map(access));
-  const auto alias =
-      guarded([&] { return route.link().map(handle.exported(route.index()), rights, {}); });
-  if (alias)
-    cached.keep(wire, access, buffer_of(*alias, handle.buffer(), rights), route.link(), *alias);
-  leave(cached);
-}
-
 void PeerState::release_view(const ViewState& view) noexcept {
   if (mark_.inherited()) return;
-  if (view.route == from_cache) return leave(*static_cast<share::CachedMapping*>(view.hold));
   // In this order, so that the invalidation which follows the last lease finds the mapping idle.
   component::Hazard{view.hazard}.release();
   routes_[view.route]->link().unmap(view.hold);
@@ -248,7 +221,7 @@ bool PeerState::stale(const ViewState& view) const noexcept {
   // Pairs with the fence in ExportTable::end(): a View that is not stale has shown good bytes.
   share::memory_fence(std::memory_order_acquire);
   if (mark_.inherited() || !connection_.is_live({view.serial, view.slot})) return true;
-  return view.route != from_cache && !routes_[view.route]->link().is_current(view.hold);
+  return !routes_[view.route]->link().is_current(view.hold);
 }
 
 Result<std::string_view> PeerState::mechanism(Wire wire) const {

@@ -13,10 +13,14 @@ namespace pinyard::share {
 
 class LeaseTable {
  public:
-  static constexpr std::size_t cached_mapping_count = 1024;
-
-  static Result<os::Descriptor> make_file() noexcept;
-  static Result<LeaseTable> attach(int file, int protection) noexcept;
+  static Result<os::Descriptor> make_file() noexcept {
+    return os::sealed_memfd("pinyard-leases", sizeof(Layout));
+  }
+  static Result<LeaseTable> attach(int file, int protection) noexcept {
+    auto mapping = os::map_sealed(file, sizeof(Layout), protection);
+    PINYARD_TRY(mapping);
+    return LeaseTable{std::move(*mapping)};
+  }
 
   // ---- For the borrower
 
@@ -42,13 +46,6 @@ class LeaseTable {
     }
   }
 
-  // 0, or the tag of the export that is leased through this cached mapping, above the borrower's
-  // own flags.
-  std::atomic<std::uint64_t>& cached_mapping_cell(std::size_t index) noexcept {
-    return layout().cached_mappings[index].cell;
-  }
-  static std::uint64_t tag_of(component::ExportId id) noexcept { return id.serial << count_bits; }
-
   // From now on the owner sends this mechanism's invalidations.
   void subscribe(MechanismIndex index) noexcept {
     if (!subscribed(index)) [[unlikely]] {
@@ -62,8 +59,7 @@ class LeaseTable {
   // ---- For the owner
 
   bool holds(component::ExportId id) const noexcept {
-    return count_in(layout().cells[id.slot].load(), id) != 0 ||
-           count_in(layout().cached_mappings[id.slot % cached_mapping_count].cell.load(), id) != 0;
+    return count_in(layout().cells[id.slot].load(), id) != 0;
   }
   bool subscribed(MechanismIndex index) const noexcept {
     return (layout().subscriptions.load() >> index & 1U) != 0;
@@ -78,17 +74,13 @@ class LeaseTable {
   static constexpr unsigned count_bits = 24;
   static constexpr std::uint64_t max_count = (std::uint64_t{1} << count_bits) - 1;
 
-  struct alignas(64) CachedMappingLine {
-    std::atomic<std::uint64_t> cell;
-  };
-
   struct Layout {
     std::atomic<std::uint32_t> subscriptions;  // a bit for each MechanismIndex
     std::atomic<std::uint64_t> acknowledged;   // the last invalidation that has been acted on
-    std::array<CachedMappingLine, cached_mapping_count> cached_mappings;
     alignas(128) std::array<std::atomic<std::uint64_t>, export_slots> cells;
   };
 
+  static std::uint64_t tag_of(component::ExportId id) noexcept { return id.serial << count_bits; }
   static std::uint64_t count_in(std::uint64_t cell, component::ExportId id) noexcept {
     return (cell & ~max_count) == tag_of(id) ? cell & max_count : 0;
   }
