@@ -2,14 +2,15 @@
 // it (one copy). Access catches mistakes; a connected peer is trusted, not confined.
 //
 // Endpoint, Export, Peer and View are owners: move-only, empty when default-constructed, and inert
-// in a forked child, where calls answer Errc::forked. Each keeps its endpoint open, may end on any
-// thread, and never waits for another process to end. Calls on an empty one answer Errc::invalid.
+// in a forked child, where calls answer Errc::forked. Each keeps its endpoint open, and may end on
+// any thread. Calls on an empty one answer Errc::invalid.
 #pragma once
 
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <utility>
 
@@ -21,6 +22,8 @@ namespace pinyard {
 // No address or handle is longer, so a fixed field of this size can carry one.
 inline constexpr std::size_t max_address_size = 1024;
 inline constexpr std::size_t max_handle_size = 512;
+// The longest list that one read() or write() takes.
+inline constexpr std::size_t max_pieces = std::size_t{1} << 20U;
 
 namespace detail {
 class EndpointState;
@@ -50,6 +53,16 @@ struct MapOptions {
   std::optional<Stream> before = {};  // this stream waits for that work, rather than the caller
 };
 
+// `count` rows of local.size() bytes. Row i lies at offset + i * stride in the lent buffer, and at
+// local.address() + i * local_stride here. A stride of 0 means that the rows touch.
+struct Piece {
+  std::size_t offset = 0;
+  Buffer local;
+  std::size_t count = 1;
+  std::size_t stride = 0;
+  std::size_t local_stride = 0;
+};
+
 // A loan of a buffer, which must stay allocated meanwhile. Once the loan ends, new uses of its
 // handle are stale. One thread at a time.
 class PINYARD_EXPORT Export {
@@ -60,8 +73,9 @@ class PINYARD_EXPORT Export {
   ~Export() { reset(); }
 
   explicit operator bool() const noexcept { return state_ != nullptr; }
-  // Ends the loan without waiting: a write that has begun, or a View, may still reach the buffer.
-  // A shared pool's block may be freed all the same, and is reused only after those.
+  // Ends the loan. On return no peer's write() can land any more: it waits for one that is copying
+  // just now. It never waits for a View. A shared pool's block may be freed under one, and is
+  // handed out again only after it.
   void reset() noexcept;
 
   // For any peer of the endpoint. The bytes live as long as this Export.
@@ -91,7 +105,7 @@ class PINYARD_EXPORT View {
   explicit operator bool() const noexcept { return state_.peer != nullptr; }
   void reset() noexcept;
 
-  // Read-only unless it was mapped for writing.
+  // Unless it was mapped for writing it is read-only, and so are its pages.
   [[nodiscard]] Buffer buffer() const noexcept { return buffer_; }
   // The loan, the owner or its pool has ended: stop using the bytes, unless they are a shared
   // pool's. True for an empty View.
@@ -131,6 +145,9 @@ class PINYARD_EXPORT Peer {
   Result<void> read(Wire handle, std::size_t offset, Buffer to) noexcept;
   // Copies all of `from` to `offset` in the buffer.
   Result<void> write(Wire handle, std::size_t offset, Buffer from) noexcept;
+  // A list in one call, in its order. Every range is checked before any byte is copied.
+  Result<void> read(Wire handle, std::span<const Piece> pieces) noexcept;
+  Result<void> write(Wire handle, std::span<const Piece> pieces) noexcept;
 
   // What read() would use: "mapped", "xpmem", "cma", "relay", "cuda" or a plug-in's name. The text
   // lives as long as the process, and a null byte follows it.
@@ -181,6 +198,9 @@ class PINYARD_EXPORT Endpoint {
   // Connects, also to this very endpoint, and tries each mechanism. gone: nobody is there.
   // denied: the owner does not admit this user. timed_out: it does not answer.
   Result<Peer> connect(Wire address) noexcept;
+  // `wait`, in place of the setting share.timeout_ms, bounds this call and each later wait of that
+  // Peer for its owner.
+  Result<Peer> connect(Wire address, std::chrono::nanoseconds wait) noexcept;
 
  private:
   detail::EndpointState* state_ = nullptr;

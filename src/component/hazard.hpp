@@ -12,10 +12,6 @@ class Hazard {
  public:
   using Word = std::atomic<std::uint64_t>;
 
-  // The other bits name the range.
-  static constexpr std::uint64_t idle = 1;    // reserved for a cached mapping that is not in use
-  static constexpr std::uint64_t fenced = 2;  // resume() needs no membarrier from the other side
-
   Hazard() noexcept = default;
   static Hazard exact(Word& word) noexcept { return Hazard{&word}; }
   // One count in a word that stands for all of the memory.

@@ -11,6 +11,7 @@
 
 #include <sys/types.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -22,12 +23,12 @@
 #include "base/range.hpp"
 #include "component/component.hpp"
 #include "component/hazard.hpp"
+#include "component/list.hpp"
 #include "os/descriptor.hpp"
 
 namespace pinyard::component {
 
-inline constexpr std::size_t max_address_data_size = 64;  // in an address, for each mechanism
-inline constexpr std::size_t max_payload_size = 240;      // in a handle, for each mechanism
+inline constexpr std::size_t max_payload_size = 240;  // in a handle, for each mechanism
 inline constexpr std::size_t max_post_size = 64;
 
 // What share_all() exports. No other buffer that has bytes starts at address 0.
@@ -57,7 +58,7 @@ class Offer {
   // Unless 0, revoke() has Link::invalidate(key) called in each borrower that has used this
   // mechanism, after the last lease has ended, and waits for that. A mere reset() does not.
   virtual CacheKey key() const noexcept { return 0; }
-  // The export has ended while a borrower still has a lease, and its owner may now free the buffer.
+  // The export has ended while a borrower still has a View, and its owner may now free the buffer.
   virtual void abandon(Buffer /*buffer*/) noexcept {}
   // Answers Remote::fetch(), on the service thread.
   virtual Result<SharedFile> file(std::uint32_t /*index*/) {
@@ -87,7 +88,7 @@ class Proxy {
 class Subscribers {
  public:
   // Has Link::invalidate(key) called soon in each that has used this mechanism. Any thread; never
-  // waits, so a borrower that has been stopped for hundreds of invalidations misses some.
+  // waits. One that was stopped for hundreds of them gets Link::forget_all() instead.
   virtual void notify(CacheKey key) noexcept = 0;
 
  protected:
@@ -99,8 +100,6 @@ class Exporter {
  public:
   virtual ~Exporter() = default;
 
-  // Copied into the address once; connect() gets it.
-  virtual Wire address_data() const noexcept { return {}; }
   // Whether this mechanism is for such memory.
   virtual bool carries(Buffer buffer) const noexcept = 0;
   // Null if there is nothing to keep or send. share() returns the Error if nobody else carries it.
@@ -108,8 +107,8 @@ class Exporter {
                                                const ShareOptions& /*options*/) {
     return std::unique_ptr<Offer>{};
   }
-  // After a restart from a checkpoint, before address_data() is asked again.
-  virtual Result<void> restart() { return {}; }
+  // After a restart from a checkpoint, which has ended every export.
+  virtual void restart() noexcept {}
   virtual Result<std::unique_ptr<Proxy>> make_proxy() {
     return Error::literal(Errc::unsupported, "this mechanism needs no help from the owner");
   }
@@ -129,6 +128,13 @@ struct RemoteBuffer {
   Wire payload;  // Offer::payload(), unaligned
 };
 
+// The words of the owner's that say whether a write may still land. See copying/fence.hpp.
+struct WriteFence {
+  const std::atomic<std::uint64_t>* slot;  // holds `serial` while the export lasts
+  std::uint64_t serial;
+  const std::atomic<std::uint32_t>* owner;  // gets FUTEX_OWNER_DIED
+};
+
 // The endpoint at the other end of a Link, which it outlives. Any number of threads at once.
 class Remote {
  public:
@@ -137,6 +143,9 @@ class Remote {
   virtual bool alive() const noexcept = 0;               // makes no system call while it is
   virtual bool is_live(ExportId id) const noexcept = 0;  // both the owner and this export
   virtual Deadline deadline() const noexcept = 0;        // for a wait on the owner that begins now
+  // The same for a wait on the owner's GPU work, which only a time-out given to connect() bounds.
+  virtual Deadline stream_deadline() const noexcept = 0;
+  virtual WriteFence fence(ExportId id) const noexcept = 0;
 
   // These two wait for the owner's service thread: hold no lock that Link::invalidate() takes.
   virtual Result<SharedFile> fetch(ExportId id, std::uint32_t index) = 0;  // see Offer::file()
@@ -163,7 +172,8 @@ class Link {
  public:
   virtual ~Link() = default;
 
-  // `access` is remote_read, with remote_write if the View is writable.
+  // `access` is remote_read, with remote_write if the View is writable. Otherwise its pages must be
+  // read-only, if the mechanism can make them so.
   virtual Result<Alias> map(const RemoteBuffer& /*exported*/, Access /*access*/,
                             const MapOptions& /*options*/) {
     return Error::literal(Errc::unsupported, "it copies, and cannot map");
@@ -180,6 +190,14 @@ class Link {
   // The range is inside the export and not empty.
   virtual Result<void> read(const RemoteBuffer& exported, std::size_t offset, Buffer to) = 0;
   virtual Result<void> write(const RemoteBuffer& exported, std::size_t offset, Buffer from) = 0;
+  // The same for a list that has bytes. A Link that can do better than row by row overrides it.
+  virtual Result<void> copy_list(Direction direction, const RemoteBuffer& exported,
+                                 const List& list) {
+    return for_each_row(list, [&](const Row& row) {
+      return direction == Direction::read ? read(exported, row.offset, row.local)
+                                          : write(exported, row.offset, row.local);
+    });
+  }
 
   // Fails, with the reason, once the Link has stopped working for good.
   virtual Result<void> health() const noexcept { return {}; }
@@ -189,16 +207,25 @@ class Link {
   }
 
   // These two run on the borrower's service thread, even if the borrower makes no further call.
+  // The second comes when the owner has gone, or when invalidations have been lost.
   virtual void invalidate(CacheKey /*key*/) noexcept {}
-  virtual void owner_gone() noexcept {}
+  virtual void forget_all() noexcept {}
 
   // Lets go of all that is cached and not in use: after connecting, and before a checkpoint.
   virtual void drop_idle() noexcept {}
 };
 
+// What keeps a write from landing after its export has ended.
+enum class Writes : std::uint8_t {
+  awaited,   // the owner waits for the writer, even if that is stopped
+  fenced,    // from host memory they go through copying/fence.hpp, so a stopped one is not awaited
+  by_owner,  // the owner's thread makes them, and only during the export
+};
+
 struct MechanismTraits {
   bool leases_reads = false;      // revoke() waits for reads too, not only for writes and Views
   bool any_local_memory = false;  // otherwise `to` and `from` are staged through host memory
+  Writes writes = Writes::awaited;
 };
 
 class Mechanism : public Component {
@@ -210,7 +237,7 @@ class Mechanism : public Component {
   // An Error from either turns the mechanism off for that endpoint or that connection. A Link whose
   // Exporter carries host memory must then pass a read of a few real bytes.
   virtual Result<std::unique_ptr<Exporter>> make_exporter(Subscribers& subscribers) = 0;
-  virtual Result<std::unique_ptr<Link>> connect(Remote& remote, Wire address_data) = 0;
+  virtual Result<std::unique_ptr<Link>> connect(Remote& remote) = 0;
 
  protected:
   constexpr explicit Mechanism(const Description& description,

@@ -1,1 +1,1 @@
-pinyard_room(copying chunks.cpp copy.cpp)
+pinyard_room(copying copy.cpp mapped_copy.cpp)

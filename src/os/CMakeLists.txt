@@ -16,6 +16,7 @@ pinyard_room(os
   scheduling.cpp
   socket.cpp
   standard_fds.cpp
+  stopped.cpp
   table_memory.cpp
   thread.cpp
 )

@@ -111,13 +111,14 @@ class PluggedExporter final : public Exporter {
 
 class PluggedLink final : public Link {
  public:
-  explicit PluggedLink(const pinyard_component& given) noexcept : given_{given} {}
+  PluggedLink(const pinyard_component& given, const Remote& owner) noexcept
+      : given_{given}, owner_{owner} {}
   ~PluggedLink() override {
     if (connected_) given_.mechanism->disconnect(link_);
   }
 
-  Result<void> connect(pid_t owner) {
-    PINYARD_TRY(call(given_, given_.mechanism->connect, owner, &link_));
+  Result<void> connect() {
+    PINYARD_TRY(call(given_, given_.mechanism->connect, owner_.pid(), &link_));
     connected_ = true;
     return {};
   }
@@ -126,12 +127,15 @@ class PluggedLink final : public Link {
                 to.writable_bytes().data(), to.size());
   }
   Result<void> write(const RemoteBuffer& exported, std::size_t offset, Buffer from) override {
+    // The end of the export waits for a list that is being written, so each row asks again.
+    if (!owner_.is_live(exported.id)) return Error::literal(Errc::stale, "the export has ended");
     return call(given_, given_.mechanism->write, link_, exported.buffer.address() + offset,
                 from.bytes().data(), from.size());
   }
 
  private:
   const pinyard_component& given_;
+  const Remote& owner_;
   void* link_ = nullptr;
   bool connected_ = false;
 };
@@ -147,10 +151,10 @@ class PluggedMechanism final : public Adapter<Mechanism> {
   Result<std::unique_ptr<Exporter>> make_exporter(Subscribers& /*subscribers*/) override {
     return std::make_unique<PluggedExporter>();
   }
-  Result<std::unique_ptr<Link>> connect(Remote& remote, Wire /*address_data*/) override {
+  Result<std::unique_ptr<Link>> connect(Remote& remote) override {
     if (remote.pid() == 0) return fail(Errc::unsupported, "the owner is in another pid namespace");
-    auto link = std::make_unique<PluggedLink>(given_);
-    PINYARD_TRY(link->connect(remote.pid()));
+    auto link = std::make_unique<PluggedLink>(given_, remote);
+    PINYARD_TRY(link->connect());
     return link;
   }
 };

@@ -25,7 +25,7 @@ inline constinit Bytes copy_chunk_size{{
     .min = 4096,
     .max = 1U << 30U,
     .help = "Copies through a mapping go in pieces of this size, and stop between two if the "
-            "owner has died.",
+            "loan has ended.",
 }};
 
 inline constinit Bytes copy_stream_from{{

@@ -17,12 +17,28 @@ auto with_state(State* state, const char* owner, Action action) noexcept
   return catch_bad_alloc([&] { return action(*state); });
 }
 
-// Takes the other's state first, in case that is all which keeps it alive or it is our own.
+// A move assignment. Takes the other's state before the reset, so that `x = std::move(x)` works.
 template <class Owner, class State>
 void take_over(Owner& owner, State*& state, State*& other) noexcept {
   State* taken = std::exchange(other, nullptr);
   owner.reset();
   state = taken;
+}
+
+Result<void> connect_from(detail::EndpointState* from, Wire address, share::Timeout timeout,
+                          detail::PeerState*& peer) noexcept {
+  return with_state(from, "Endpoint", [&](detail::EndpointState& endpoint) -> Result<void> {
+    const CancelDeferred deferred;
+    PINYARD_TRY(endpoint.check_usable());
+    detail::PeerState::LocalEndpoint local{
+        endpoint.reference(), endpoint.loop(), {}, endpoint.mechanisms().absent()};
+    for (const auto& entry : endpoint.mechanisms().entries())
+      local.mechanisms.push_back(&*entry.mechanism);
+    auto state = detail::PeerState::connect(std::move(local), address, timeout);
+    PINYARD_TRY(state);
+    peer = state->release();
+    return {};
+  });
 }
 
 }  // namespace
@@ -71,19 +87,15 @@ Result<Export> Endpoint::share_all(Access access) noexcept {
 }
 
 Result<Peer> Endpoint::connect(Wire address) noexcept {
-  return with_state(state_, "Endpoint", [&](detail::EndpointState& endpoint) -> Result<Peer> {
-    const CancelDeferred deferred;
-    PINYARD_TRY(endpoint.check_usable());
-    detail::PeerState::LocalEndpoint local{
-        endpoint.reference(), endpoint.loop(), {}, endpoint.mechanisms().absent()};
-    for (const auto& entry : endpoint.mechanisms().entries())
-      local.mechanisms.push_back(&*entry.mechanism);
-    auto state = detail::PeerState::connect(std::move(local), address);
-    PINYARD_TRY(state);
-    Peer peer;
-    peer.state_ = state->release();
-    return peer;
-  });
+  Peer peer;
+  PINYARD_TRY(connect_from(state_, address, {}, peer.state_));
+  return peer;
+}
+
+Result<Peer> Endpoint::connect(Wire address, std::chrono::nanoseconds wait) noexcept {
+  Peer peer;
+  PINYARD_TRY(connect_from(state_, address, {wait}, peer.state_));
+  return peer;
 }
 
 Export& Export::operator=(Export&& other) noexcept {
@@ -93,7 +105,9 @@ Export& Export::operator=(Export&& other) noexcept {
 
 void Export::reset() noexcept {
   const detail::ExportState* state = std::exchange(state_, nullptr);
-  if (state != nullptr && !state->inherited()) delete state;
+  if (state == nullptr || state->inherited()) return;
+  const CancelDeferred deferred;
+  delete state;
 }
 
 Wire Export::handle() const noexcept { return state_ != nullptr ? state_->handle() : Wire{}; }
@@ -130,6 +144,18 @@ Result<void> Peer::read(Wire handle, std::size_t offset, Buffer to) noexcept {
 Result<void> Peer::write(Wire handle, std::size_t offset, Buffer from) noexcept {
   return with_state(state_, "Peer", [&](detail::PeerState& peer) {
     return peer.transfer<share::Direction::write>(handle, offset, from);
+  });
+}
+
+Result<void> Peer::read(Wire handle, std::span<const Piece> pieces) noexcept {
+  return with_state(state_, "Peer", [&](detail::PeerState& peer) {
+    return peer.transfer<share::Direction::read>(handle, pieces);
+  });
+}
+
+Result<void> Peer::write(Wire handle, std::span<const Piece> pieces) noexcept {
+  return with_state(state_, "Peer", [&](detail::PeerState& peer) {
+    return peer.transfer<share::Direction::write>(handle, pieces);
   });
 }
 

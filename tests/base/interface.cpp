@@ -220,6 +220,9 @@ void sharing() {
   has<Peer, Result<string_view>(Wire, size_t, size_t)>(&Peer::mechanism_at);
   has<Peer, Result<void>(Wire, size_t, Buffer)>(&Peer::read);
   has<Peer, Result<void>(Wire, size_t, Buffer)>(&Peer::write);
+  has<Peer, Result<void>(Wire, std::span<const Piece>)>(&Peer::read);
+  has<Peer, Result<void>(Wire, std::span<const Piece>)>(&Peer::write);
+  static_cast<void>(Piece{.offset = 0, .local = {}, .count = 1, .stride = 0, .local_stride = 0});
   has<Peer, Result<string_view>(Wire) const>(&Peer::mechanism);
   has<Peer, Result<void>(string_view) const>(&Peer::supports);
   has<Result<Endpoint>(const EndpointOptions&)>(&Endpoint::create);
@@ -227,6 +230,7 @@ void sharing() {
   has<Endpoint, Result<Export>(Buffer, Access, ShareOptions)>(&Endpoint::share);
   has<Endpoint, Result<Export>(Access)>(&Endpoint::share_all);
   has<Endpoint, Result<Peer>(Wire)>(&Endpoint::connect);
+  has<Endpoint, Result<Peer>(Wire, std::chrono::nanoseconds)>(&Endpoint::connect);
 }
 
 void the_process() {

@@ -45,6 +45,32 @@ TEST_F(CShareTest, ReadsAndWritesByTheChosenMechanism) {
   EXPECT_C_FAILS(pinyard_peer_read(peer, handle, size, 0, pinyard_host(got, 3)), PINYARD_STALE);
 }
 
+TEST_F(CShareTest, MovesListsOverAConnectionWithATimeOut) {
+  char lent[] = "abcdefgh";
+  lend_and_connect(nullptr, pinyard_host(lent, 8),
+                   PINYARD_ACCESS_REMOTE_READ | PINYARD_ACCESS_REMOTE_WRITE);
+  std::size_t address_size = 0;
+  const void* address = pinyard_endpoint_address(endpoint, &address_size);
+  CPeer timed;
+  ASSERT_C_OK(pinyard_endpoint_connect_within(endpoint, address, address_size, 60'000'000'000,
+                                              timed.out()));
+
+  char got[] = "......";
+  pinyard_piece pieces[] = {{1, pinyard_host(got, 1), 3, 3, 2},
+                            {0, pinyard_host(got + 5, 1), 1, 0, 0}};
+  ASSERT_C_OK(pinyard_peer_read_list(timed, handle, size, pieces, 2));
+  EXPECT_STREQ(got, "b.e.ha");
+  pieces[0].local = pinyard_host_const("X-Y-Z", 1);
+  ASSERT_C_OK(pinyard_peer_write_list(timed, handle, size, pieces, 1));
+  EXPECT_STREQ(lent, "aXcdYfgZ");
+
+  EXPECT_C_OK(pinyard_peer_read_list(timed, handle, size, nullptr, 0));
+  EXPECT_C_FAILS(pinyard_peer_read_list(timed, handle, size, nullptr, 1), PINYARD_INVALID);
+  EXPECT_C_FAILS(pinyard_peer_write_list(timed, handle, size, pieces, SIZE_MAX), PINYARD_INVALID);
+  pieces[0].count = 4;
+  EXPECT_C_FAILS(pinyard_peer_write_list(timed, handle, size, pieces, 1), PINYARD_INVALID);
+}
+
 TEST_F(CShareTest, AViewAliasesABlockUntilItIsRevoked) {
   CPool pool;
   CBlock block;

@@ -65,6 +65,9 @@ TEST(Plugin, TheExampleCarriesATransfer) {
     std::vector<std::byte> bytes(100'000);
     ASSERT_OK(peer.read(handle, 1, bytes));
     EXPECT_TRUE(has_pattern(bytes, 1, 1));
+    const Piece rows[] = {{.offset = 7, .local = {bytes.data(), 10}, .count = 2, .stride = 500}};
+    ASSERT_OK(peer.read(handle, rows));
+    EXPECT_TRUE(has_pattern(std::span{bytes}.subspan(10, 10), 1, 507));
     fill_pattern(bytes, 2);
     ASSERT_OK(peer.write(handle, 1, bytes));
     owner.link().signal();

@@ -42,6 +42,29 @@ TEST_F(Sharing, ReadsAndWritesWithEachKindOfLocalMemory) {
   }
 }
 
+TEST_F(Sharing, ReadsAndWritesListsWithEachKindOfLocalMemory) {
+  std::vector<std::byte> host(1000);
+  std::vector<std::byte> window(1000);
+  const Buffer locals[] = {Buffer{host}, Buffer{Memory::mmio, Buffer{window}.address(), 1000},
+                           allocate(1000), allocate_managed(1000)};
+  const ExportedBuffer lent = owner.lend_new(MiB, 1);
+  std::vector<Piece> pieces;
+  for (const Buffer local : locals) {
+    pieces.push_back({7 + pieces.size() * 50'000, must(local.slice(0, 100)), 3, 5000, 300});
+  }
+  ASSERT_OK(peer.read(lent.handle(), pieces));
+  for (std::size_t i = 0; i < pieces.size(); ++i) {
+    EXPECT_TRUE(holds(must(locals[i].slice(600, 100)), 1, pieces[i].offset + 10'000)) << i;
+    fill(locals[i], 2);
+  }
+  ASSERT_OK(peer.write(lent.handle(), pieces));
+  for (const Piece& piece : pieces) {
+    const std::size_t second = piece.offset + 5000;
+    EXPECT_TRUE(owner.holds(must(lent.buffer.slice(second, 100)), 2, 300));
+    EXPECT_TRUE(owner.holds(must(lent.buffer.slice(second + 100, 4900)), 1, second + 100));
+  }
+}
+
 TEST_F(Sharing, AHostExportIsReadIntoAndWrittenFromGpuMemory) {
   std::vector<std::byte> host(3 * MiB + 1);
   fill_pattern(host, 1);

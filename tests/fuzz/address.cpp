@@ -26,9 +26,7 @@ class AddressTarget final : public Target {
     for (std::size_t changes = input.below(20); changes > 0; --changes) {
       address.mechanisms.resize(std::min(address.mechanisms.size(), share::max_mechanisms - 1));
       const auto at = static_cast<std::ptrdiff_t>(input.below(address.mechanisms.size() + 1));
-      share::Address::MechanismData address_data = input.one_of(real_.mechanisms);
-      address_data.bytes.resize(input.below(32));
-      address.mechanisms.insert(address.mechanisms.begin() + at, address_data);
+      address.mechanisms.insert(address.mechanisms.begin() + at, input.one_of(real_.mechanisms));
       if (input.flag()) address.mechanisms.pop_back();
     }
     return address.write().value();

@@ -35,7 +35,7 @@ Interceptor::Interceptor(const TestOwner& owner)
       wrong_files_{os::Descriptor{::eventfd(0, EFD_CLOEXEC)},
                    os::Descriptor{::memfd_create("unsealed", MFD_CLOEXEC)},
                    os::sealed_memfd("short", 100).value(),
-                   os::sealed_memfd("long", 16 * MiB).value()},
+                   os::sealed_memfd("long", 32 * MiB).value()},
       borrowers_{Endpoint::create({.mechanisms = "mapped,relay"}).value(),
                  Endpoint::create({.mechanisms = "relay"}).value()} {
   configure("share.timeout_ms=20").value();  // many edits leave the peer waiting

@@ -29,7 +29,7 @@ TestOwner::TestOwner(std::string_view mechanisms)
 
 share::MechanismIndex TestOwner::index_of(std::string_view mechanism) const {
   share::MechanismIndex index = 0;
-  while (parsed_.mechanisms.at(index).mechanism != mechanism) ++index;
+  while (parsed_.mechanisms.at(index) != mechanism) ++index;
   return index;
 }
 

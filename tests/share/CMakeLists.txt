@@ -5,7 +5,8 @@ target_link_libraries(xpmem_double PRIVATE Threads::Threads)
 
 pinyard_add_test(share_test
   SOURCES owner.cpp admission_test.cpp by_address_test.cpp fallback_test.cpp lifetime_test.cpp
-          mapped_test.cpp suite_test.cpp viewed_blocks_test.cpp xpmem_test.cpp
+          lists_test.cpp loans_test.cpp mapped_test.cpp suite_test.cpp
+          viewed_blocks_test.cpp xpmem_test.cpp
   LIBRARIES xpmem_double)
 target_compile_definitions(share_test PRIVATE XPMEM_DOUBLE="$<TARGET_FILE:xpmem_double>")
 

@@ -5,6 +5,7 @@
 #include <sys/syscall.h>
 
 #include <csignal>
+#include <set>
 #include <thread>
 
 #include "base/sanitizers.hpp"
@@ -25,11 +26,15 @@ void allow_this_thread_only_to_exit() {
   ASSERT_EQ(::prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter), 0);
 }
 
-std::size_t mappings_of(const std::string& file) {
+// How many files of the folder this process maps.
+std::size_t pools_mapped_in(const TempFolder& folder) {
   const std::string maps = contents_of("/proc/self/maps");
-  std::size_t count = 0;
-  for (auto at = maps.find(file); at != std::string::npos; at = maps.find(file, at + 1)) ++count;
-  return count;
+  std::set<std::string> files;
+  for (auto at = maps.find(folder.path()); at != std::string::npos;
+       at = maps.find(folder.path(), at + 1)) {
+    files.insert(maps.substr(at, maps.find('\n', at) - at));
+  }
+  return files.size();
 }
 
 TEST(Mapped, AfterTheFirstUseNeedsNoSystemCallAndNoOwner) {
@@ -74,10 +79,38 @@ TEST(Mapped, APoolIsUnmappedWhenItsOwnerEndsItThoughTheBorrowerMakesNoCall) {
                   owner.link.await();
                 }};
   ASSERT_TRUE(side.sees(side.next_handle(), 100, 0));
-  EXPECT_EQ(mappings_of(folder.path()), 1U);
+  EXPECT_EQ(pools_mapped_in(folder), 1U);
   side.resume();
-  EXPECT_TRUE(eventually([&] { return mappings_of(folder.path()) == 0; }));
+  EXPECT_TRUE(eventually([&] { return pools_mapped_in(folder) == 0; }));
   side.finish();
+}
+
+// The notices of the later pools' ends find the borrower's socket full.
+TEST(Mapped, APoolIsUnmappedThoughTheBorrowerWasStoppedForHundredsOfEnds) {
+  const TempFolder folder;
+  Child borrower{[&](Link& link) {
+    Peer peer = must(must(Endpoint::create()).connect(link.receive()));
+    must(peer.map(link.receive(), Access::remote_read));
+    link.signal();
+    link.await();
+    EXPECT_TRUE(eventually([&] { return pools_mapped_in(folder) == 0; }));
+  }};
+  Endpoint endpoint = must(Endpoint::create({.mechanisms = "mapped"}));
+  Block block = must(must(Pool::create({.size = MiB, .path = folder / "pool"})).allocate(100));
+  Export loan = must(endpoint.share(block.buffer(), Access::remote_read));
+  borrower.link().send(endpoint.address());
+  borrower.link().send(loan.handle());
+  borrower.link().await();
+  stop(borrower);
+  for (int round = 0; round < 400; ++round) {
+    must(endpoint.share(must(Pool::create({.size = 64 * KiB, .shared = true})).extent(),
+                        read_write));
+  }
+  loan.reset();
+  block.reset();
+  ASSERT_EQ(::kill(borrower.pid(), SIGCONT), 0);
+  borrower.link().signal();
+  EXPECT_TRUE(borrower.succeeds());
 }
 
 TEST(Mapped, ADeadOwnersPoolsAreUnmappedButAViewStaysReadable) {
@@ -87,10 +120,10 @@ TEST(Mapped, ADeadOwnersPoolsAreUnmappedButAViewStaysReadable) {
   View view = must(side.peer.map(side.next_handle(), Access::remote_read));
   side.owner.kill();
   EXPECT_TRUE(view.stale());
-  EXPECT_TRUE(eventually([&] { return mappings_of(folder.path()) == 1; }));
+  EXPECT_TRUE(eventually([&] { return pools_mapped_in(folder) == 1; }));
   EXPECT_TRUE(has_pattern(view.buffer().bytes(), 1));
   view.reset();
-  EXPECT_TRUE(eventually([&] { return mappings_of(folder.path()) == 0; }));
+  EXPECT_TRUE(eventually([&] { return pools_mapped_in(folder) == 0; }));
 }
 
 TEST(Mapped, KeepsABoundedNumberOfPoolsAndNeverDropsAViewedOne) {
@@ -99,7 +132,7 @@ TEST(Mapped, KeepsABoundedNumberOfPoolsAndNeverDropsAViewedOne) {
   Borrower side{"mapped", [&](Owner& owner) { lend_from_pools(owner, folder, 8); }};
   const View view = must(side.peer.map(side.next_handle(), Access::remote_read));
   for (int index = 1; index < 8; ++index) EXPECT_TRUE(side.sees(side.next_handle(), 100, index));
-  EXPECT_LE(mappings_of(folder.path()), 3U);
+  EXPECT_LE(pools_mapped_in(folder), 3U);
   EXPECT_TRUE(has_pattern(view.buffer().bytes(), 0));
   side.finish();
 }
@@ -116,17 +149,11 @@ TEST(Mapped, ANewPoolAtAnOldAddressIsNotMistakenForIt) {
   }
 }
 
-// From its third map() on, an export is served from the mapping cache.
-View map_often(Peer& peer, Wire handle, Access access = Access::remote_read) {
-  for (int round = 0; round < 3; ++round) must(peer.map(handle, access));
-  return must(peer.map(handle, access));
-}
-
-TEST(Mapped, AnExportThatIsMappedOftenGetsEveryCheck) {
+TEST(Mapped, AnExportThatHasBeenMappedStillGetsEveryCheck) {
   Side own{{.mechanisms = "mapped"}};
   Export loan = must(own.endpoint.share(own.allocate(100, 1), Access::remote_read));
   Peer peer = must(own.endpoint.connect(own.endpoint.address()));
-  map_often(peer, loan.handle());
+  must(peer.map(loan.handle(), Access::remote_read));
   EXPECT_FAILS(peer.map(loan.handle(), read_write), Errc::denied);
   for (std::size_t at = 0; at < loan.handle().size(); ++at) {
     Bytes garbled = copy_of(loan.handle());
@@ -144,31 +171,30 @@ TEST(Mapped, AnExportThatIsMappedOftenGetsEveryCheck) {
   EXPECT_FAILS(peer.map(loan.handle(), Access::remote_read), Errc::stale);
 }
 
-TEST(Mapped, AnExportThatIsMappedOftenKeepsNothingAliveButForItsView) {
+TEST(Mapped, OnlyAViewKeepsItsPoolAndItsConnection) {
   const TempFolder folder;
   Borrower side{"mapped", [&](Owner& owner) {
                   lend_from_pools(owner, folder, 2);
                   owner.link.await();
                 }};
-  map_often(side.peer, side.next_handle());
+  must(side.peer.map(side.next_handle(), Access::remote_read));
   const Bytes handle = side.next_handle();
-  View view = map_often(side.peer, handle);
+  View view = must(side.peer.map(handle, Access::remote_read));
   EXPECT_FAILS(checkpoint(Checkpoint::prepare), Errc::busy, "1 View is held");
   view.reset();
-  view = map_often(side.peer, handle);
+  view = must(side.peer.map(handle, Access::remote_read));
 
   side.resume();
-  EXPECT_TRUE(eventually([&] { return view.stale() && mappings_of(folder.path()) == 1; }));
+  EXPECT_TRUE(eventually([&] { return view.stale() && pools_mapped_in(folder) == 1; }));
   const std::size_t descriptors = descriptor_count();
   side.peer.reset();
   EXPECT_TRUE(has_pattern(view.buffer().bytes(), 1));
   view.reset();
-  EXPECT_EQ(mappings_of(folder.path()), 0U);
+  EXPECT_EQ(pools_mapped_in(folder), 0U);
   EXPECT_LT(descriptor_count(), descriptors);  // the first pool's may have gone after its mapping
   side.finish();
 }
 
-// Each pool's end flushes the mapping cache under the feet of threads that map a lasting export.
 TEST(Mapped, ThreadsMapWhilePoolsComeAndGoAndViewsOutliveThePeer) {
   Side own{{.mechanisms = "mapped"}};
   Export loan = must(own.endpoint.share(own.allocate(64, 1), Access::remote_read));
@@ -187,7 +213,8 @@ TEST(Mapped, ThreadsMapWhilePoolsComeAndGoAndViewsOutliveThePeer) {
   }
   for (int round = 0; round < 20; ++round) {
     const Block block = must(must(Pool::create({.size = MiB, .shared = true})).allocate(100));
-    map_often(peer, must(own.endpoint.share(block.buffer(), Access::remote_read)).handle());
+    const Export passing = must(own.endpoint.share(block.buffer(), Access::remote_read));
+    must(peer.map(passing.handle(), Access::remote_read));
   }
   mappers.clear();
   peer.reset();

@@ -26,6 +26,16 @@ Bytes patterned(std::size_t size, std::uint64_t seed) {
   return bytes;
 }
 
+void stop(const Child& process) {
+  ASSERT_EQ(::kill(process.pid(), SIGSTOP), 0);
+  ASSERT_EQ(::waitpid(process.pid(), nullptr, WUNTRACED), process.pid());
+}
+
+std::string EachMechanism::name_of(const testing::TestParamInfo<std::string_view>& row) {
+  const char* kind = real_xpmem() ? "_module" : "_double";
+  return std::string{row.param} + (row.param == "xpmem" ? kind : "");
+}
+
 Side::Side(const EndpointOptions& options) : endpoint{make_endpoint(options)} {
   if (options.mechanisms.starts_with("mapped")) {
     pool = must(Pool::create({.size = arena_size, .shared = true}));
@@ -88,11 +98,6 @@ void Borrower::step() {
 void Borrower::finish() {
   resume();
   EXPECT_TRUE(owner.succeeds());
-}
-
-void Borrower::stop_owner() {
-  ASSERT_EQ(::kill(owner.pid(), SIGSTOP), 0);
-  ASSERT_EQ(::waitpid(owner.pid(), nullptr, WUNTRACED), owner.pid());
 }
 
 testing::AssertionResult Borrower::sees(Wire handle, std::size_t size, std::uint64_t seed) {

@@ -28,6 +28,19 @@ bool real_xpmem();
 Bytes patterned(std::size_t size, std::uint64_t seed);
 inline Bytes copy_of(Wire wire) { return {wire.begin(), wire.end()}; }
 
+void stop(const Child& process);  // returns once all its threads have stopped
+
+// A suite with a row for each mechanism.
+class EachMechanism : public testing::TestWithParam<std::string_view> {
+ public:
+  static auto all() { return testing::Values("mapped", "xpmem", "cma", "relay"); }
+  static std::string name_of(const testing::TestParamInfo<std::string_view>& row);
+
+ protected:
+  static std::string_view way() { return GetParam(); }
+  static bool maps() { return way() == "mapped" || way() == "xpmem"; }
+};
+
 // An endpoint, and memory that the first mechanism in its list can carry.
 class Side {
  public:
@@ -71,7 +84,7 @@ class Borrower {
   void resume() { owner.link().signal(); }
   void step();    // lets a paused owner run to its next pause
   void finish();  // and checks that the owner's expectations held
-  void stop_owner();
+  void stop_owner() const { stop(owner); }
 
   // Reads all of a buffer, and checks its bytes.
   testing::AssertionResult sees(Wire handle, std::size_t size, std::uint64_t seed);

@@ -12,17 +12,8 @@
 namespace pinyard::test {
 namespace {
 
-class Suite : public testing::TestWithParam<std::string_view> {
- protected:
-  static std::string_view way() { return GetParam(); }
-  static bool maps() { return way() == "mapped" || way() == "xpmem"; }
-};
-
-INSTANTIATE_TEST_SUITE_P(Share, Suite, testing::Values("mapped", "xpmem", "cma", "relay"),
-                         [](const auto& each) {
-                           const char* kind = real_xpmem() ? "_module" : "_double";
-                           return concat(each.param, each.param == "xpmem" ? kind : "");
-                         });
+class Suite : public EachMechanism {};
+INSTANTIATE_TEST_SUITE_P(Share, Suite, Suite::all(), Suite::name_of);
 
 constexpr std::size_t odd_sizes[] = {1, 7, 63, 4095, 4097, 32769, 262145, 1048583, 3000001};
 

@@ -1,4 +1,5 @@
 // A block of a shared pool is not reused while a borrower views or writes it.
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -60,7 +61,6 @@ class ViewedBlock : public testing::TestWithParam<std::size_t> {
     Child borrower{[&](Link& link) {
       prepare();
       Peer peer = connect(owner);
-      for (int round = 0; round < 3; ++round) must(peer.map(owner.handles[0], Access::remote_read));
       const View view = must(peer.map(owner.handles[0], Access::remote_read));
       for (;; link.await()) link.send_value(has_pattern(view.buffer().bytes(), 0));
     }};
@@ -109,7 +109,7 @@ TEST_P(ViewedBlock, OutlivesItsOwnerWhileTheOthersAreFreed) {
     RunningOwner owner = lend(3, as_clones);
     Peer peer = connect(owner);
     View view = must(peer.map(owner.handles[1], Access::remote_read));
-    for (int round = 0; round < 4; ++round) must(peer.map(owner.handles[2], read_write));
+    must(peer.map(owner.handles[2], read_write));
     owner.process.kill();
 
     EXPECT_EQ(must(pool.reclaim()), 2 * size);
@@ -165,6 +165,23 @@ TEST_P(ViewedBlock, IsKeptForANonMemberUntilThatDies) {
     borrower.kill();
     expect_all_free();
   }
+}
+
+TEST_P(ViewedBlock, IsNotKeptByTheChildOfAKilledBorrower) {
+  ASSERT_EQ(::prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
+  RunningOwner owner = lend(1);
+  Child borrower{[&](Link& link) {
+    const View view = must(connect(owner).map(owner.handles[0], read_write));
+    if (fork_process() == 0) link.send_value(::getpid());
+    link.await();
+  }};
+  const auto orphan = borrower.link().receive_value<pid_t>();
+  owner.process.kill();
+  borrower.kill();
+  expect_all_free();
+  EXPECT_EQ(::waitpid(orphan, nullptr, WNOHANG), 0);
+  ::kill(orphan, SIGKILL);
+  ::waitpid(orphan, nullptr, 0);
 }
 
 TEST_P(ViewedBlock, InAFileIsKeptWhenNoMemberIsLeft) {

@@ -1,4 +1,5 @@
-// A segment is a pipe that its owner holds open, and its id is the owner's pid and descriptor.
+// A segment is a pipe that its owner holds open, and that holds its description. Its id has the
+// owner's pid, a count, and the descriptor.
 #include "xpmem_double.hpp"
 
 #include <fcntl.h>
@@ -23,7 +24,21 @@ namespace {
 using pinyard::backends::xpmem::Id;
 using pinyard::backends::xpmem::Place;
 
+constexpr std::uintptr_t task_size = std::uintptr_t{1} << 56U;
+
+struct Description {
+  Id id = -1;
+  std::uintptr_t address = 0;
+  std::size_t size = 0;
+};
+
+struct Segment {
+  int pipe = -1;  // its writing end
+  std::size_t size = 0;
+};
+
 struct Permit {
+  Description of;
   std::string process;  // "/proc/PID"
   int segment = -1;     // hangs up when the owner removes it or ends
   int released = ::eventfd(0, EFD_CLOEXEC);
@@ -33,7 +48,8 @@ struct Permit {
 
 struct Driver {
   std::mutex mutex;
-  std::map<Id, int> segments;  // to the pipe's writing end
+  std::map<Id, Segment> segments;
+  Id last_segment = 0;
   std::map<Id, Permit> permits;
   Id last_permit = 0;
   int empty_file = ::memfd_create("xpmem-double", MFD_CLOEXEC);
@@ -44,7 +60,8 @@ Driver* driver = nullptr;
 // A child inherits neither segments nor attachments.
 void start_afresh() {
   if (driver != nullptr) {
-    for (const auto& [id, writer] : driver->segments) ::close(writer);
+    for (const auto& [id, segment] : driver->segments) ::close(segment.pipe);
+    xpmem_double().segment_bytes = 0;
   }
   driver = new Driver;
 }
@@ -71,7 +88,7 @@ void make_missing(std::uintptr_t at, std::size_t size) {
 }
 
 void watch_owner(Permit& permit) {
-  pollfd events[] = {{permit.segment, POLLIN, 0}, {permit.released, POLLIN, 0}};
+  pollfd events[] = {{permit.segment, 0, 0}, {permit.released, POLLIN, 0}};
   while (::poll(events, 2, -1) <= 0) {
   }
   const std::lock_guard lock{driver->mutex};
@@ -115,8 +132,22 @@ void show_shared_mappings(const Permit& permit, std::uintptr_t remote, std::size
   }
 }
 
+// Leaves the description in the pipe, for other borrowers.
+Description peek(int pipe) {
+  Description found;
+  int copy[2];
+  if (::pipe2(copy, O_CLOEXEC) != 0) return found;
+  if (::tee(pipe, copy[1], sizeof found, SPLICE_F_NONBLOCK) != sizeof found ||
+      ::read(copy[0], &found, sizeof found) != sizeof found) {
+    found = {};
+  }
+  ::close(copy[0]);
+  ::close(copy[1]);
+  return found;
+}
+
 bool has_ended(const Permit& permit) {
-  pollfd event{permit.segment, POLLIN, 0};
+  pollfd event{permit.segment, 0, 0};
   return ::poll(&event, 1, 0) > 0;
 }
 
@@ -134,33 +165,45 @@ int xpmem_version() { return 0x27004; }
 Id xpmem_make(void* address, std::size_t size, int permit_type, void* permit_value) {
   const auto mode = reinterpret_cast<std::uintptr_t>(permit_value);
   if (xpmem_double().make_error != 0) return refuse(xpmem_double().make_error);
-  if (address != nullptr || size != SIZE_MAX) return refuse(ENOSYS);  // all that the double models
-  if (permit_type != 1 || mode > 0777) return refuse(EINVAL);
+  const auto begin = reinterpret_cast<std::uintptr_t>(address);
+  if (size == SIZE_MAX) size = task_size - begin;
+  if (permit_type != 1 || mode > 0777 || size == 0 || begin + size > task_size ||
+      (begin | size) % ::getpagesize() != 0) {
+    return refuse(EINVAL);
+  }
   xpmem_double().last_mode = mode;
   int ends[2];
   if (::pipe2(ends, O_CLOEXEC) != 0) return -1;
-  ::close(ends[0]);
-  const Id id = Id{::getpid()} << 32 | ends[1];
   const std::lock_guard lock{driver->mutex};
-  driver->segments[id] = ends[1];
-  return id;
+  const Description made{Id{::getpid()} << 40 | (++driver->last_segment & 0xfffff) << 20 | ends[1],
+                         begin, size};
+  if (::write(ends[1], &made, sizeof made) != sizeof made) std::abort();
+  ::close(ends[0]);
+  driver->segments[made.id] = {ends[1], size};
+  xpmem_double().segment_bytes += size;
+  return made.id;
 }
 
 int xpmem_remove(Id segment) {
   const std::lock_guard lock{driver->mutex};
   const auto removed = driver->segments.extract(segment);
-  return removed ? ::close(removed.mapped()) : refuse(EACCES);
+  if (!removed) return ++xpmem_double().misuses, refuse(EACCES);
+  xpmem_double().segment_bytes -= removed.mapped().size;
+  return ::close(removed.mapped().pipe);
 }
 
 Id xpmem_get(Id segment, int flags, int permit_type, void*) {
   if (permit_type != 1 || flags != 2) return refuse(flags == 1 ? EACCES : EINVAL);
-  const std::string process = "/proc/" + std::to_string(segment >> 32);
-  const std::string pipe = process + "/fd/" + std::to_string(segment & INT32_MAX);
+  const std::string process = "/proc/" + std::to_string(segment >> 40);
+  const std::string pipe = process + "/fd/" + std::to_string(segment & 0xfffff);
   const int reader = ::open(pipe.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC);
   if (reader < 0) return -1;  // ENOENT when it has gone, and EACCES for another user
+  const Description found = peek(reader);
+  if (found.id != segment) return ::close(reader), refuse(ENOENT);
 
   const std::lock_guard lock{driver->mutex};
   Permit& permit = driver->permits[++driver->last_permit];
+  permit.of = found;
   permit.process = process;
   permit.segment = reader;
   permit.watchdog = std::thread{watch_owner, std::ref(permit)};
@@ -185,14 +228,17 @@ int xpmem_release(Id id) {
 
 void* xpmem_attach(Place place, std::size_t size, void*) {
   const auto failure = [](int number) { return refuse(number), MAP_FAILED; };
-  const auto remote = static_cast<std::uintptr_t>(place.offset);
+  const auto offset = static_cast<std::uintptr_t>(place.offset);
   ++xpmem_double().attach_calls;
-  if (size == 0 || remote % ::getpagesize() != 0) return failure(EINVAL);
+  if (size == 0 || offset % ::getpagesize() != 0) return failure(EINVAL);
   if (size > xpmem_double().largest_attachment) return failure(EINVAL);
 
   const std::lock_guard lock{driver->mutex};
   const auto found = driver->permits.find(place.permit);
   if (found == driver->permits.end() || has_ended(found->second)) return failure(ENOENT);
+  const Description& segment = found->second.of;
+  if (offset > segment.size || size > segment.size - offset) return failure(EINVAL);
+  const std::uintptr_t remote = segment.address + offset;
   void* base = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_SHARED, driver->empty_file, 0);
   if (base == MAP_FAILED) return base;
   show_shared_mappings(found->second, remote, size, reinterpret_cast<std::uintptr_t>(base));

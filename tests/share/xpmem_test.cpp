@@ -136,14 +136,53 @@ TEST_F(XpmemDouble, RoundsCachesAndMerges) {
   EXPECT_FAILS(configure("xpmem.log_align=26"), Errc::invalid);
 }
 
+TEST_F(XpmemDouble, SegmentsCoverOnlyThePagesOnLoan) {
+  const std::size_t page = os::page_size();
+  {
+    Side own{{.mechanisms = "xpmem"}};
+    EXPECT_EQ(calls.segment_bytes, page);  // of the endpoint's own table, for the trial read
+    const auto bytes = own.allocate(8 * page, 1);
+    Export first = must(own.endpoint.share(bytes.subspan(page - 1, 2), Access::remote_read));
+    Export second = must(own.endpoint.share(bytes.subspan(page, 3 * page), read_write));
+    const Export empty = must(own.endpoint.share(bytes.last(0), read_write));
+    EXPECT_EQ(calls.segment_bytes, 6 * page);
+
+    Peer peer = must(own.endpoint.connect(own.endpoint.address()));
+    Bytes seen(2);
+    ASSERT_OK(peer.read(first.handle(), 0, seen));
+    EXPECT_TRUE(has_pattern(seen, 1, page - 1));
+    EXPECT_EQ(calls.last_size, 2 * page);
+    first.reset();
+    ASSERT_OK(second.revoke(0s));
+    EXPECT_EQ(calls.segment_bytes, page);
+
+    Export all = must(own.endpoint.share_all(read_write));
+    EXPECT_GT(calls.segment_bytes, Buffer{bytes}.address());
+    all.reset();
+    EXPECT_EQ(calls.segment_bytes, page);
+  }
+  EXPECT_EQ(calls.segment_bytes, 0U);
+}
+
+TEST_F(XpmemDouble, TheAttachmentsOfEndedExportsDoNotPileUp) {
+  Side own{{.mechanisms = "xpmem"}};
+  Peer peer = must(own.endpoint.connect(own.endpoint.address()));
+  for (int round = 0; round < 20; ++round) {
+    read_at(peer, must(own.endpoint.share(own.allocate(100, 1), read_write)).handle(), 0);
+  }
+  EXPECT_EQ(calls.attachments, 1);
+}
+
 TEST_F(XpmemDouble, ClampsToTheOwnersHighestAddress) {
   // A forked owner has our stack.
   const std::uintptr_t name = ::getauxval(AT_EXECFN);
-  Borrower side{"xpmem", [name](Owner& owner) {
-                  const Export loan = owner.lend({Memory::host, name, 1});
+  Borrower side{"xpmem", [](Owner& owner) {
+                  const Export all = must(owner.endpoint.share_all(read_write));
+                  owner.link.send(all.handle());
                   owner.link.await();
                 }};
-  must(side.peer.map(side.next_handle(), Access::remote_read));
+  Bytes byte(1);
+  (void)side.peer.read(side.next_handle(), name, byte);  // the double shows no stack
   EXPECT_EQ(calls.last_offset + calls.last_size, align_up(name + 1, os::page_size()));
 }
 

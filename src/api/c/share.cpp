@@ -1,3 +1,5 @@
+#include <vector>
+
 #include <pinyard/share.hpp>
 
 #include "api/c/edge.hpp"
@@ -5,7 +7,7 @@
 using namespace pinyard;
 
 static_assert(PINYARD_MAX_ADDRESS_SIZE == max_address_size &&
-              PINYARD_MAX_HANDLE_SIZE == max_handle_size);
+              PINYARD_MAX_HANDLE_SIZE == max_handle_size && PINYARD_MAX_PIECES == max_pieces);
 
 namespace pinyard::c {
 
@@ -35,6 +37,21 @@ Result<std::optional<Stream>> stream_from(const Options* options) noexcept {
   PINYARD_TRY(require_known(given->flags, PINYARD_ON_STREAM, "the options' flags"));
   if (given->flags == 0 && given->stream == nullptr) return std::optional<Stream>{};
   return std::optional{Stream{given->stream}};
+}
+
+Result<std::vector<Piece>> pieces_from(const pinyard_piece* given, std::size_t count) {
+  if (count > max_pieces) {
+    return fail(Errc::invalid, "a list has ", count, " pieces, and the limit is ", max_pieces);
+  }
+  if (count != 0) PINYARD_TRY(require(given, "the list of pieces"));
+  std::vector<Piece> pieces;
+  pieces.reserve(count);
+  for (const pinyard_piece& piece : std::span{given, count}) {
+    const auto local = buffer_from(piece.local);
+    PINYARD_TRY(local);
+    pieces.push_back({piece.offset, *local, piece.count, piece.stride, piece.local_stride});
+  }
+  return pieces;
 }
 
 template <class Ask>
@@ -94,6 +111,14 @@ pinyard_status pinyard_endpoint_connect(pinyard_endpoint* endpoint, const void* 
                    [&] { return c::owner(endpoint).connect(c::wire_from(address, address_size)); });
 }
 
+pinyard_status pinyard_endpoint_connect_within(pinyard_endpoint* endpoint, const void* address,
+                                               size_t address_size, uint64_t wait,
+                                               pinyard_peer** peer) {
+  return c::create(peer, [&] {
+    return c::owner(endpoint).connect(c::wire_from(address, address_size), c::wait_from(wait));
+  });
+}
+
 void pinyard_endpoint_destroy(pinyard_endpoint* endpoint) { c::destroy(endpoint); }
 
 const void* pinyard_export_handle(const pinyard_export* loan, size_t* size) {
@@ -143,6 +168,24 @@ pinyard_status pinyard_peer_write(pinyard_peer* peer, const void* handle, size_t
     const auto buffer = c::buffer_from(from);
     PINYARD_TRY(buffer);
     return c::owner(peer).write(c::wire_from(handle, handle_size), offset, *buffer);
+  });
+}
+
+pinyard_status pinyard_peer_read_list(pinyard_peer* peer, const void* handle, size_t handle_size,
+                                      const pinyard_piece* pieces, size_t count) {
+  return c::run([&]() -> Result<void> {
+    const auto list = c::pieces_from(pieces, count);
+    PINYARD_TRY(list);
+    return c::owner(peer).read(c::wire_from(handle, handle_size), *list);
+  });
+}
+
+pinyard_status pinyard_peer_write_list(pinyard_peer* peer, const void* handle, size_t handle_size,
+                                       const pinyard_piece* pieces, size_t count) {
+  return c::run([&]() -> Result<void> {
+    const auto list = c::pieces_from(pieces, count);
+    PINYARD_TRY(list);
+    return c::owner(peer).write(c::wire_from(handle, handle_size), *list);
   });
 }
 

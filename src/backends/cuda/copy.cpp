@@ -76,8 +76,7 @@ Result<void> copy_directly(const Side& to, const Side& from) noexcept {
   // do, and lets threads copy side by side.
   PINYARD_CUDA_TRY(cuMemcpyAsync, to.range.begin, from.range.begin, from.range.size(),
                    CU_STREAM_PER_THREAD);
-  PINYARD_CUDA_TRY(cuStreamSynchronize, CU_STREAM_PER_THREAD);
-  return {};
+  return finish_copies();
 }
 
 Result<void> copy_through_host(const Side& to, const Side& from) {
@@ -105,6 +104,27 @@ Result<void> copy_bytes(Buffer to, Buffer from) {
   Result<void> copied = copy_directly(*target, *source);
   if (copied || copied.error().native() != CUDA_ERROR_INVALID_VALUE) return copied;
   return copy_through_host(*target, *source);
+}
+
+Result<void> start_copy(Buffer to, Buffer from) {
+  const auto is_open = [gpu = current_gpu()](Buffer buffer, CUmemAccess_flags rights) {
+    if (!gpu || buffer.memory() == Memory::mmio) return false;
+    const auto side = Side::of(buffer, rights);
+    return side && side->is_open_to(*gpu);
+  };
+  if (!Range::of(to).overlaps(Range::of(from)) && is_open(from, CU_MEM_ACCESS_FLAGS_PROT_READ) &&
+      is_open(to, CU_MEM_ACCESS_FLAGS_PROT_READWRITE) &&
+      cu().cuMemcpyAsync(to.address(), from.address(), from.size(), CU_STREAM_PER_THREAD) ==
+          CUDA_SUCCESS) {
+    return {};
+  }
+  PINYARD_TRY(finish_copies());
+  return copy(to, from);
+}
+
+Result<void> finish_copies() noexcept {
+  PINYARD_CUDA_TRY(cuStreamSynchronize, CU_STREAM_PER_THREAD);
+  return {};
 }
 
 }  // namespace pinyard::cuda

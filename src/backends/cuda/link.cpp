@@ -1,6 +1,7 @@
 // The borrower's side of the `cuda` mechanism.
 #include "backends/cuda/link.hpp"
 
+#include "backends/cuda/copy.hpp"
 #include "backends/cuda/events.hpp"
 #include "backends/cuda/import_cache.hpp"
 #include "backends/cuda/payload.hpp"
@@ -74,16 +75,37 @@ class CudaLink final : public component::Link {
   }
 
   Result<void> read(const RemoteBuffer& exported, std::size_t offset, Buffer to) override {
-    return transfer(exported, offset, to, [&](Buffer remote) { return copy(to, remote); });
+    return transfer(exported, Range::of(offset, to.size()), to,
+                    [&](Buffer remote) { return copy(to, remote); });
   }
 
   Result<void> write(const RemoteBuffer& exported, std::size_t offset, Buffer from) override {
-    return transfer(exported, offset, from, [&](Buffer remote) { return copy(remote, from); });
+    return transfer(exported, Range::of(offset, from.size()), from,
+                    [&](Buffer remote) { return copy(remote, from); });
+  }
+
+  // One import, one wait for the owner and one for the GPU, however many rows there are.
+  Result<void> copy_list(component::Direction direction, const RemoteBuffer& exported,
+                         const component::List& list) override {
+    const Buffer first = component::RowCursor{list.pieces}.take().local;
+    return transfer(exported, list.hull, first, [&](Buffer hull) {
+      const auto start = [&](const component::Row& row) -> Result<void> {
+        if (!owner_.is_live(exported.id))
+          return Error::literal(Errc::stale, "the export has ended");
+        const Buffer remote = *hull.slice(row.offset - list.hull.begin, row.local.size());
+        return direction == component::Direction::read ? start_copy(row.local, remote)
+                                                       : start_copy(remote, row.local);
+      };
+      // Even after a failure: no copy may outlast the lease.
+      const auto started = guarded([&] { return component::for_each_row(list, start); });
+      const auto finished = finish_copies();
+      return started ? finished : started;
+    });
   }
 
   void invalidate(component::CacheKey key) noexcept override { imports_.invalidate(key); }
 
-  void owner_gone() noexcept override { drop_idle(); }
+  void forget_all() noexcept override { drop_idle(); }
 
   void drop_idle() noexcept override {
     imports_.invalidate_all();
@@ -143,8 +165,7 @@ class CudaLink final : public component::Link {
   }
 
   template <class Copy>
-  Result<void> transfer(const RemoteBuffer& exported, std::size_t offset, Buffer local,
-                        Copy copy_with) {
+  Result<void> transfer(const RemoteBuffer& exported, Range offsets, Buffer local, Copy copy_with) {
     auto request = ImportRequest::of(exported);
     PINYARD_TRY(request);
     auto resolved = resolve_for_copy(*request, local);
@@ -154,7 +175,8 @@ class CudaLink final : public component::Link {
     CUcontext context = resolved->held ? resolved->held->import.context().handle : nullptr;
     auto scope = ContextScope::enter_any(context, resolved->gpu);
     PINYARD_TRY(scope);
-    return copy_with(Buffer{Memory::cuda, resolved->address + offset, local.size(), resolved->gpu});
+    return copy_with(
+        Buffer{Memory::cuda, resolved->address + offsets.begin, offsets.size(), resolved->gpu});
   }
 
   component::Remote& owner_;

@@ -21,8 +21,7 @@ class CudaMechanism final : public component::Mechanism {
     return cuda::make_exporter(subscribers);
   }
 
-  Result<std::unique_ptr<component::Link>> connect(component::Remote& owner,
-                                                   Wire /*address_data*/) override {
+  Result<std::unique_ptr<component::Link>> connect(component::Remote& owner) override {
     return make_link(owner);
   }
 };

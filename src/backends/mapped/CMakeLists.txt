@@ -1,1 +1,1 @@
-pinyard_room(mapped mapped.cpp pool_directory.cpp)
+pinyard_room(mapped mapped.cpp pool_directory.cpp pool_exporter.cpp)

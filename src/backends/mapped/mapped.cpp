@@ -1,148 +1,30 @@
-// Blocks of shared pools. The borrower maps the pool's whole file once, and from then on needs
-// neither the kernel nor the owner.
+// Blocks of shared pools. The borrower maps the pool's whole file at first use, and from then on
+// needs neither the kernel nor the owner.
 #include <bit>
 #include <cstring>
-#include <set>
 
 #include "backends/mapped/pool_directory.hpp"
 #include "backends/mechanisms.hpp"
 #include "base/lifetime.hpp"
-#include "base/log.hpp"
-#include "base/mutex.hpp"
 #include "base/sanitizers.hpp"
-#include "copying/chunks.hpp"
+#include "copying/mapped_copy.hpp"
 #include "os/mapping.hpp"
 #include "os/pages.hpp"
 #include "pool/member/borrower.hpp"
-#include "pool/shared_region.hpp"
 #include "ranges/table.hpp"
+#include "settings/share.hpp"
 
 namespace pinyard::backends {
 namespace {
 
 using component::CacheKey;
+using component::Direction;
 using component::RemoteBuffer;
-
-// ---- The owner's side
-
-// Names the pools that this process has exported from, and tells borrowers when one ends: their
-// mappings would keep its memory.
-class ExportedPools {
- public:
-  CacheKey cache_key_of(const pool::SharedRegion& region) {
-    const Lock lock{mutex_};
-    if (keys_.contains(region.serial)) return region.serial;
-    pool::when_region_ends(region, [this, key = region.serial] { announce_end(key); });
-    return *keys_.insert(region.serial).first;
-  }
-
-  void add(component::Subscribers& subscribers) {
-    const Lock lock{mutex_};
-    subscribers_.insert(&subscribers);
-  }
-  void remove(component::Subscribers& subscribers) noexcept {
-    const Lock lock{mutex_};
-    subscribers_.erase(&subscribers);
-  }
-
- private:
-  void announce_end(CacheKey key) noexcept {
-    const Lock lock{mutex_};
-    if (keys_.erase(key) == 0) return;
-    for (component::Subscribers* subscribers : subscribers_) subscribers->notify(key);
-  }
-
-  Mutex mutex_;  // taken before an endpoint's list of sessions
-  std::set<CacheKey> keys_ PINYARD_GUARDED_BY(mutex_);
-  std::set<component::Subscribers*> subscribers_ PINYARD_GUARDED_BY(mutex_);
-};
-
-constinit os::PerProcess<ExportedPools> exported_pools;
-
-class PoolOffer final : public component::Offer {
- public:
-  explicit PoolOffer(std::shared_ptr<const pool::SharedRegion> region)
-      : region_{std::move(region)},
-        payload_{exported_pools->cache_key_of(*region_), region_->base, region_->page_size} {}
-
-  Wire payload() const noexcept override { return std::as_bytes(std::span{&payload_, 1}); }
-
-  void abandon(Buffer buffer) noexcept override {
-    if (const auto kept = pool::keep_while_viewed(Range::of(buffer)); !kept) {
-      log::write(log::Level::error, "a View may see its block reused: ", kept.error().message());
-    }
-  }
-
-  Result<component::SharedFile> file(std::uint32_t) override {
-    auto file = os::duplicate(region_->file.get());
-    PINYARD_TRY(file);
-    return component::SharedFile{std::move(*file), region_->size};
-  }
-
- private:
-  const std::shared_ptr<const pool::SharedRegion> region_;
-  const PoolPayload payload_;
-};
-
-class AllPoolsOffer final : public component::Offer {
- public:
-  explicit AllPoolsOffer(const PoolDirectory& directory) noexcept : directory_{directory} {}
-
-  Wire payload() const noexcept override { return {}; }
-  Result<component::SharedFile> file(std::uint32_t index) override {
-    return directory_.file(index);
-  }
-
- private:
-  const PoolDirectory& directory_;
-};
-
-class PoolExporter final : public component::Exporter {
- public:
-  explicit PoolExporter(component::Subscribers& subscribers) : subscribers_{subscribers} {
-    exported_pools->add(subscribers_);
-  }
-  ~PoolExporter() override { exported_pools->remove(subscribers_); }
-
-  bool carries(Buffer buffer) const noexcept override {
-    if (component::is_all_memory(buffer)) return true;
-    return buffer.memory() == Memory::host &&
-           pool::find_shared_region(buffer.address(), buffer.size()) != nullptr;
-  }
-
-  Result<std::unique_ptr<component::Offer>> offer(Buffer buffer, Access,
-                                                  const ShareOptions&) override {
-    if (component::is_all_memory(buffer)) return offer_all();
-    auto region = pool::find_shared_region(buffer.address(), buffer.size());
-    if (region == nullptr) return Error::literal(Errc::invalid, "the buffer's pool has ended");
-    // Huge pages take their memory at once, which would ruin a large pool that is used sparsely.
-    if (buffer.size() <= settings::mapped_huge_pages_up_to.get()) {
-      pool::prefer_huge_pages(buffer.address(), buffer.size());
-    }
-    return std::make_unique<PoolOffer>(std::move(region));
-  }
-
- private:
-  Result<std::unique_ptr<component::Offer>> offer_all() {
-    const Lock lock{mutex_};
-    if (directory_ == nullptr) {
-      auto directory = PoolDirectory::create(subscribers_);
-      PINYARD_TRY(directory);
-      directory_ = std::move(*directory);
-    }
-    return std::make_unique<AllPoolsOffer>(*directory_);
-  }
-
-  component::Subscribers& subscribers_;
-  Mutex mutex_;
-  std::unique_ptr<PoolDirectory> directory_ PINYARD_GUARDED_BY(mutex_);  // links keep it mapped
-};
-
-// ---- The borrower's side
 
 struct MappedPool : os::Mapping {
   PoolPayload payload;
   std::unique_ptr<pool::Borrower> borrower;
+  os::Mapping read_only;  // the same file again, for Views; empty if there was no room for it
 };
 
 // The pools of all peers. A key stands in for an address, since a pool's own may be used again.
@@ -167,12 +49,19 @@ class PoolLink final : public component::Link {
                                const MapOptions&) override {
     return map_range(exported, Range::of(exported.buffer), access);
   }
-  Result<component::Alias> map_range(const RemoteBuffer& exported, Range range, Access) override {
+  Result<component::Alias> map_range(const RemoteBuffer& exported, Range range,
+                                     Access access) override {
     Resolved resolved;
     PINYARD_TRY(resolve(exported, range, resolved));
+    const MappedPool& pool = *resolved.pool;
+    const os::Mapping& mapping = allows(access, Access::remote_write) ? pool : pool.read_only;
+    if (!mapping) [[unlikely]] {
+      return Error{Errc::unsupported, "no address space for a read-only mapping of the pool",
+                   ENOMEM};
+    }
     const component::Hazard hazard = protect(exported, resolved, range.size());
     if (!hazard) return why_unprotected(exported, resolved);
-    return component::Alias{.address = reinterpret_cast<std::uintptr_t>(resolved.bytes),
+    return component::Alias{.address = mapping.range().begin + resolved.offset,
                             .hold = std::move(resolved.pool).untyped().into_handle(),
                             .hazard = hazard};
   }
@@ -189,33 +78,27 @@ class PoolLink final : public component::Link {
   }
 
   Result<void> read(const RemoteBuffer& exported, std::size_t offset, Buffer to) override {
-    Resolved resolved;
-    const Range range = Range::of(exported.buffer.address() + offset, to.size());
-    PINYARD_TRY(resolve(exported, range, resolved));
-    PINYARD_TRY(transfer(to, {resolved.bytes, to.size()}));
-    if (!component::is_all_memory(exported.buffer)) return {};
-    // The copy precedes the check: other members may reuse the blocks of one that has left.
-    if constexpr (!under_tsan) std::atomic_thread_fence(std::memory_order_acquire);
-    if (directory_.lists(resolved.pool->payload)) [[likely]] {
-      return {};
-    }
-    return Error::literal(Errc::stale, "the owner ended the pool during the read");
+    return copy_range<Direction::read>(exported, offset, to);
   }
   Result<void> write(const RemoteBuffer& exported, std::size_t offset, Buffer from) override {
-    Resolved resolved;
-    const Range range = Range::of(exported.buffer.address() + offset, from.size());
-    PINYARD_TRY(resolve(exported, range, resolved));
-    const component::Hazard hazard = protect(exported, resolved, from.size());
-    if (!hazard) return why_unprotected(exported, resolved);
-    const AtScopeEnd release{[&] { hazard.release(); }};
-    return transfer({resolved.bytes, from.size()}, from);
+    return copy_range<Direction::write>(exported, offset, from);
+  }
+  Result<void> copy_list(Direction direction, const RemoteBuffer& exported,
+                         const component::List& list) override {
+    // After share_all() the rows may lie in several pools.
+    if (!list.on_host || !reaches(exported, list.hull)) {
+      return Link::copy_list(direction, exported, list);
+    }
+    return with_mapped(direction, exported, list.hull, [&](const copying::MappedExport& mapped) {
+      return copying::copy_list(direction, mapped, list);
+    });
   }
 
   void invalidate(CacheKey key) noexcept override {
     ++invalidations_;
     table_.retire(space_, MappedPools::range_of(key));
   }
-  void owner_gone() noexcept override {
+  void forget_all() noexcept override {
     ++invalidations_;
     table_.retire(space_);
   }
@@ -224,8 +107,46 @@ class PoolLink final : public component::Link {
  private:
   struct Resolved {
     ranges::Held<MappedPool> pool;
-    std::byte* bytes = nullptr;  // of the range
+    std::size_t offset = 0;  // of the range, in the pool's file
   };
+
+  template <Direction direction>
+  Result<void> copy_range(const RemoteBuffer& exported, std::size_t offset, const Buffer& local) {
+    const Range offsets{offset, offset + local.size()};
+    return with_mapped(
+        direction, exported, offsets, [&](const copying::MappedExport& mapped) -> Result<void> {
+          if (local.memory() == Memory::host) [[likely]] {
+            return copying::copy_range(direction, mapped, offset, local);
+          }
+          if (!owner_.is_live(exported.id)) return copying::export_ended();
+          const Buffer there{Memory::host, mapped.origin + offset, local.size()};
+          return direction == Direction::read ? copy(local, there) : copy(there, local);
+        });
+  }
+
+  template <class Copy>
+  [[gnu::always_inline]] Result<void> with_mapped(Direction direction, const RemoteBuffer& exported,
+                                                  Range offsets, Copy copy_bytes) {
+    Resolved resolved;
+    PINYARD_TRY(resolve(
+        exported, Range::of(exported.buffer.address() + offsets.begin, offsets.size()), resolved));
+    const copying::MappedExport mapped{
+        owner_, exported.id, resolved.pool->range().begin + resolved.offset - offsets.begin};
+    if (direction == Direction::write) {
+      const component::Hazard hazard = protect(exported, resolved, offsets.size());
+      if (!hazard) return why_unprotected(exported, resolved);
+      const AtScopeEnd release{[&] { hazard.release(); }};
+      return copy_bytes(mapped);
+    }
+    PINYARD_TRY(copy_bytes(mapped));
+    if (!component::is_all_memory(exported.buffer)) return {};
+    // The copy precedes the check: other members may reuse the blocks of one that has left.
+    if constexpr (!under_tsan) std::atomic_thread_fence(std::memory_order_acquire);
+    if (directory_.lists(resolved.pool->payload)) [[likely]] {
+      return {};
+    }
+    return Error::literal(Errc::stale, "the owner ended the pool during the read");
+  }
 
   [[gnu::always_inline]] Result<void> resolve(const RemoteBuffer& exported, Range range,
                                               Resolved& resolved) {
@@ -246,7 +167,7 @@ class PoolLink final : public component::Link {
     if (!fits(offset, range.size(), resolved.pool->size())) [[unlikely]] {
       return Error::literal(Errc::corrupt, "the handle names bytes outside its pool");
     }
-    resolved.bytes = resolved.pool->data() + offset;
+    resolved.offset = offset;
     return {};
   }
 
@@ -259,7 +180,7 @@ class PoolLink final : public component::Link {
   [[gnu::always_inline]] component::Hazard protect(const RemoteBuffer& exported,
                                                    const Resolved& resolved, std::size_t size) {
     const MappedPool& pool = *resolved.pool;
-    const component::Hazard hazard = pool.borrower->protect(resolved.bytes - pool.data(), size);
+    const component::Hazard hazard = pool.borrower->protect(resolved.offset, size);
     if (is_live(exported, pool)) [[likely]] {
       return hazard;
     }
@@ -295,31 +216,25 @@ class PoolLink final : public component::Link {
       return Error::literal(Errc::corrupt, "the pool's file is not as its owner describes it");
     }
     // Aligned as the owner's is, or the file's huge pages would be mapped as small ones.
-    auto opened = pool::Borrower::open(std::move(shared->file), shared->size,
-                                       std::max(os::huge_page_size(), payload.page_size));
+    const std::size_t alignment = std::max(os::huge_page_size(), payload.page_size);
+    // The writable mapping comes first, since transfers can do without the other.
+    auto opened = pool::Borrower::open(shared->file.get(), shared->size, alignment);
     PINYARD_TRY(opened);
+    os::Mapping read_only = os::Mapping::create({.size = shared->size,
+                                                 .fd = shared->file.get(),
+                                                 .alignment = alignment,
+                                                 .protection = PROT_READ})
+                                .value_or(os::Mapping{});
 
     const Range place = MappedPools::range_of(payload.pool);
-    pool = table_.insert(space_, place,
-                         {std::move(opened->mapping), payload, std::move(opened->borrower)});
+    pool = table_.insert(
+        space_, place,
+        {std::move(opened->mapping), payload, std::move(opened->borrower), std::move(read_only)});
     // The invalidation of this pool's end may have come while it was not yet in the table.
     if (invalidations_.load() != invalidations_before) table_.retire(space_, place);
     table_.trim({settings::mapped_max_pools.get(), SIZE_MAX});
     (void)table_.find(space_, place);  // a first hit makes system calls; let this use pay for them
     return {};
-  }
-
-  Result<void> transfer(Buffer to, Buffer from) const {
-    if (to.memory() != from.memory()) [[unlikely]] {
-      return copy(to, from);
-    }
-    auto* target = reinterpret_cast<std::byte*>(to.address());
-    const auto* source = reinterpret_cast<const std::byte*>(from.address());
-    const auto step = [&](std::size_t done, std::size_t size) -> Result<void> {
-      copying::copy_chunk(target + done, source + done, size, from.size());
-      return {};
-    };
-    return copying::in_chunks(owner_, from.size(), settings::copy_chunk_size.get(), step);
   }
 
   component::Remote& owner_;
@@ -333,14 +248,14 @@ class MappedMechanism final : public component::Mechanism {
  public:
   MappedMechanism() noexcept
       : Mechanism{{.name = "mapped", .priority = 90, .checkpoint_ready = true},
-                  {.any_local_memory = true}} {}
+                  {.any_local_memory = true, .writes = component::Writes::fenced}} {}
 
   Result<std::unique_ptr<component::Exporter>> make_exporter(
       component::Subscribers& subscribers) override {
-    return std::make_unique<PoolExporter>(subscribers);
+    return make_pool_exporter(subscribers);
   }
   // The connection's own tables were passed and mapped just as a pool will be: that was the trial.
-  Result<std::unique_ptr<component::Link>> connect(component::Remote& owner, Wire) override {
+  Result<std::unique_ptr<component::Link>> connect(component::Remote& owner) override {
     return std::make_unique<PoolLink>(owner);
   }
 };

@@ -10,6 +10,7 @@
 
 #include "base/range.hpp"
 #include "component/mechanism.hpp"
+#include "os/kept_descriptor.hpp"
 #include "os/mapping.hpp"
 #include "pool/shared_region.hpp"
 
@@ -62,11 +63,13 @@ class PoolDirectory final : pool::RegionObserver {
   void regions_changed(const pool::SharedPools& pools) noexcept override;
   void passed_region_ended(const pool::SharedRegion& region) noexcept override;
 
-  const os::Descriptor file_;
+  const os::KeptDescriptor file_;
   const os::Mapping mapping_;
   component::Subscribers& subscribers_;
   std::uint64_t version_ = 0;  // observers are called one at a time
 };
+
+std::unique_ptr<component::Exporter> make_pool_exporter(component::Subscribers& subscribers);
 
 // A peer's side, for any number of threads. All that it reads is unchecked input.
 class RemoteDirectory {

@@ -16,12 +16,13 @@ class RelayExporter final : public component::Exporter {
 class RelayMechanism final : public component::Mechanism {
  public:
   RelayMechanism() noexcept
-      : Mechanism{{.name = "relay", .priority = 10, .checkpoint_ready = true}} {}
+      : Mechanism{{.name = "relay", .priority = 10, .checkpoint_ready = true},
+                  {.writes = component::Writes::by_owner}} {}
 
   Result<std::unique_ptr<component::Exporter>> make_exporter(component::Subscribers&) override {
     return std::make_unique<RelayExporter>();
   }
-  Result<std::unique_ptr<component::Link>> connect(component::Remote& owner, Wire) override {
+  Result<std::unique_ptr<component::Link>> connect(component::Remote& owner) override {
     return relay::make_link(owner);
   }
 };

@@ -4,7 +4,7 @@
 
 #include "backends/relay/ring.hpp"
 #include "base/lifetime.hpp"
-#include "copying/chunks.hpp"
+#include "copying/mapped_copy.hpp"
 #include "os/futex.hpp"
 #include "os/mapping.hpp"
 
@@ -12,30 +12,37 @@ namespace pinyard::backends::relay {
 namespace {
 
 using namespace std::chrono_literals;
+using component::Direction;
 using component::RemoteBuffer;
 
 constexpr std::size_t smallest_chunk = 32 * KiB;
 constexpr auto spin_time = 50us;  // about what it takes to wake the owner's thread
 
+Error relay_timed_out() noexcept {
+  return Error::literal(Errc::timed_out,
+                        "the owner did not relay within share.timeout_ms, or the time-out of "
+                        "connect(); it may be stopped");
+}
+
 // One read or write, cut so that both sides have something to copy most of the time.
 class Transfer {
  public:
-  Transfer(component::Remote& owner, Ring& ring, const RemoteBuffer& exported, std::size_t offset,
-           Buffer local, bool writes) noexcept
+  Transfer(component::Remote& owner, Ring& ring, Direction direction, component::ExportId id,
+           const component::List& list) noexcept
       : owner_{owner},
         ring_{ring},
-        id_{exported.id},
-        offset_{offset},
-        local_{reinterpret_cast<std::byte*>(local.address()), local.size()},
-        writes_{writes},
-        chunk_{std::clamp<std::size_t>(align_up(local.size() / cell_count, smallest_chunk),
+        id_{id},
+        total_{list.bytes},
+        writes_{direction == Direction::write},
+        chunk_{std::clamp<std::size_t>(align_up(total_ / cell_count, smallest_chunk),
                                        smallest_chunk, cell_size)},
-        served_before_{ring.served.load()} {}
+        served_before_{ring.served.load()},
+        to_post_{list.pieces},
+        to_collect_{list.pieces} {}
 
   Result<void> run() {
-    const std::size_t chunks = divide_up(local_.size(), chunk_);
-    for (std::size_t next = 0; next < chunks; ++next) {
-      while (posted_ < std::min<std::size_t>(chunks, next + cell_count)) PINYARD_TRY(post_next());
+    for (std::size_t next = 0; collected_ < total_; ++next) {
+      while (!to_post_.done() && posted_ < next + cell_count) PINYARD_TRY(post_next());
       PINYARD_TRY(await(next + 1));
       if (auto collected = collect(next); !collected) {
         (void)await(posted_);  // so that nothing is written after the caller hears of the failure
@@ -49,18 +56,22 @@ class Transfer {
   bool drained() const noexcept { return has_served(posted_); }
 
  private:
-  std::span<std::byte> part(std::size_t chunk) const noexcept {
-    const auto rest = local_.subspan(chunk * chunk_);
-    return rest.first(std::min(rest.size(), chunk_));
-  }
-
   Result<void> post_next() {
-    const auto bytes = part(posted_);
-    const Request request{.offset = offset_ + posted_ * chunk_,
-                          .size = static_cast<std::uint32_t>(bytes.size()),
-                          .cell = static_cast<std::uint16_t>(posted_ % cell_count),
-                          .writes = writes_};
-    if (writes_) std::memcpy(ring_.cells[request.cell].data(), bytes.data(), bytes.size());
+    Request request{.cell = static_cast<std::uint16_t>(posted_ % cell_count), .writes = writes_};
+    while (!to_post_.done() && request.size < chunk_ && request.rows < max_rows) {
+      const component::Row row = to_post_.take(chunk_ - request.size);
+      const auto size = static_cast<std::uint32_t>(row.local.size());
+      if (writes_)
+        std::memcpy(&ring_.cells[request.cell][request.size], row.local.bytes().data(), size);
+      // The owner reads these after the message, which the kernel orders.
+      Ring::Row& listed = ring_.rows[request.cell][request.rows++];
+      listed.offset.store(row.offset, std::memory_order_relaxed);
+      listed.size.store(size, std::memory_order_relaxed);
+      request.offset = row.offset;
+      request.size += size;
+    }
+    if (request.rows == 1) request.rows = 0;  // saves the owner a cache miss
+    sizes_[request.cell] = request.size;
     PINYARD_TRY(owner_.post(id_, std::as_bytes(std::span{&request, 1})));
     ++posted_;
     return {};
@@ -80,30 +91,32 @@ class Transfer {
     for (const Deadline deadline = owner_.deadline();;) {
       const std::uint32_t served = ring_.served.load();
       if (has_served(chunks)) return {};
-      if (!owner_.alive()) return copying::owner_died();
-      if (deadline.passed()) {
-        return Error::literal(Errc::timed_out,
-                              "the owner did not relay within share.timeout_ms; it may be stopped");
-      }
-      os::futex_wait(ring_.served, served, os::FutexScope::shared, 20ms);
+      if (!owner_.alive()) return copying::export_ended();
+      if (deadline.passed()) return relay_timed_out();
+      os::futex_wait(ring_.served, served, os::FutexScope::shared,
+                     std::min<std::chrono::nanoseconds>(20ms, deadline.left()));
     }
   }
 
-  Result<void> collect(std::size_t chunk) const noexcept {
-    const Ring::Outcome& outcome = ring_.outcomes[chunk % cell_count];
-    const auto bytes = part(chunk);
-    const auto take = [&](std::size_t size) {
-      if (!writes_) std::memcpy(bytes.data(), ring_.cells[chunk % cell_count].data(), size);
-      return size;
-    };
+  void take(std::size_t cell, std::size_t bytes) noexcept {
+    collected_ += bytes;
+    for (std::size_t at = 0; !writes_ && at < bytes;) {
+      const auto to = to_collect_.take(bytes - at).local.writable_bytes();
+      std::memcpy(to.data(), &ring_.cells[cell][at], to.size());
+      at += to.size();
+    }
+  }
+
+  Result<void> collect(std::size_t chunk) noexcept {
+    const std::size_t cell = chunk % cell_count;
+    const Ring::Outcome& outcome = ring_.outcomes[cell];
     switch (outcome.status.load()) {
-      case Status::done: take(bytes.size()); return {};
-      case Status::ended: return Error::literal(Errc::stale, "the export has ended");
+      case Status::done: take(cell, sizes_[cell]); return {};
+      case Status::ended: return copying::export_ended();
       case Status::refused: return Error::literal(Errc::denied, "the export does not allow that");
-      case Status::hole: {
-        const std::size_t copied = take(std::min<std::size_t>(outcome.copied.load(), bytes.size()));
-        return copying::hole_after(chunk * chunk_ + copied, local_.size());
-      }
+      case Status::hole:
+        take(cell, std::min(outcome.copied.load(), sizes_[cell]));
+        return copying::hole_after(collected_, total_);
       case Status::out_of_memory:
         return Error::literal(Errc::exhausted, "the owner is out of memory for the relay's ring");
       case Status::failed: break;
@@ -114,12 +127,15 @@ class Transfer {
   component::Remote& owner_;
   Ring& ring_;
   const component::ExportId id_;
-  const std::size_t offset_;
-  const std::span<std::byte> local_;
+  const std::size_t total_;
   const bool writes_;
   const std::size_t chunk_;
   const std::uint32_t served_before_;
-  std::size_t posted_ = 0;
+  component::RowCursor to_post_;
+  component::RowCursor to_collect_;
+  std::array<std::uint32_t, cell_count> sizes_{};  // of the requests in flight
+  std::size_t posted_ = 0;                         // requests
+  std::size_t collected_ = 0;                      // bytes
 };
 
 class RelayLink final : public component::Link {
@@ -127,13 +143,23 @@ class RelayLink final : public component::Link {
   explicit RelayLink(component::Remote& owner) noexcept : owner_{owner} {}
 
   Result<void> read(const RemoteBuffer& exported, std::size_t offset, Buffer to) override {
-    return relay(exported, offset, to, false);
+    return copy_range(Direction::read, exported, {offset, to});
   }
   Result<void> write(const RemoteBuffer& exported, std::size_t offset, Buffer from) override {
-    return relay(exported, offset, from, true);
+    return copy_range(Direction::write, exported, {offset, from});
+  }
+  Result<void> copy_list(Direction direction, const RemoteBuffer& exported,
+                         const component::List& list) override {
+    const std::uint64_t timeouts_before = timeouts_.load();
+    const std::lock_guard lock{mutex_};
+    // Otherwise the last of several threads would wait out the time-outs of all before it.
+    if (timeouts_.load() != timeouts_before) return relay_timed_out();
+    Result<void> result = relay(direction, exported.id, list);
+    if (!result && result.error().code() == Errc::timed_out) ++timeouts_;
+    return result;
   }
 
-  void owner_gone() noexcept override { drop_idle(); }
+  void forget_all() noexcept override { drop_idle(); }
   void drop_idle() noexcept override {
     const std::unique_lock lock{mutex_, std::try_to_lock};
     if (!lock || !ring_) return;
@@ -142,13 +168,19 @@ class RelayLink final : public component::Link {
   }
 
  private:
-  Result<void> relay(const RemoteBuffer& exported, std::size_t offset, Buffer local, bool writes) {
-    const std::lock_guard lock{mutex_};
+  Result<void> copy_range(Direction direction, const RemoteBuffer& exported, const Piece& piece) {
+    return copy_list(direction, exported,
+                     {.pieces = {&piece, 1}, .hull = {}, .bytes = piece.local.size()});
+  }
+
+  Result<void> relay(Direction direction, component::ExportId id, const component::List& list) {
     if (!ring_) PINYARD_TRY(open_ring());
-    Transfer transfer{owner_, *reinterpret_cast<Ring*>(ring_.data()), exported, offset, local,
-                      writes};
+    Ring& ring = *reinterpret_cast<Ring*>(ring_.data());
+    Transfer transfer{owner_, ring, direction, id, list};
     const AtScopeEnd drop_undrained_ring{[&] {
-      if (!transfer.drained()) ring_.reset();
+      if (transfer.drained()) return;
+      ring.abandoned.store(1);
+      ring_.reset();
     }};
     return transfer.run();
   }
@@ -165,6 +197,7 @@ class RelayLink final : public component::Link {
   component::Remote& owner_;
   std::mutex mutex_;  // one transfer at a time uses the ring
   os::Mapping ring_;  // made at first use
+  std::atomic<std::uint64_t> timeouts_{0};
 };
 
 }  // namespace

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include "os/mapping.hpp"
+#include "os/standard_fds.hpp"
 #include "settings/share.hpp"
 
 namespace pinyard::backends::xpmem {
@@ -20,11 +21,16 @@ constinit os::PerProcess<AttachmentCache> attachment_cache;
 
 }  // namespace
 
-Result<std::shared_ptr<const Permit>> Permit::get(const Library& library, Id segment) {
-  auto permit = std::make_shared<Permit>(library);
-  permit->id = library.get(segment, read_and_write, by_file_mode, nullptr);
+Result<std::shared_ptr<const Permit>> Permit::get(const Library& library, const Segment& segment) {
+  const CancelDeferred deferred;
+  const os::StandardFdsReserved reserved;
+  auto permit = std::make_shared<Permit>(library, segment.pages);
+  permit->id = library.get(segment.id, read_and_write, by_file_mode, nullptr);
   if (permit->id != -1) return permit;
-  return system_failure(errno, "xpmem_get failed (only the owner's user may attach)");
+  const int number = errno;
+  if (number == EACCES)
+    return system_failure(number, "xpmem_get failed (only the owner's user may attach)");
+  return fail_native(Errc::unsupported, number, "xpmem_get failed: ", errno_text(number));
 }
 
 Permit::~Permit() {
@@ -32,12 +38,19 @@ Permit::~Permit() {
   if (id != -1) library.release(id);
 }
 
-Result<Attachment> Attachment::create(std::shared_ptr<const Permit> permit, Range remote) noexcept {
+// The module attaches only for reading and writing, but maps each page with the rights that the
+// attachment has at the time. Its protection must change as a whole: a split kills the process.
+Result<Attachment> Attachment::create(std::shared_ptr<const Permit> permit, Range remote,
+                                      bool writable) noexcept {
   const CancelDeferred deferred;
-  const Place place{permit->id, static_cast<off_t>(remote.begin)};
+  const Place place{permit->id, static_cast<off_t>(remote.begin - permit->pages.begin)};
   void* base = permit->library.attach(place, remote.size(), nullptr);
-  if (base != MAP_FAILED) return Attachment{std::move(permit), base, remote.begin};
-  const int number = errno;
+  int number = errno;
+  if (base != MAP_FAILED) {
+    Attachment made{std::move(permit), base, remote.begin};
+    if (writable || ::mprotect(base, remote.size(), PROT_READ) == 0) return made;
+    number = errno;
+  }
   return fail_native(Errc::unsupported, number, "cannot attach ", Size{remote.size()}, " at ",
                      Hex{remote.begin}, ": ", errno_text(number));
 }
@@ -47,31 +60,36 @@ Attachment::~Attachment() {
   if (permit_ != nullptr) permit_->library.detach(base_);
 }
 
-Attachments::Attachments(std::shared_ptr<const Permit> permit, std::uintptr_t highest_address)
+Attachments::Attachments(std::shared_ptr<const Permit> permit)
     : permit_{std::move(permit)},
-      highest_address_{align_down(highest_address, os::page_size())},
       table_{attachment_cache->table},
-      space_{++attachment_cache->last_space} {}
+      spaces_{attachment_cache->last_space += 2} {}
 
-Range Attachments::widened(Range pages) const {
-  Range wide = pages.rounded_out(std::size_t{1} << settings::xpmem_log_align.get());
-  wide.end = std::max(pages.end, std::min(wide.end, highest_address_));
+Attachments::~Attachments() {
+  if (permit_ == nullptr) return;
+  table_.retire(space(false));
+  table_.retire(space(true));
+}
+
+Range Attachments::widened(Range pages, bool writable) const {
+  const Range rounded = pages.rounded_out(std::size_t{1} << settings::xpmem_log_align.get());
+  Range wide = rounded.intersection(permit_->pages).hull(pages);
   const std::size_t limit = std::min(max_merged_size, settings::xpmem_max_bytes.get());
-  for (const Held& neighbour : table_.overlapping(space_, wide)) {
+  for (const Held& neighbour : table_.overlapping(space(writable), wide)) {
     if (const Range both = wide.hull(neighbour.range()); both.size() <= limit) wide = both;
   }
   return wide;
 }
 
-Result<Attachments::Held> Attachments::attach(Range remote) {
+Result<Attachments::Held> Attachments::attach(Range remote, bool writable) const {
   const Range pages = remote.rounded_out(os::page_size());
-  const auto attach_and_keep = [this](Range range) -> Result<Held> {
-    auto attachment = Attachment::create(permit_, range);
+  const auto attach_and_keep = [&](Range range) -> Result<Held> {
+    auto attachment = Attachment::create(permit_, range, writable);
     PINYARD_TRY(attachment);
-    return table_.insert(space_, range, std::move(*attachment));
+    return table_.insert(space(writable), range, std::move(*attachment));
   };
 
-  auto held = attach_and_keep(widened(pages));
+  auto held = attach_and_keep(widened(pages, writable));
   if (!held) held = attach_and_keep(pages);
   if (!held && held.error().native() == ENOMEM && !table_.trim({}).none()) {
     held = attach_and_keep(pages);

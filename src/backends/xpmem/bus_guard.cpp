@@ -6,8 +6,8 @@
 #include <csetjmp>
 #include <csignal>
 
+#include "base/failure.hpp"
 #include "base/sanitizers.hpp"
-#include "copying/chunks.hpp"
 #include "os/fork_exclusion.hpp"
 
 namespace pinyard::backends::xpmem {
@@ -73,8 +73,7 @@ Result<void> install_bus_guard() noexcept {
   return system_failure(install_failure, "cannot handle SIGBUS");
 }
 
-bool copy_guarded(std::byte* to, const std::byte* from, std::size_t size, std::size_t total,
-                  Range attached) noexcept {
+bool run_guarded(Range attached, void (*body)(void*), void* argument) noexcept {
   GuardedCopy copy;
   copy.attached = attached;
   constexpr int saves_mask = under_tsan ? 1 : 0;  // TSan blocks the signal in every handler
@@ -84,7 +83,7 @@ bool copy_guarded(std::byte* to, const std::byte* from, std::size_t size, std::s
   }
   copy_in_progress = &copy;
   std::atomic_signal_fence(std::memory_order_seq_cst);  // pairs with the handler, on this thread
-  copying::copy_chunk(to, from, size, total);
+  body(argument);
   std::atomic_signal_fence(std::memory_order_seq_cst);
   copy_in_progress = nullptr;
   return true;

@@ -12,8 +12,13 @@ namespace pinyard::backends::xpmem {
 // Once in a process. Every other SIGBUS goes on to the handler that was there before.
 Result<void> install_bus_guard() noexcept;
 
-// Copies one piece of a transfer of `total` bytes. False if a page of `attached` was missing.
-bool copy_guarded(std::byte* to, const std::byte* from, std::size_t size, std::size_t total,
-                  Range attached) noexcept;
+// False if `body` was cut short at a missing page of `attached`. It must own nothing meanwhile.
+bool run_guarded(Range attached, void (*body)(void*), void* argument) noexcept;
+
+template <class Body>
+bool run_guarded(Range attached, Body body) noexcept {
+  return run_guarded(
+      attached, [](void* argument) { (*static_cast<Body*>(argument))(); }, &body);
+}
 
 }  // namespace pinyard::backends::xpmem

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "os/membarrier.hpp"
 #include "pool/format/identity.hpp"
 
 namespace pinyard::pool {
@@ -14,21 +13,8 @@ using component::Hazard;
 constexpr std::size_t own_rows_searched = 4;
 constexpr std::size_t rows_probed_at_open = 8;
 
-constinit std::atomic<bool> gets_barriers{false};
-
 Error cannot_borrow(const Error& cause) noexcept {
   return fail_native(Errc::unsupported, cause.native(), cause.message());
-}
-
-Result<void> show_life(int file, Serial serial) noexcept {
-  struct flock claim = byte_lock(F_RDLCK, serial);
-  if (::fcntl(file, F_OFD_SETLK, &claim) == 0) return {};
-  return cannot_borrow(system_failure(errno, "cannot lock the pool's file"));
-}
-
-bool has_lock(int file, Serial serial) noexcept {
-  struct flock probe = byte_lock(F_WRLCK, serial);
-  return ::fcntl(file, F_OFD_GETLK, &probe) == 0 && probe.l_type == F_RDLCK;
 }
 
 // A death in here leaves a dead borrower's row.
@@ -40,38 +26,43 @@ void vacate_row(BorrowerRow& row) noexcept {
 
 }  // namespace
 
-void Borrower::register_for_barriers() noexcept {
-  gets_barriers.store(os::register_membarrier(os::Barrier::machine));
-}
-
-// A lock belongs to an open file description. The one that was passed is the owner's too, and a
-// lock on it would outlast us, so it serves only for a file that we may not open again.
-Result<Borrower::Opened> Borrower::open(os::Descriptor passed, std::size_t size,
-                                        std::size_t alignment) {
-  os::Descriptor own = os::reopen(passed.get(), O_RDWR).value_or(os::Descriptor{});
-  auto mapping =
-      os::Mapping::create({.size = size, .fd = (own ? own : passed).get(), .alignment = alignment});
+Result<Borrower::Opened> Borrower::open(int passed, std::size_t size, std::size_t alignment) {
+  auto mapping = os::Mapping::create({.size = size, .fd = passed, .alignment = alignment});
   if (!mapping) return cannot_borrow(mapping.error());
   const Result<Metadata> metadata = read_live_metadata(*mapping);
   PINYARD_TRY(metadata);
 
   const Serial serial = metadata->borrowers().last_serial.fetch_add(1) | ~serial_mask;
   auto borrower = std::make_unique<Borrower>(*metadata, serial);
-  if (own) {
-    PINYARD_TRY(show_life(own.get(), serial));
-    borrower->vacate_some_dead_rows(own.get());
-    own.reset();
-    if (has_lock(passed.get(), serial)) return Opened{std::move(*mapping), std::move(borrower)};
-    // overlayfs maps the file below it, so its own description has gone with the descriptor.
-    own = os::reopen(passed.get(), O_RDONLY).value_or(os::Descriptor{});
-  }
-  borrower->lock_ = std::move(own ? own : passed);
-  PINYARD_TRY(show_life(borrower->lock_.get(), serial));
+  if (const auto shown = borrower->show_life(passed); !shown) return cannot_borrow(shown.error());
   return Opened{std::move(*mapping), std::move(borrower)};
 }
 
+// A lock belongs to an open file description. The one that was passed is the owner's too, and a
+// lock on it would outlast us, so it serves only for a file that we may not open again.
+Result<void> Borrower::show_life(int passed) {
+  bool own = false;
+  const auto take_lock = [&]() -> Result<void> {
+    auto opened = os::FileLock::open([&] {
+      auto again = os::reopen(passed, O_RDONLY);
+      own = static_cast<bool>(again);
+      return own ? std::move(again) : os::duplicate(passed);
+    });
+    PINYARD_TRY(opened);
+    lock_ = *std::move(opened);
+    if (lock_.lock(serial_)) return {};
+    return system_failure(errno, "cannot lock the pool's file");
+  };
+  PINYARD_TRY(take_lock());
+  if (!own) return {};
+  vacate_some_dead_rows(lock_.get());
+  lock_.close_descriptor();
+  // On overlayfs the lock has gone with the descriptor, which must then be kept.
+  return os::is_locked(passed, serial_) ? Result<void>{} : take_lock();
+}
+
 Borrower::Borrower(const Metadata& metadata, Serial serial) noexcept
-    : flags_{gets_barriers.load() ? 0 : Hazard::fenced}, metadata_{metadata}, serial_{serial} {}
+    : metadata_{metadata}, serial_{serial} {}
 
 Borrower::~Borrower() {
   for (BorrowerRow* row : rows_) vacate_row(*row);
@@ -134,23 +125,11 @@ ViewedRanges::ViewedRanges(const Membership& self) noexcept {
 }
 
 Result<void> ViewedRanges::collect(const Membership& self) {
-  const std::span<BorrowerRow> rows = self.metadata.borrower_rows();
-  const auto needs_barrier = [](std::uint64_t hazard) {
-    return (hazard & (Hazard::idle | Hazard::fenced)) == Hazard::idle;
-  };
-  // Pairs with Hazard::resume(). Without the barrier, such a hazard may be in use already.
-  const bool sure = std::ranges::none_of(rows,
-                                         [&](const BorrowerRow& row) {
-                                           return std::ranges::any_of(row.hazards, needs_barrier);
-                                         }) ||
-                    os::membarrier(os::Barrier::machine);
-
-  for (const BorrowerRow& row : rows) {
+  for (const BorrowerRow& row : self.metadata.borrower_rows()) {
     const std::size_t before = ranges_.size();
     if (row.overflow.load() != 0) ranges_.push_back({0, largest_pool});
     for (const std::uint64_t hazard : row.hazards) {
-      const bool unused = (hazard & Hazard::idle) != 0 && (sure || !needs_barrier(hazard));
-      if (hazard != 0 && !unused) ranges_.push_back(Borrower::decode(hazard));
+      if (hazard != 0) ranges_.push_back(Borrower::decode(hazard));
     }
     // Not through `self.file`, which may be the very description that has a borrower's lock.
     if (ranges_.size() != before && !is_alive(self.liveness_lock.get(), row.serial.get())) {

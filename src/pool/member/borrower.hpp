@@ -2,7 +2,7 @@
 //
 // It publishes each range that it views or writes as a hazard in the pool's own table, where any
 // member can see it after the owner has died. It shows that it is alive as a member does, by a lock
-// on a byte of the file. The mapping keeps that lock, so it costs no descriptor.
+// on a byte of the file. A forked child does not keep that lock.
 #pragma once
 
 #include <memory>
@@ -10,6 +10,7 @@
 
 #include "base/mutex.hpp"
 #include "component/hazard.hpp"
+#include "os/file_lock.hpp"
 #include "os/mapping.hpp"
 #include "pool/member/membership.hpp"
 
@@ -24,10 +25,7 @@ class Borrower {
   };
 
   // Maps a pool's file that its owner has passed. unsupported: it cannot be mapped or locked.
-  static Result<Opened> open(os::Descriptor passed, std::size_t size, std::size_t alignment);
-
-  // Once, and early: the kernel takes milliseconds for it in a process with threads.
-  static void register_for_barriers() noexcept;
+  static Result<Opened> open(int passed, std::size_t size, std::size_t alignment);
 
   Borrower(const Metadata& metadata, Serial serial) noexcept;
   Borrower(const Borrower&) = delete;
@@ -37,7 +35,7 @@ class Borrower {
   // For bytes at this offset of the file. No system call. Empty if the pool has no row left. May
   // throw std::bad_alloc.
   component::Hazard protect(std::size_t offset, std::size_t size) {
-    const std::uint64_t value = encode(offset - metadata_.geometry().extent_offset, size) | flags_;
+    const std::uint64_t value = encode(offset - metadata_.geometry().extent_offset, size);
     // Pairs with the release in protect_slowly().
     component::Hazard::Word* word = last_used_.load(std::memory_order_acquire);
     if (word != nullptr && try_publish(*word, value)) [[likely]] {
@@ -69,14 +67,14 @@ class Borrower {
   }
 
   component::Hazard protect_slowly(std::uint64_t value);
+  Result<void> show_life(int passed);
   bool claim_row() PINYARD_REQUIRES(mutex_);
   void vacate_some_dead_rows(int file) const noexcept;
 
   std::atomic<component::Hazard::Word*> last_used_{nullptr};
-  const std::uint64_t flags_;
   const Metadata metadata_;
   const Serial serial_;
-  os::KeptDescriptor lock_;  // only where a mapping does not keep it
+  os::FileLock lock_;
 
   Mutex mutex_;
   std::vector<BorrowerRow*> rows_ PINYARD_GUARDED_BY(mutex_);

@@ -70,11 +70,9 @@ Result<void> EndpointState::open(std::string_view mechanisms) {
   table_.set_epoch(1);
   PINYARD_TRY(mechanisms_.fill(mechanisms, sessions_));
 
-  // Needs no carrier: a list may name only mechanisms for other kinds of memory.
   probe_.exported = {table_.probe(), Access::remote_read};
-  share::HandleWriter handle{id_, probe_.exported.buffer, probe_.exported.access};
-  PINYARD_TRY(collect_offers(probe_, {}, handle));
-  PINYARD_TRY(begin_export(probe_, handle));
+  PINYARD_TRY(registry_.add(probe_));
+  PINYARD_TRY(offer_probe());
 
   PINYARD_TRY(loop_.open());
   PINYARD_TRY(listen());
@@ -82,6 +80,15 @@ Result<void> EndpointState::open(std::string_view mechanisms) {
   auto enrolment = checkpoints::Enrolment::create(*this);
   PINYARD_TRY(enrolment);
   enrolment_ = std::move(*enrolment);
+  return {};
+}
+
+// Needs no carrier: a list may name only mechanisms for other kinds of memory.
+Result<void> EndpointState::offer_probe() {
+  probe_.offers.clear();
+  share::HandleWriter handle{id_, probe_.exported.buffer, probe_.exported.access};
+  PINYARD_TRY(collect_offers(probe_, {}, handle));
+  probe_.handle = handle.finish(probe_.id);
   return {};
 }
 
@@ -103,9 +110,7 @@ Result<void> EndpointState::listen() {
   if (!path_.empty()) path_ = address.socket;  // the working directory may change
 
   for (const auto& entry : mechanisms_.entries()) {
-    const Wire address_data = entry.exporter->address_data();
-    address.mechanisms.push_back(
-        {std::string{entry.mechanism->name()}, {address_data.begin(), address_data.end()}});
+    address.mechanisms.emplace_back(entry.mechanism->name());
   }
   auto bytes = address.write();
   PINYARD_TRY(bytes);
@@ -153,7 +158,11 @@ Result<void> EndpointState::lend(share::ExportRecord& record, const ShareOptions
     return fail(Errc::unsupported, "none of this endpoint's mechanisms carries this ",
                 to_string(buffer.memory()), " memory", mechanisms_.absent().text());
   }
-  return begin_export(record, handle);
+  PINYARD_TRY(registry_.add(record));
+  AtScopeEnd undo{[&] { registry_.remove(record); }};
+  record.handle = handle.finish(record.id);
+  undo.dismiss();
+  return {};
 }
 
 // Fails only if a mechanism refused the buffer and no other took it.
@@ -176,14 +185,6 @@ Result<void> EndpointState::collect_offers(share::ExportRecord& record, const Sh
   return handle.has_carrier() ? Result<void>{} : first_refusal;
 }
 
-Result<void> EndpointState::begin_export(share::ExportRecord& record, share::HandleWriter& handle) {
-  PINYARD_TRY(registry_.add(record));
-  AtScopeEnd undo{[&] { registry_.remove(record); }};
-  record.handle = handle.finish(record.id);
-  undo.dismiss();
-  return {};
-}
-
 Result<void> EndpointState::freeze() {
   frozen_.store(true);
   return {};
@@ -200,7 +201,8 @@ Result<void> EndpointState::restart() {
   registry_.restart();
   sessions_.close_all();
   listener_.reset();
-  for (const auto& entry : mechanisms_.entries()) PINYARD_TRY(entry.exporter->restart());
+  for (const auto& entry : mechanisms_.entries()) entry.exporter->restart();
+  PINYARD_TRY(offer_probe());
   return listen();
 }
 

@@ -44,7 +44,7 @@ class EndpointState final : checkpoints::Participant {
   Result<void> open(std::string_view mechanisms);
   Result<void> collect_offers(share::ExportRecord& record, const ShareOptions& options,
                               share::HandleWriter& handle);
-  Result<void> begin_export(share::ExportRecord& record, share::HandleWriter& handle);
+  Result<void> offer_probe();
   Result<void> listen();
   Result<void> admit(os::Socket& socket, const os::Listener::Request& request,
                      const share::Address& address);

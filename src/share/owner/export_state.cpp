@@ -67,7 +67,11 @@ ExportState::~ExportState() {
   if (record_.handle.empty()) return;
   // The slot stays ours until its leases have been counted.
   endpoint_->registry().end(record_);
-  if (!record_.offers.empty() && endpoint_->sessions().may_be_leased(record_.id)) {
+  share::Sessions& sessions = endpoint_->sessions();
+  if (allows(record_.exported.access, Access::remote_write)) {
+    poll_until(Deadline::never(), [&] { return !sessions.may_be_written(record_.id); });
+  }
+  if (!record_.offers.empty() && sessions.may_be_viewed(record_.id)) {
     for (const auto& carried : record_.offers) carried.offer->abandon(record_.exported.buffer);
   }
   endpoint_->registry().remove(record_);

@@ -87,10 +87,6 @@ Result<void> MechanismList::add(Mechanism& mechanism, Sessions& sessions) {
   const os::StandardFdsReserved reserved;  // a driver opens its devices
   auto exporter = mechanism.make_exporter(entry);
   PINYARD_TRY(exporter);
-  if ((*exporter)->address_data().size() > component::max_address_data_size) {
-    return fail(Errc::invalid, "its address_data is longer than ", component::max_address_data_size,
-                " bytes");
-  }
   entry.exporter = std::move(*exporter);
   undo.dismiss();
   return {};

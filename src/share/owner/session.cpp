@@ -1,6 +1,10 @@
 #include "share/owner/session.hpp"
 
+#include <csignal>
+
 #include "base/log.hpp"
+#include "os/file_lock.hpp"
+#include "os/stopped.hpp"
 #include "share/owner/export_registry.hpp"
 #include "share/owner/mechanism_list.hpp"
 
@@ -19,17 +23,41 @@ void send_answer(int socket, const Result<component::SharedFile>& shared) noexce
 
 }  // namespace
 
-Session::Session(ExportRegistry& registry, const MechanismList& mechanisms, LeaseTable leases,
+Session::Session(std::uint64_t number, const os::DescriptorRef& export_table,
+                 ExportRegistry& registry, const MechanismList& mechanisms, LeaseTable leases,
                  std::function<void()> hung_up)
-    : registry_{registry},
+    : number_{number},
+      export_table_{export_table},
+      registry_{registry},
       mechanisms_{mechanisms},
       leases_{std::move(leases)},
       hung_up_{std::move(hung_up)} {}
 
 Result<void> Session::start(os::EventLoop& loop, os::Socket& socket) {
+  const auto borrower = os::peer_credentials(socket.get());
+  PINYARD_TRY(borrower);
+  pid_ = borrower->pid;
   PINYARD_TRY(subscription_.start(loop, socket.get(), *this));
   socket_ = std::move(socket);
   return {};
+}
+
+void Session::stop_serving() noexcept {
+  subscription_.stop();
+  proxies_ = {};
+}
+
+// Asks the kernel, since the service thread may be stopped for a checkpoint.
+bool Session::borrower_lives() const noexcept {
+  // With our own descriptors closed, only the pid is left to ask about.
+  if (export_table_.lost()) return pid_ == 0 || ::kill(pid_, 0) == 0 || errno != ESRCH;
+  return (socket_ && !os::hung_up(socket())) ||
+         os::is_locked(export_table_, static_cast<off_t>(number_));
+}
+
+bool Session::may_write(component::ExportId id) const noexcept {
+  const std::optional<Use> writes = leases_.writes(id);
+  return writes && borrower_lives() && !(*writes == Use::fenced_write && os::is_stopped(pid_));
 }
 
 std::uint64_t Session::send_invalidation(MechanismIndex mechanism,
@@ -41,10 +69,19 @@ std::uint64_t Session::send_invalidation(MechanismIndex mechanism,
   return send_packet(socket(), invalidation, Deadline::now()) ? ++invalidations_ : 0;
 }
 
-// Garbage is skipped rather than punished: a borrower that lives on keeps its leases.
+// If the second attempt fails too, the borrower has messages yet to read, and so will see the note.
+void Session::notify(MechanismIndex mechanism, component::CacheKey key) noexcept {
+  if (!leases_.subscribed(mechanism) || send_invalidation(mechanism, key) != 0) return;
+  leases_.note_overflow();
+  send_invalidation(mechanism, key);
+}
+
+// A message that makes no sense is skipped, and the connection stays open.
 void Session::readable() {
+  // epoll has just reported the socket, so the program has not closed it.
   ReceivedPacket received_packet;
-  if (const auto received = received_packet.receive(socket(), Deadline::now()); !received) {
+  if (const auto received = received_packet.receive(socket_.unchecked(), Deadline::now());
+      !received) {
     if (os::hung_up(socket_.get())) return std::function{hung_up_}();
     return log::write(log::Level::debug, "share: skipped a message: ", received.error().message());
   }

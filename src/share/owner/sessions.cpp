@@ -5,16 +5,16 @@
 namespace pinyard::share {
 
 Result<void> Sessions::admit(os::EventLoop& loop, os::Socket& socket, ExportRegistry& registry,
-                             const MechanismList& mechanisms, const Packet& accept,
-                             int export_table) {
+                             const MechanismList& mechanisms, Packet accept,
+                             const os::DescriptorRef& export_table) {
   const auto file = LeaseTable::make_file();
   PINYARD_TRY(file);
-  auto leases = LeaseTable::attach(file->get(), PROT_READ);
+  auto leases = LeaseTable::attach(file->get());
   PINYARD_TRY(leases);
 
   const std::uint64_t number = ++admitted_;
-  auto made = std::make_unique<Session>(registry, mechanisms, std::move(*leases),
-                                        [this, number] { close(number); });
+  auto made = std::make_unique<Session>(number, export_table, registry, mechanisms,
+                                        std::move(*leases), [this, number] { hang_up(number); });
   Session& session = *made;
   PINYARD_TRY(session.start(loop, socket));
   {
@@ -22,15 +22,24 @@ Result<void> Sessions::admit(os::EventLoop& loop, os::Socket& socket, ExportRegi
     const Lock lock{mutex_};
     open_[number] = std::move(made);
   }
-  auto sent = send_packet(session.socket(), accept, Deadline::now(), {export_table, file->get()});
-  if (!sent) close(number);
+  accept.id.serial = number;
+  auto sent =
+      send_packet(session.socket(), accept, Deadline::now(), {export_table.get(), file->get()});
+  if (!sent) hang_up(number);
   return sent;
 }
 
-void Sessions::close(std::uint64_t number) noexcept {
-  decltype(open_)::node_type closed;
+// Only the service thread removes Sessions while it runs. Those that lived on after an earlier
+// hang-up are asked again here.
+void Sessions::hang_up(std::uint64_t number) noexcept {
+  Session& session = [&]() -> Session& {
+    const Lock lock{mutex_};
+    return *open_.find(number)->second;
+  }();
+  session.stop_serving();
   const Lock lock{mutex_};
-  closed = open_.extract(number);
+  session.close_socket();
+  std::erase_if(open_, [](const auto& entry) { return entry.second->is_over(); });
 }
 
 void Sessions::close_all() noexcept {
@@ -42,15 +51,26 @@ void Sessions::close_all() noexcept {
 
 std::size_t Sessions::count_lease_holders(component::ExportId id) noexcept {
   const Lock lock{mutex_};
-  return std::ranges::count_if(
-      open_, [id](const auto& entry) { return entry.second->leases().holds(id); });
+  return std::ranges::count_if(open_, [id](const auto& entry) {
+    return entry.second->may_view(id) || entry.second->may_write(id);
+  });
+}
+
+bool Sessions::may_be_written(component::ExportId id) noexcept {
+  const Lock lock{mutex_};
+  return std::ranges::any_of(open_,
+                             [id](const auto& entry) { return entry.second->may_write(id); });
+}
+
+bool Sessions::may_be_viewed(component::ExportId id) noexcept {
+  const Lock lock{mutex_};
+  return closed_all_ ||
+         std::ranges::any_of(open_, [id](const auto& entry) { return entry.second->may_view(id); });
 }
 
 void Sessions::notify(MechanismIndex mechanism, component::CacheKey key) noexcept {
   const Lock lock{mutex_};
-  for (const auto& [number, session] : open_) {
-    if (session->leases().subscribed(mechanism)) session->send_invalidation(mechanism, key);
-  }
+  for (const auto& [number, session] : open_) session->notify(mechanism, key);
 }
 
 void Sessions::add_invalidations(MechanismIndex mechanism, component::CacheKey key,
@@ -66,7 +86,7 @@ void Sessions::advance(std::vector<Invalidation>& invalidations) noexcept {
   std::size_t kept = 0;
   for (Invalidation recall : invalidations) {
     const auto found = open_.find(recall.session);
-    if (found == open_.end()) continue;
+    if (found == open_.end() || found->second->is_over()) continue;
     Session& session = *found->second;
     if (recall.invalidation == 0)
       recall.invalidation = session.send_invalidation(recall.mechanism, recall.key);

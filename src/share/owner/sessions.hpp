@@ -23,15 +23,17 @@ class Sessions {
  public:
   // On the service thread. Sends `accept` with the two tables, and takes the socket; or leaves it.
   Result<void> admit(os::EventLoop& loop, os::Socket& socket, ExportRegistry& registry,
-                     const MechanismList& mechanisms, const Packet& accept, int export_table);
+                     const MechanismList& mechanisms, Packet accept,
+                     const os::DescriptorRef& export_table);
   // While the service thread is stopped.
   void close_all() noexcept;
 
+  // These three are for an export that has ended.
   std::size_t count_lease_holders(component::ExportId id) noexcept;
+  bool may_be_written(component::ExportId id) noexcept;
   // Also true once a restart from a checkpoint has closed sessions, whose Views may last.
-  bool may_be_leased(component::ExportId id) noexcept {
-    return closed_all_ || count_lease_holders(id) != 0;
-  }
+  bool may_be_viewed(component::ExportId id) noexcept;
+
   void notify(MechanismIndex mechanism, component::CacheKey key) noexcept;
 
   void add_invalidations(MechanismIndex mechanism, component::CacheKey key,
@@ -40,9 +42,9 @@ class Sessions {
   void advance(std::vector<Invalidation>& invalidations) noexcept;
 
  private:
-  void close(std::uint64_t number) noexcept;
+  void hang_up(std::uint64_t number) noexcept;
 
-  Mutex mutex_;  // no Session is destroyed under it
+  Mutex mutex_;  // taken after the event loop's, so a Session stops serving outside it
   std::map<std::uint64_t, std::unique_ptr<Session>> open_ PINYARD_GUARDED_BY(mutex_);
   std::atomic<bool> closed_all_{false};
   std::uint64_t admitted_ = 0;  // the service thread's

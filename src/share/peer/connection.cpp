@@ -1,5 +1,6 @@
 #include "share/peer/connection.hpp"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 
 #include "os/futex.hpp"
@@ -30,8 +31,8 @@ Result<void> greet(const os::Socket& socket, const Address& address, Deadline de
 }
 
 // Connects again while the owner's backlog is full, or it drops us among too many silent clients.
-Result<os::Socket> connect_to_owner(const Address& address, ReceivedPacket& answer) {
-  const Deadline deadline = owner_deadline();
+Result<os::Socket> connect_to_owner(const Address& address, Deadline deadline,
+                                    ReceivedPacket& answer) {
   do {
     auto socket = os::Socket::open([&] { return os::connect_to(address.socket, Deadline::now()); });
     if (socket) {
@@ -48,19 +49,37 @@ Result<os::Socket> connect_to_owner(const Address& address, ReceivedPacket& answ
     }
     os::sleep_for(1ms);
   } while (!deadline.passed());
-  return fail(Errc::timed_out, "the endpoint did not answer in ", settings::share_timeout_ms.get(),
-              " ms (share.timeout_ms)");
+  return Error::literal(Errc::timed_out, "the endpoint did not answer");
+}
+
+// Without /proc there is no lock, and the socket alone shows that we live.
+Result<os::FileLock> show_life(int export_table, std::uint64_t session) {
+  auto lock = os::FileLock::open([&] { return os::reopen(export_table, O_RDONLY); });
+  if (!lock && lock.error().code() == Errc::exhausted) return lock;
+  if (!lock || !lock->lock(static_cast<off_t>(session))) return os::FileLock{};
+  lock->close_descriptor();
+  return lock;
 }
 
 }  // namespace
 
-Deadline owner_deadline() noexcept {
-  return Deadline{std::chrono::milliseconds{settings::share_timeout_ms.get()}};
+Deadline Timeout::deadline() const noexcept {
+  return Deadline{given.value_or(std::chrono::milliseconds{settings::share_timeout_ms.get()})};
 }
 
-Result<Handshake> Handshake::request(const Address& address) {
+Error Timeout::expired() const noexcept {
+  const std::uint64_t milliseconds =
+      given ? std::max(std::chrono::ceil<std::chrono::milliseconds>(*given), 0ms).count()
+            : settings::share_timeout_ms.get();
+  return fail(Errc::timed_out, "the owner did not answer in ", milliseconds, " ms (",
+              given ? "the time-out of connect()" : "share.timeout_ms", "); it may be stopped");
+}
+
+Result<Handshake> Handshake::request(const Address& address, Timeout timeout) {
+  const Deadline deadline = timeout.deadline();
   ReceivedPacket answer;
-  auto socket = connect_to_owner(address, answer);
+  auto socket = connect_to_owner(address, deadline, answer);
+  if (!socket && socket.error().code() == Errc::timed_out) return timeout.expired();
   PINYARD_TRY(socket);
   PINYARD_TRY(answer.expect(PacketType::accept, 2));
   const Wire data = answer.packet.data;
@@ -73,11 +92,19 @@ Result<Handshake> Handshake::request(const Address& address) {
   PINYARD_TRY(owner);
   auto exports = ExportTable::attach(answer.descriptors[0].get());
   PINYARD_TRY(exports);
-  auto leases = LeaseTable::attach(answer.descriptors[1].get(), PROT_READ | PROT_WRITE);
+  auto leases = LeaseTable::attach(answer.descriptors[1].get());
   PINYARD_TRY(leases);
-  return Handshake{std::move(*socket), std::move(*exports),
-                   std::move(*leases), answer.packet.value,
-                   owner->pid,         {probe_handle.begin(), probe_handle.end()}};
+  auto life = show_life(answer.descriptors[0].get(), answer.packet.id.serial);
+  PINYARD_TRY(life);
+  return Handshake{std::move(*socket),
+                   std::move(*life),
+                   std::move(*exports),
+                   std::move(*leases),
+                   answer.packet.value,
+                   owner->pid,
+                   {probe_handle.begin(), probe_handle.end()},
+                   timeout,
+                   deadline};
 }
 
 Error Connection::why_ended() const noexcept {
@@ -105,21 +132,24 @@ bool Connection::end(End reason) noexcept {
 // A child of the owner may hold a socket open after the owner's death, so each wait is short.
 template <class Attempt>
 Result<void> Connection::while_alive(Attempt attempt) const {
-  const Deadline deadline = owner_deadline();
+  const Deadline end = deadline();
   for (;;) {
-    auto result = attempt(Deadline{std::min<std::chrono::nanoseconds>(100ms, deadline.left())});
+    auto result = attempt(Deadline{std::min<std::chrono::nanoseconds>(100ms, end.left())});
     if (!result && !alive()) return why_ended();
     if (!failed_as(result, Errc::timed_out)) return result;
-    if (deadline.passed()) {
-      return fail(Errc::timed_out, "the owner did not answer in ", settings::share_timeout_ms.get(),
-                  " ms (share.timeout_ms); it may be stopped");
-    }
+    if (end.passed()) return timeout().expired();
   }
 }
 
 Result<void> Connection::send(const Packet& packet, std::initializer_list<int> descriptors) const {
-  return while_alive(
-      [&](Deadline soon) { return send_packet(socket(), packet, soon, descriptors); });
+  const int open = socket();
+  if (open < 0) {
+    return Error{
+        Errc::unsupported,
+        "this program has closed the connection's socket; connect again from a new Endpoint",
+        EBADF};
+  }
+  return while_alive([&](Deadline soon) { return send_packet(open, packet, soon, descriptors); });
 }
 
 Result<component::SharedFile> Connection::call(const Packet& request) const {

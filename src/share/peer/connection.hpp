@@ -2,7 +2,10 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
+#include <optional>
 
+#include "os/file_lock.hpp"
 #include "os/listener.hpp"
 #include "os/socket.hpp"
 #include "share/protocol/address.hpp"
@@ -11,18 +14,27 @@
 
 namespace pinyard::share {
 
-Deadline owner_deadline() noexcept;  // for one wait on an owner
+// How long a peer waits for its owner: what connect() was given, or else the setting.
+struct Timeout {
+  Deadline deadline() const noexcept;  // of a wait that begins now
+  [[gnu::cold]] Error expired() const noexcept;
+
+  std::optional<std::chrono::nanoseconds> given;
+};
 
 // What an owner gives to a caller that it admits.
 struct Handshake {
-  static Result<Handshake> request(const Address& address);
+  static Result<Handshake> request(const Address& address, Timeout timeout = {});
 
   os::Socket socket;
+  os::FileLock life;  // keeps our leases good if the program closes the socket; ends before it
   ExportTable exports;
   LeaseTable leases;
   std::uint64_t epoch = 0;
   pid_t pid = 0;
   std::vector<std::byte> probe_handle;
+  Timeout timeout;
+  std::optional<Deadline> connect_deadline;  // for all of connect(), while that lasts
 };
 
 class Connection {
@@ -36,6 +48,12 @@ class Connection {
   Wire probe_handle() const noexcept { return with_.probe_handle; }
   const ExportTable& exports() const noexcept { return with_.exports; }
   LeaseTable& leases() noexcept { return with_.leases; }
+
+  const Timeout& timeout() const noexcept { return with_.timeout; }
+  Deadline deadline() const noexcept {
+    return with_.connect_deadline ? *with_.connect_deadline : timeout().deadline();
+  }
+  void finish_connecting() noexcept { with_.connect_deadline.reset(); }
 
   // No system call, unless the owner is in a checkpoint.
   bool alive() const noexcept {

@@ -13,15 +13,17 @@ PeerState::PeerState(LocalEndpoint endpoint, std::uint64_t owner,
                      share::Handshake handshake) noexcept
     : endpoint_{std::move(endpoint)}, owner_{owner}, connection_{std::move(handshake)} {}
 
-Result<std::unique_ptr<PeerState>> PeerState::connect(LocalEndpoint endpoint, Wire address) {
+Result<std::unique_ptr<PeerState>> PeerState::connect(LocalEndpoint endpoint, Wire address,
+                                                      share::Timeout timeout) {
   const auto owner = share::Address::read(address);
   PINYARD_TRY(owner);
-  auto handshake = share::Handshake::request(*owner);
+  auto handshake = share::Handshake::request(*owner, timeout);
   PINYARD_TRY(handshake);
 
   auto state =
       std::make_unique<PeerState>(std::move(endpoint), owner->endpoint, std::move(*handshake));
   PINYARD_TRY(state->open_routes(*owner));
+  state->connection_.finish_connecting();
   PINYARD_TRY(
       state->subscription_.start(state->endpoint_.loop, state->connection_.socket(), *state));
   auto enrolment = checkpoints::Enrolment::create(*state);
@@ -35,15 +37,12 @@ Result<void> PeerState::open_routes(const share::Address& address) {
   PINYARD_TRY(probe);
   const bool this_process = address.process == os::identity().nonce;
   const auto open_route = [&](component::Mechanism& mechanism) -> Result<void> {
-    const auto& mechanisms = address.mechanisms;
-    const auto address_data =
-        std::find_if(mechanisms.begin(), mechanisms.end(),
-                     [&](const auto& each) { return each.mechanism == mechanism.name(); });
-    if (address_data == mechanisms.end())
-      return Error::literal(Errc::unsupported, "the owner has it off");
-    const auto index = static_cast<share::MechanismIndex>(address_data - mechanisms.begin());
+    const auto& names = address.mechanisms;
+    const auto name = std::find(names.begin(), names.end(), mechanism.name());
+    if (name == names.end()) return Error::literal(Errc::unsupported, "the owner has it off");
+    const auto index = static_cast<share::MechanismIndex>(name - names.begin());
     auto route = std::make_unique<share::Route>(connection_, mechanism, index, this_process);
-    PINYARD_TRY(route->open(address_data->bytes, *probe));
+    PINYARD_TRY(route->open(*probe));
     routes_.push_back(std::move(route));
     return {};
   };
@@ -53,6 +52,7 @@ Result<void> PeerState::open_routes(const share::Address& address) {
     const auto opened = open_route(*mechanism);
     if (opened) continue;
     if (!connection_.alive()) return connection_.why_ended();
+    if (opened.error().code() == Errc::timed_out) return connection_.timeout().expired();
     log::write(log::Level::info, "share: ", mechanism->name(), " is off for process ",
                connection_.pid(), ": ", opened.error().message());
     absent_.add(mechanism->name(), opened.error());
@@ -88,13 +88,16 @@ void PeerState::readable() {
   for (const auto& route : routes_) {
     if (route->index() == invalidation.mechanism) route->link().invalidate(invalidation.value);
   }
+  if (connection_.leases().take_overflow()) {
+    for (const auto& route : routes_) route->link().forget_all();
+  }
   connection_.leases().acknowledge(invalidation.id.serial);
 }
 
 void PeerState::owner_gone(share::Connection::End reason) noexcept {
   subscription_.mute();
   if (!connection_.end(reason)) return;
-  for (const auto& route : routes_) route->link().owner_gone();
+  for (const auto& route : routes_) route->link().forget_all();
 }
 
 // Sequentially consistent, as is map(): either this sees its View, or it sees the flag.

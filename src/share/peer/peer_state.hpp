@@ -21,7 +21,8 @@ class PeerState final : os::Reader, checkpoints::Participant {
     component::Reasons absent;
   };
 
-  static Result<std::unique_ptr<PeerState>> connect(LocalEndpoint endpoint, Wire address);
+  static Result<std::unique_ptr<PeerState>> connect(LocalEndpoint endpoint, Wire address,
+                                                    share::Timeout timeout);
   PeerState(LocalEndpoint endpoint, std::uint64_t owner, share::Handshake handshake) noexcept;
   PeerState(const PeerState&) = delete;
   PeerState& operator=(const PeerState&) = delete;
@@ -37,6 +38,8 @@ class PeerState final : os::Reader, checkpoints::Participant {
                    const MapOptions& options);
   template <share::Direction direction>
   Result<void> transfer(Wire handle, std::size_t offset, Buffer local);
+  template <share::Direction direction>
+  Result<void> transfer(Wire handle, std::span<const Piece> pieces);
   Result<std::string_view> mechanism(Wire handle) const;
   Result<std::string_view> mechanism(Wire handle, std::size_t offset, std::size_t size);
   Result<void> supports(std::string_view mechanism) const;
@@ -54,6 +57,8 @@ class PeerState final : os::Reader, checkpoints::Participant {
     const CancelDeferred deferred;
     delete this;
   }
+  template <share::Direction direction, class Copy>
+  Result<void> copy_by_best_route(const share::Handle& handle, bool on_host, Copy copy);
   Result<View> map_checked(const share::Handle& handle, Range range, Access needed,
                            const MapOptions& options);
   bool check_handle(Wire wire, Access needed, share::Handle& handle) const noexcept;

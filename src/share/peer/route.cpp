@@ -6,10 +6,10 @@
 
 namespace pinyard::share {
 
-Result<void> Route::open(Wire address_data, const Handle& probe) {
+Result<void> Route::open(const Handle& probe) {
   auto link = [&] {
     const os::StandardFdsReserved reserved;  // a driver opens its devices
-    return mechanism_.connect(*this, address_data);
+    return mechanism_.connect(*this);
   }();
   PINYARD_TRY(link);
   link_ = std::move(*link);
@@ -20,10 +20,20 @@ Result<void> Route::open(Wire address_data, const Handle& probe) {
     return Error::literal(Errc::corrupt, "the owner's probe has the wrong size");
   }
   std::vector<std::byte> seen(expected.size());
-  PINYARD_TRY(copy(Direction::read, probe, 0, seen));
+  PINYARD_TRY(copy(Direction::read, probe.exported(index_), 0, seen));
   link_->drop_idle();
   if (std::ranges::equal(seen, expected)) return {};
   return Error::literal(Errc::corrupt, "a trial read gave the wrong bytes");
+}
+
+Result<void> Route::copy(Direction direction, const component::RemoteBuffer& exported,
+                         const component::List& list) {
+  if (list.on_host || mechanism_.traits().any_local_memory) [[likely]] {
+    return link_->copy_list(direction, exported, list);
+  }
+  return component::for_each_row(list, [&](const component::Row& row) {
+    return copy(direction, exported, row.offset, row.local);
+  });
 }
 
 Result<void> Route::copy_staged(Direction direction, const component::RemoteBuffer& exported,

@@ -7,7 +7,7 @@
 
 namespace pinyard::share {
 
-enum class Direction : std::uint8_t { read, write };
+using component::Direction;
 
 class Route final : component::Remote {
  public:
@@ -21,20 +21,22 @@ class Route final : component::Remote {
   Route& operator=(const Route&) = delete;
 
   // Makes the Link, and proves it with a read where it carries host memory.
-  Result<void> open(Wire address_data, const Handle& probe);
+  Result<void> open(const Handle& probe);
 
   const component::Mechanism& mechanism() const noexcept { return mechanism_; }
   MechanismIndex index() const noexcept { return index_; }  // in the owner's list
   component::Link& link() const noexcept { return *link_; }
 
-  Result<void> copy(Direction direction, const Handle& handle, std::size_t offset, Buffer local) {
-    const component::RemoteBuffer exported = handle.exported(index_);
+  Result<void> copy(Direction direction, const component::RemoteBuffer& exported,
+                    std::size_t offset, Buffer local) {
     if (local.memory() != Memory::host && !mechanism_.traits().any_local_memory) [[unlikely]] {
       return copy_staged(direction, exported, offset, local);
     }
     return direction == Direction::read ? link_->read(exported, offset, local)
                                         : link_->write(exported, offset, local);
   }
+  Result<void> copy(Direction direction, const component::RemoteBuffer& exported,
+                    const component::List& list);
 
  private:
   Result<void> copy_staged(Direction direction, const component::RemoteBuffer& exported,
@@ -44,7 +46,13 @@ class Route final : component::Remote {
   bool is_this_process() const noexcept override { return this_process_; }
   bool alive() const noexcept override { return connection_.alive(); }
   bool is_live(component::ExportId id) const noexcept override { return connection_.is_live(id); }
-  Deadline deadline() const noexcept override { return owner_deadline(); }
+  Deadline deadline() const noexcept override { return connection_.deadline(); }
+  Deadline stream_deadline() const noexcept override {
+    return connection_.timeout().given ? deadline() : Deadline::never();
+  }
+  component::WriteFence fence(component::ExportId id) const noexcept override {
+    return connection_.exports().fence(id);
+  }
   Result<component::SharedFile> fetch(component::ExportId id, std::uint32_t index) override;
   Result<component::SharedFile> start_proxy() override;
   Result<void> post(component::ExportId id, Wire message) override;

@@ -5,12 +5,16 @@
 // A read takes no lease: it checks the export again afterwards, as the reader of a seqlock does.
 #include "base/lifetime.hpp"
 #include "base/range.hpp"
+#include "copying/fence.hpp"
 #include "share/peer/peer_state.hpp"
+#include "share/peer/ranges.hpp"
 
 namespace pinyard::detail {
 namespace {
 
 using share::Direction;
+using share::outside;
+using share::Use;
 
 // A mechanism that answers so leaves the call to the next one.
 template <class T>
@@ -24,15 +28,6 @@ bool declines(const Result<T>& result) noexcept {
                       : lacks(Access::remote_write) ? "remote_write"
                                                     : "remote_atomic";
   return fail(Errc::denied, "the buffer was shared without Access::", right);
-}
-
-[[gnu::cold]] Error outside(std::size_t offset, std::size_t size, Buffer exported) noexcept {
-  if (component::is_all_memory(exported)) {
-    return fail(Errc::invalid, size, " bytes at ", Hex{offset},
-                " lie outside any process's memory");
-  }
-  return fail(Errc::invalid, size, " bytes at offset ", offset,
-              " lie outside the shared buffer of ", exported.size(), " bytes");
 }
 
 // Writing to a View, whatever the caller names it, is a remote write.
@@ -53,19 +48,22 @@ Buffer buffer_of(const component::Alias& alias, Buffer exported, Access rights) 
   return {exported.memory(), alias.address, exported.size(), alias.device};
 }
 
-Result<void> check_local(Direction direction, Buffer local) noexcept {
-  if (direction == Direction::read && local.read_only()) [[unlikely]] {
-    return Error::literal(Errc::denied, "cannot read into a read-only buffer");
+// The lease that a transfer needs, if any.
+template <Direction direction>
+std::optional<Use> lease_for(const component::MechanismTraits& traits, bool on_host) noexcept {
+  using component::Writes;
+  if (direction == Direction::read) {
+    return traits.leases_reads ? std::optional{Use::view} : std::nullopt;
   }
-  if (local.address() == 0 || !checked_add(local.address(), local.size())) [[unlikely]] {
-    return checked_range(local).error();
-  }
-  return {};
+  if (traits.writes == Writes::by_owner) return std::nullopt;
+  const bool fenced = traits.writes == Writes::fenced && (on_host || !traits.any_local_memory) &&
+                      copying::can_fence_writes();
+  return fenced ? Use::fenced_write : Use::write;
 }
 
 }  // namespace
 
-// Makes the owner's revoke() wait.
+// Makes the owner wait at the end of the loan.
 class PeerState::Lease {
  public:
   Lease(share::Connection& connection, component::ExportId id) noexcept
@@ -73,11 +71,12 @@ class PeerState::Lease {
   Lease(const Lease&) = delete;
   Lease& operator=(const Lease&) = delete;
   ~Lease() {
-    if (taken_) connection_.leases().give_back(id_);
+    if (taken_) connection_.leases().give_back(id_, use_);
   }
 
-  bool take() noexcept {
-    taken_ = taken_ || connection_.leases().take(id_, connection_.exports());
+  bool take(Use use) noexcept {
+    use_ = use;
+    taken_ = connection_.leases().take(id_, use, connection_.exports());
     return taken_;
   }
   void pass_on() noexcept { taken_ = false; }
@@ -90,6 +89,7 @@ class PeerState::Lease {
  private:
   share::Connection& connection_;
   const component::ExportId id_;
+  Use use_ = Use::view;
   bool taken_ = false;
 };
 
@@ -111,28 +111,21 @@ Error PeerState::why_refused(Wire wire, Access needed) const noexcept {
   return missing_access(handle->access(), needed);
 }
 
-template <Direction direction>
-Result<void> PeerState::transfer(Wire wire, std::size_t offset, Buffer local) {
+template <Direction direction, class Copy>
+[[gnu::always_inline]] inline Result<void> PeerState::copy_by_best_route(
+    const share::Handle& handle, bool on_host, Copy copy) {
   constexpr bool reading = direction == Direction::read;
-  constexpr Access needed = reading ? Access::remote_read : Access::remote_write;
-  share::Handle handle;
-  if (!check_handle(wire, needed, handle)) return why_refused(wire, needed);
-  if (!fits(offset, local.size(), handle.buffer().size())) [[unlikely]] {
-    return outside(offset, local.size(), handle.buffer());
-  }
-  if (local.size() == 0) return {};
-  PINYARD_TRY(check_local(direction, local));
   if (frozen_.load()) return checkpoints::frozen_error();
 
-  Lease lease{connection_, handle.id()};
   component::Reasons declined;
   for (const auto& route : routes_) {
     if (!handle.carried_by(route->index())) continue;
     connection_.leases().subscribe(route->index());
-    const bool leased = !reading || route->mechanism().traits().leases_reads;
-    if (leased && !lease.take()) return lease.refusal();
+    Lease lease{connection_, handle.id()};
+    const std::optional<Use> use = lease_for<direction>(route->mechanism().traits(), on_host);
+    if (use && !lease.take(*use)) return lease.refusal();
 
-    auto result = route->copy(direction, handle, offset, local);
+    Result<void> result = copy(*route, handle.exported(route->index()));
     // Pairs with the fence in ExportTable::end(): bytes of the buffer's next use never pass.
     share::memory_fence(std::memory_order_acquire);
     if (frozen_.load()) [[unlikely]] {
@@ -146,6 +139,43 @@ Result<void> PeerState::transfer(Wire wire, std::size_t offset, Buffer local) {
   return no_route(reading ? "read" : "write", handle.buffer().memory(), declined);
 }
 
+template <Direction direction>
+Result<void> PeerState::transfer(Wire wire, std::size_t offset, Buffer local) {
+  constexpr Access needed =
+      direction == Direction::read ? Access::remote_read : Access::remote_write;
+  share::Handle handle;
+  if (!check_handle(wire, needed, handle)) return why_refused(wire, needed);
+  if (!fits(offset, local.size(), handle.buffer().size())) [[unlikely]] {
+    return outside(offset, local.size(), handle.buffer());
+  }
+  if (local.size() == 0) return {};
+  if (!share::is_usable(direction, local, local.size())) [[unlikely]] {
+    return share::why_unusable(direction, local, local.size());
+  }
+  return copy_by_best_route<direction>(
+      handle, local.memory() == Memory::host,
+      [&](share::Route& route, const component::RemoteBuffer& exported) {
+        return route.copy(direction, exported, offset, local);
+      });
+}
+
+template <Direction direction>
+Result<void> PeerState::transfer(Wire wire, std::span<const Piece> pieces) {
+  constexpr Access needed =
+      direction == Direction::read ? Access::remote_read : Access::remote_write;
+  share::Handle handle;
+  if (!check_handle(wire, needed, handle)) return why_refused(wire, needed);
+  const auto list = share::check_list(direction, pieces, handle.buffer());
+  PINYARD_TRY(list);
+  if (list->bytes == 0) return {};
+  return copy_by_best_route<direction>(
+      handle, list->on_host, [&](share::Route& route, const component::RemoteBuffer& exported) {
+        return route.copy(direction, exported, *list);
+      });
+}
+
+template Result<void> PeerState::transfer<Direction::read>(Wire, std::span<const Piece>);
+template Result<void> PeerState::transfer<Direction::write>(Wire, std::span<const Piece>);
 template Result<void> PeerState::transfer<Direction::read>(Wire, std::size_t, Buffer);
 template Result<void> PeerState::transfer<Direction::write>(Wire, std::size_t, Buffer);
 
@@ -184,7 +214,7 @@ Result<View> PeerState::map_checked(const share::Handle& handle, Range range, Ac
   AtScopeEnd uncount{[this] { users_.fetch_sub(one_view); }};
   if (frozen_.load()) return checkpoints::frozen_error();
   Lease lease{connection_, handle.id()};
-  if (!lease.take()) return lease.refusal();
+  if (!lease.take(Use::view)) return lease.refusal();
 
   component::Reasons declined;
   for (std::uint32_t place = 0; place < routes_.size(); ++place) {
@@ -213,7 +243,7 @@ void PeerState::release_view(const ViewState& view) noexcept {
   // In this order, so that the invalidation which follows the last lease finds the mapping idle.
   component::Hazard{view.hazard}.release();
   routes_[view.route]->link().unmap(view.hold);
-  connection_.leases().give_back({view.serial, view.slot});
+  connection_.leases().give_back({view.serial, view.slot}, Use::view);
   release(one_view);
 }
 

@@ -7,7 +7,8 @@
 namespace pinyard::share {
 namespace {
 
-constexpr WireFormat address_format{'A', 2, "endpoint address"};
+// Its version stands for all that two connected processes share: packets, tables and the ring.
+constexpr WireFormat address_format{'A', 3, "endpoint address"};
 
 }  // namespace
 
@@ -40,11 +41,7 @@ Result<Address> Address::read(Wire wire) {
                 " mechanisms, and the limit is ", max_mechanisms);
   }
   address.mechanisms.resize(mechanisms);
-  for (MechanismData& address_data : address.mechanisms) {
-    address_data.mechanism = reader->get_text();
-    const Wire bytes = reader->get_bytes();
-    address_data.bytes.assign(bytes.begin(), bytes.end());
-  }
+  for (std::string& name : address.mechanisms) name = reader->get_text();
   PINYARD_TRY(reader->finish());
   return address;
 }
@@ -55,8 +52,7 @@ Result<std::vector<std::byte>> Address::write() const {
   for (const auto word : peer_secret.words) writer.put(word);
   for (const auto word : owner_secret.words) writer.put(word);
   writer.put_text(socket).put(static_cast<std::uint8_t>(mechanisms.size()));
-  for (const MechanismData& address_data : mechanisms)
-    writer.put_text(address_data.mechanism).put_bytes(address_data.bytes);
+  for (const std::string& name : mechanisms) writer.put_text(name);
   std::vector<std::byte> bytes = writer.finish();
   if (bytes.size() > max_address_size) {
     return fail(Errc::exhausted, "the address would take ", bytes.size(),

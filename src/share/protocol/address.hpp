@@ -20,11 +20,6 @@ struct Secret {
 };
 
 struct Address {
-  struct MechanismData {
-    std::string mechanism;
-    std::vector<std::byte> bytes;
-  };
-
   static Result<Address> read(Wire wire);
   Result<std::vector<std::byte>> write() const;
 
@@ -33,7 +28,7 @@ struct Address {
   Secret peer_secret;          // shows the owner that a caller has this address
   Secret owner_secret;         // shows a caller that the socket is still the owner's
   std::string socket;
-  std::vector<MechanismData> mechanisms;  // by MechanismIndex
+  std::vector<std::string> mechanisms;  // their names, by MechanismIndex
 };
 
 }  // namespace pinyard::share

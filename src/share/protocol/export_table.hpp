@@ -10,6 +10,7 @@
 
 #include "base/sanitizers.hpp"
 #include "component/mechanism.hpp"
+#include "os/kept_descriptor.hpp"
 #include "os/mapping.hpp"
 
 namespace pinyard::share {
@@ -46,12 +47,17 @@ class ExportTable {
     return layout().serials[id.slot].load() == id.serial;
   }
 
+  component::WriteFence fence(component::ExportId id) const noexcept {
+    return {&layout().serials[id.slot], id.serial, &layout().owner_thread};
+  }
+
   // Random bytes that a new link must be able to read in the owner's memory.
   Wire probe() const noexcept { return std::as_bytes(std::span{layout().probe}); }
 
   // ---- For the owner
 
-  int file() const noexcept { return file_.get(); }
+  // Each borrower locks a byte of it, at the number of its session, for as long as it is connected.
+  const os::DescriptorRef& file() const noexcept { return file_; }
   void begin(component::ExportId id) noexcept { layout().serials[id.slot].store(id.serial); }
   void end(std::uint32_t slot) noexcept;
   void set_epoch(std::uint64_t epoch) noexcept { layout().epoch.store(epoch); }
@@ -72,7 +78,7 @@ class ExportTable {
       : file_{std::move(file)}, mapping_{std::move(mapping)} {}
   Layout& layout() const noexcept { return *reinterpret_cast<Layout*>(mapping_.data()); }
 
-  os::Descriptor file_;
+  os::KeptDescriptor file_;
   os::Mapping mapping_;
 };
 

@@ -1,23 +1,30 @@
-// What one borrower is using. The borrower writes it, and the owner's revoke() reads it. The owner
-// only compares what it finds, and drops the table when the borrower dies.
+// What one borrower is using. The borrower writes it, and the owner reads it as a loan ends. The
+// owner only compares what it finds, and drops the table when the borrower dies.
 #pragma once
 
 #include <array>
 #include <atomic>
 #include <cstdint>
+#include <optional>
 
 #include "share/protocol/export_table.hpp"
 #include "share/protocol/handle.hpp"
 
 namespace pinyard::share {
 
+enum class Use : std::uint8_t {
+  view,          // or a read that needs a lease; only revoke() waits for these
+  write,         // any end of the export waits for it
+  fenced_write,  // the same, unless the borrower is stopped
+};
+
 class LeaseTable {
  public:
   static Result<os::Descriptor> make_file() noexcept {
     return os::sealed_memfd("pinyard-leases", sizeof(Layout));
   }
-  static Result<LeaseTable> attach(int file, int protection) noexcept {
-    auto mapping = os::map_sealed(file, sizeof(Layout), protection);
+  static Result<LeaseTable> attach(int file) noexcept {
+    auto mapping = os::map_sealed(file, sizeof(Layout), PROT_READ | PROT_WRITE);
     PINYARD_TRY(mapping);
     return LeaseTable{std::move(*mapping)};
   }
@@ -25,22 +32,24 @@ class LeaseTable {
   // ---- For the borrower
 
   // False if the export has ended, or has 16 million leases already.
-  [[nodiscard]] bool take(component::ExportId id, const ExportTable& exports) noexcept {
-    auto& cell = layout().cells[id.slot];
+  [[nodiscard]] bool take(component::ExportId id, Use use, const ExportTable& exports) noexcept {
+    auto& cell = cell_of(id, use);
+    const std::uint64_t flag = use == Use::write ? unfenced : 0;
     std::uint64_t seen = cell.load();
     // Asking after each load keeps a late borrower from overwriting the slot's next export.
     do {
       if (!exports.is_live(id) || count_in(seen, id) == max_count) return false;
-    } while (!cell.compare_exchange_weak(seen, tag_of(id) | (count_in(seen, id) + 1)));
+    } while (!cell.compare_exchange_weak(
+        seen, ((count_in(seen, id) != 0 ? seen : tag_of(id)) + 1) | flag));
     if (exports.is_live(id)) [[likely]] {
       return true;
     }
-    give_back(id);
+    give_back(id, use);
     return false;
   }
 
-  void give_back(component::ExportId id) noexcept {
-    auto& cell = layout().cells[id.slot];
+  void give_back(component::ExportId id, Use use) noexcept {
+    auto& cell = cell_of(id, use);
     std::uint64_t seen = cell.load();
     while (count_in(seen, id) != 0 && !cell.compare_exchange_weak(seen, seen - 1)) {
     }
@@ -56,10 +65,20 @@ class LeaseTable {
     layout().acknowledged.store(invalidation);
   }
 
+  // Whether an invalidation has been lost since the last call.
+  bool take_overflow() noexcept { return layout().overflowed.exchange(0) != 0; }
+
   // ---- For the owner
 
-  bool holds(component::ExportId id) const noexcept {
-    return count_in(layout().cells[id.slot].load(), id) != 0;
+  void note_overflow() const noexcept { layout().overflowed.store(1); }
+  bool views(component::ExportId id) const noexcept {
+    return count_in(cell_of(id, Use::view).load(), id) != 0;
+  }
+  // Use::write unless all the writes in progress are fenced; nothing if there are none.
+  std::optional<Use> writes(component::ExportId id) const noexcept {
+    const std::uint64_t cell = cell_of(id, Use::write).load();
+    if (count_in(cell, id) == 0) return std::nullopt;
+    return (cell & unfenced) != 0 ? Use::write : Use::fenced_write;
   }
   bool subscribed(MechanismIndex index) const noexcept {
     return (layout().subscriptions.load() >> index & 1U) != 0;
@@ -69,20 +88,34 @@ class LeaseTable {
   }
 
  private:
-  // A cell is the low bits of an export's serial, above its count of leases. So a View that
+  // A cell is the low bits of an export's serial, a flag, and its count of leases. So a View that
   // outlives its Export is not counted against the next export in that slot.
   static constexpr unsigned count_bits = 24;
   static constexpr std::uint64_t max_count = (std::uint64_t{1} << count_bits) - 1;
+  static constexpr std::uint64_t unfenced = max_count + 1;
+
+  struct Cells {
+    std::atomic<std::uint64_t> views;
+    std::atomic<std::uint64_t> writes;
+  };
 
   struct Layout {
     std::atomic<std::uint32_t> subscriptions;  // a bit for each MechanismIndex
+    std::atomic<std::uint32_t> overflowed;     // the socket had no room for an invalidation
     std::atomic<std::uint64_t> acknowledged;   // the last invalidation that has been acted on
-    alignas(128) std::array<std::atomic<std::uint64_t>, export_slots> cells;
+    alignas(128) std::array<Cells, export_slots> cells;
   };
 
-  static std::uint64_t tag_of(component::ExportId id) noexcept { return id.serial << count_bits; }
+  static std::uint64_t tag_of(component::ExportId id) noexcept {
+    return id.serial << (count_bits + 1);
+  }
   static std::uint64_t count_in(std::uint64_t cell, component::ExportId id) noexcept {
-    return (cell & ~max_count) == tag_of(id) ? cell & max_count : 0;
+    return (cell & ~(unfenced | max_count)) == tag_of(id) ? cell & max_count : 0;
+  }
+
+  std::atomic<std::uint64_t>& cell_of(component::ExportId id, Use use) const noexcept {
+    Cells& cells = layout().cells[id.slot];
+    return use == Use::view ? cells.views : cells.writes;
   }
 
   explicit LeaseTable(os::Mapping mapping) noexcept : mapping_{std::move(mapping)} {}

@@ -23,7 +23,8 @@ enum class PacketType : std::uint8_t {
   post,         // mechanism, id, data
   stop_proxy,   // mechanism
   // From the owner:
-  accept,      // value: the epoch; data: the owner's secret, the probe's handle; brings two tables
+  accept,      // value: the epoch; id.serial: the session's number; data: the owner's secret and
+               // the probe's handle; brings two tables
   file,        // value: the size; brings the descriptor
   failure,     // value: the Errc; id.slot: the native code; data: the message
   invalidate,  // mechanism; value: the CacheKey; id.serial: the number to acknowledge

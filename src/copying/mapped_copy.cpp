@@ -1,0 +1,171 @@
+#include "copying/mapped_copy.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#if defined(__x86_64__)
+#include <emmintrin.h>
+#endif
+
+#include "base/arithmetic.hpp"
+#include "copying/fence.hpp"
+#include "settings/share.hpp"
+
+namespace pinyard::copying {
+namespace {
+
+using component::Direction;
+
+constexpr std::size_t shortest_streamed = 4 * KiB;  // each streamed copy ends with a fence
+
+// Stores whole cache lines past the caches. Arm's cores notice such a run and do so by themselves.
+void stream_lines(std::byte* to, const std::byte* from, std::size_t size) noexcept {
+#if defined(__x86_64__)
+  for (std::size_t done = 0; done < size; done += cache_line) {
+    const auto* source = reinterpret_cast<const __m128i*>(from + done);
+    auto* target = reinterpret_cast<__m128i*>(to + done);
+    for (std::size_t i = 0; i < cache_line / sizeof(__m128i); ++i) {
+      _mm_stream_si128(target + i, _mm_loadu_si128(source + i));
+    }
+  }
+  _mm_sfence();  // nothing else orders such stores
+#else
+  std::memcpy(to, from, size);
+#endif
+}
+
+// One transfer. Its calls are false once the export has ended.
+template <Direction direction>
+class Copier {
+ public:
+  // A transfer too large for the caches would only evict its own source, and fetch each line of the
+  // target just to overwrite it. So it is streamed.
+  Copier(const MappedExport& exported, std::size_t total) noexcept
+      : exported_{exported},
+        fence_{reads ? component::WriteFence{} : exported.owner.fence(exported.id)},
+        origin_{exported.origin},
+        chunk_{settings::copy_chunk_size.get()},
+        streams_{total >= settings::copy_stream_from.get()} {}
+
+  void prefetch(std::size_t offset) const noexcept {
+    __builtin_prefetch(reinterpret_cast<const void*>(origin_ + offset), reads ? 0 : 1);
+  }
+
+  [[gnu::always_inline]] bool row(std::size_t offset, std::uintptr_t local,
+                                  std::size_t size) const noexcept {
+    auto* const to = reinterpret_cast<std::byte*>(reads ? local : origin_ + offset);
+    const auto* const from = reinterpret_cast<const std::byte*>(reads ? origin_ + offset : local);
+    if (size < shortest_streamed || (size <= chunk_ && !streams_)) [[likely]] {
+      return plain(to, from, size);
+    }
+    return in_chunks(to, from, size);
+  }
+
+  // The processor's own prefetcher cannot know where the next row starts.
+  [[gnu::noinline]] bool rows(const Piece& piece, std::size_t ahead) const noexcept {
+    const std::size_t size = piece.local.size();
+    const std::size_t there = component::remote_stride(piece);
+    const std::size_t here = component::local_stride(piece);
+    if (size == 0 || piece.count == 0) return true;
+    if (there == size && here == size) {
+      return row(piece.offset, piece.local.address(), size * piece.count);
+    }
+    for (std::size_t i = 0; i < piece.count; ++i) {
+      prefetch(piece.offset + (i + ahead) * there);
+      if (!row(piece.offset + i * there, piece.local.address() + i * here, size)) return false;
+    }
+    return true;
+  }
+
+ private:
+  static constexpr bool reads = direction == Direction::read;
+
+  [[gnu::always_inline]] bool plain(std::byte* to, const std::byte* from,
+                                    std::size_t size) const noexcept {
+    if constexpr (!reads) return fenced_copy(fence_, to, from, size);
+    std::memcpy(to, from, size);
+    return true;
+  }
+
+  bool streamed(std::byte* to, const std::byte* from, std::size_t size) const noexcept {
+    const auto address = reinterpret_cast<std::uintptr_t>(to);
+    const std::size_t head = align_up(address, cache_line) - address;
+    const std::size_t tail = head + align_down(size - head, cache_line);
+    if (!plain(to, from, head)) return false;
+    if constexpr (reads) {
+      stream_lines(to + head, from + head, tail - head);
+    } else if (!fenced_stream(fence_, to + head, from + head, tail - head)) {
+      return false;
+    }
+    return tail == size || plain(to + tail, from + tail, size - tail);
+  }
+
+  [[gnu::noinline]] bool in_chunks(std::byte* to, const std::byte* from,
+                                   std::size_t size) const noexcept {
+    for (std::size_t done = 0; done < size; done += chunk_) {
+      if (done != 0 && !exported_.owner.is_live(exported_.id)) return false;
+      const std::size_t part = std::min(chunk_, size - done);
+      if (!(streams_ && part >= shortest_streamed ? streamed(to + done, from + done, part)
+                                                  : plain(to + done, from + done, part))) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  const MappedExport& exported_;
+  const component::WriteFence fence_;
+  const std::uintptr_t origin_;
+  const std::size_t chunk_;
+  const bool streams_;
+};
+
+template <Direction direction>
+bool copy_pieces(const MappedExport& exported, const component::List& list) noexcept {
+  const Copier<direction> copier{exported, list.bytes};
+  const Piece* const last = &list.pieces.back();
+  // About as many rows as are copied while one line comes from memory.
+  const std::ptrdiff_t ahead = list.pieces.front().local.size() <= 1 * KiB ? 8 : 1;
+  for (const Piece& piece : list.pieces) {
+    if (last - &piece >= ahead) copier.prefetch((&piece)[ahead].offset);
+    const bool copied = piece.count == 1 && piece.local.size() != 0
+                            ? copier.row(piece.offset, piece.local.address(), piece.local.size())
+                            : copier.rows(piece, ahead);
+    if (!copied) return false;
+  }
+  return true;
+}
+
+}  // namespace
+
+Error export_ended() noexcept {
+  return Error::literal(Errc::stale, "the export ended during the transfer");
+}
+
+Error hole_after(std::size_t done, std::size_t size) noexcept {
+  return fail_native(Errc::invalid, EFAULT,
+                     "a page of the buffer is unmapped or protected: copied ", done, " of ", size,
+                     " bytes");
+}
+
+Result<void> copy_range(Direction direction, const MappedExport& exported, std::size_t offset,
+                        const Buffer& local) noexcept {
+  const std::size_t size = local.size();
+  if (direction == Direction::read
+          ? Copier<Direction::read>{exported, size}.row(offset, local.address(), size)
+          : Copier<Direction::write>{exported, size}.row(offset, local.address(), size)) {
+    return {};
+  }
+  return export_ended();
+}
+
+Result<void> copy_list(Direction direction, const MappedExport& exported,
+                       const component::List& list) noexcept {
+  if (direction == Direction::read ? copy_pieces<Direction::read>(exported, list)
+                                   : copy_pieces<Direction::write>(exported, list)) {
+    return {};
+  }
+  return export_ended();
+}
+
+}  // namespace pinyard::copying
