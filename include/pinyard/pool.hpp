@@ -29,7 +29,7 @@ enum class Heap {
 
 // Each option is met, or the call fails.
 struct PoolOptions {
-  std::size_t size = 0;  // room for blocks; the bookkeeping comes on top
+  std::size_t size = 0;  // room for blocks; the bookkeeping and partly used slabs come on top
   Memory memory = Memory::host;
   int device = 0;              // the GPU's number
   bool shared = false;         // other processes may attach; a host pool with a path always is
@@ -40,6 +40,14 @@ struct PoolOptions {
   // An anonymous shared pool that this user's processes can find(), in one network namespace. It
   // takes memory as it is used, and its name, of 1 to 63 bytes, goes with its last member.
   std::string_view name = {};
+  // Pages that stay free for about a second go back to the system, even if no member makes another
+  // call. Register such a pool only through a Cache, whose pins are spared.
+  bool elastic = false;
+  bool any_owner = false;  // for join_or_create(), as in OpenOptions
+};
+
+struct OpenOptions {
+  bool any_owner = false;  // also join the file of another user, who can then reach every block
 };
 
 // Moves one block between members of a pool, over the caller's own transport.
@@ -67,6 +75,9 @@ class Block {
   // can be sent or given, and goes with its holder. The bytes are freed with the last one, in
   // whichever member. exhausted: the pool has its limit of references.
   PINYARD_EXPORT Result<Block> clone() const noexcept;
+
+  // timed_out: a stopped member has kept the pool's lock for this long.
+  PINYARD_EXPORT Result<Block> clone(std::chrono::nanoseconds wait) const noexcept;
 
   // May move the block, keeping its contents and alignment. Unchanged on failure. Shrinking needs
   // no room in the pool. busy: it has clones.
@@ -116,8 +127,8 @@ class Pool {
   explicit operator bool() const noexcept { return core_ != nullptr; }
   PINYARD_EXPORT void reset() noexcept;
 
-  // busy: the name is taken, or a file is at options.path already, which is never replaced. A file
-  // appears there only as a whole pool.
+  // busy: the name is taken, or a file is at options.path already, which is never replaced, or one
+  // that was removed from there still has members. A file appears there only as a whole pool.
   PINYARD_EXPORT static Result<Pool> create(const PoolOptions& options) noexcept;
 
   // As create(), from text such as "size=1G,shared,page_size=2M".
@@ -131,8 +142,9 @@ class Pool {
   PINYARD_EXPORT static Result<Pool> attach(Wire descriptor) noexcept;
 
   // Joins the pool in a file. invalid: there is none. corrupt: not a sound pool. unsupported: a
-  // newer format. A file that is refused is left as it was.
-  PINYARD_EXPORT static Result<Pool> open(std::string_view path) noexcept;
+  // newer format. denied: it is another user's. busy: it has replaced one that still has members.
+  // A file that is refused is left as it was.
+  PINYARD_EXPORT static Result<Pool> open(std::string_view path, OpenOptions options = {}) noexcept;
 
   // Joins this user's pool of that name. gone: nobody has it. denied: another user occupies the
   // name. timed_out: all its members are stopped.
@@ -190,7 +202,8 @@ class Pool {
   // Gives free pages back to the system, and returns those bytes. Spares registered pages.
   PINYARD_EXPORT Result<std::size_t> trim() noexcept;
 
-  // corrupt: the bookkeeping contradicts itself. Both calls take time for each block.
+  // corrupt: the bookkeeping contradicts itself. stale: the pool's file was removed or replaced.
+  // Both calls take time for each block.
   PINYARD_EXPORT Result<void> check() const noexcept;
   [[nodiscard]] PINYARD_EXPORT PoolStats stats() const noexcept;  // zeroes if empty or inherited
 

@@ -1,5 +1,6 @@
 pinyard_room(os
   descriptor.cpp
+  disks.cpp
   event_loop.cpp
   file_lock.cpp
   fork.cpp

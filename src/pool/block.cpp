@@ -70,7 +70,15 @@ using Status = pool::State::Status;
 Result<Block> Block::clone() const noexcept {
   PINYARD_TRY(pool::check_usable(allocation_.pool, "Block"));
   const Result<detail::Allocation> reference =
-      pool::clone(pool::core_of(*allocation_.pool), allocation_);
+      pool::clone(pool::core_of(*allocation_.pool), allocation_, nullptr);
+  PINYARD_TRY(reference);
+  return Block{*reference};
+}
+
+Result<Block> Block::clone(std::chrono::nanoseconds wait) const noexcept {
+  PINYARD_TRY(pool::check_usable(allocation_.pool, "Block"));
+  const Deadline deadline{wait};
+  const auto reference = pool::clone(pool::core_of(*allocation_.pool), allocation_, &deadline);
   PINYARD_TRY(reference);
   return Block{*reference};
 }
@@ -149,6 +157,7 @@ Result<Block> Pool::take(Ticket ticket) noexcept {
     return fail(Errc::invalid, "this ticket belongs to another pool, or was garbled");
   }
   const std::optional<pool::Location> location = core.metadata().locate(offset);
+  const pool::CriticalSection until_counted;
   while (location) {
     const pool::State state = pool::load_state(*location->state);
     if (state.status() != Status::given || state.tag() != number) break;
@@ -173,6 +182,7 @@ Result<Block> Pool::adopt(std::uintptr_t address) noexcept {
   if (state.has_references() && (location = pool::take_released_reference(core, offset))) {
     state = pool::load_state(*location->state);
   }
+  const pool::CriticalSection until_counted;
   const pool::MemberId self = core.membership().id;
   if (state.is_free()) {
     return fail(Errc::invalid, "no live block starts at ", Hex{address},

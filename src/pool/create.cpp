@@ -1,4 +1,8 @@
 // The ways to come by a Pool.
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cerrno>
 #include <filesystem>
 
 #include "base/log.hpp"
@@ -41,9 +45,25 @@ Result<void> check_size(std::size_t size) noexcept {
               Size{largest_pool});
 }
 
+// Before any member has joined.
+void format_with(const Metadata& metadata, std::uint16_t flags, std::size_t headroom,
+                 bool elastic) noexcept {
+  metadata.header().headroom.set(static_cast<Unit>(headroom >> metadata.geometry().unit_shift));
+  metadata.header().elastic_clock.set(elastic ? 1 : 0);
+  format(metadata, flags);
+}
+
+Error cannot_be_elastic() noexcept {
+  return Error::literal(Errc::unsupported,
+                        "an elastic pool takes its pages as they are used, so it is of host "
+                        "memory, with no path and no "
+                        "explicit huge pages, and is not shared under vm.overcommit_memory=2");
+}
+
 // For memory that only this process allocates from. The metadata gets a mapping of their own, so
 // the memory is never touched.
-Result<Pool> start_private(Resources resources, Heap asked) {
+Result<Pool> start_private(Resources resources, Heap asked, std::size_t headroom = 0,
+                           bool elastic = false) {
   const Buffer range = resources.extent;
   PINYARD_TRY(check_size(range.size()));
   const Result<Heap> heap = choose_heap(asked, range.memory(), range.size());
@@ -63,7 +83,7 @@ Result<Pool> start_private(Resources resources, Heap asked) {
   PINYARD_TRY(pages);
   (void)::madvise(pages->data(), pages->size(), MADV_NOHUGEPAGE);  // The tables are sparse.
   const Metadata metadata{pages->data(), pages->data() + geometry.metadata_size, geometry};
-  format(metadata, 0);
+  format_with(metadata, 0, headroom, elastic);
   resources.separate_metadata = std::move(*pages);
   return Core::start(std::move(resources), metadata);
 }
@@ -101,7 +121,13 @@ Result<Pool> create_on_device(const PoolOptions& options) {
 }
 
 Result<Pool> create_private(const PoolOptions& options) {
-  auto storage = reserve_storage(options, options.size);
+  // A window's size is not known yet. Explicit huge pages are too dear to add one.
+  const bool is_exact = options.memory != Memory::host || options.page_size > os::page_size();
+  const Result<Heap> heap =
+      is_exact ? options.heap : choose_heap(options.heap, options.memory, options.size);
+  PINYARD_TRY(heap);
+  const std::size_t headroom = is_exact ? 0 : headroom_for(options.size, *heap);
+  auto storage = reserve_storage(options, options.size + headroom);
   PINYARD_TRY(storage);
   // A pool that is hardly used stays on small pages.
   if (options.page_size == 0 && storage->size() > os::huge_page_size()) {
@@ -109,11 +135,22 @@ Result<Pool> create_private(const PoolOptions& options) {
   }
   const Buffer extent{options.memory, reinterpret_cast<std::uintptr_t>(storage->base()),
                       storage->size()};
-  return start_private({.extent = extent, .storage = std::move(*storage)}, options.heap);
+  return start_private({.extent = extent, .storage = std::move(*storage)}, *heap, headroom,
+                       options.elastic);
 }
 
 const Membership& membership_of(Pool& pool) noexcept {
   return core_of(detail::PoolAccess::core(pool)).membership();
+}
+
+Result<void> claim_path(Pool& pool) {
+  Resources& resources = core_of(detail::PoolAccess::core(pool)).resources();
+  if (resources.path.empty()) return {};
+  auto claim =
+      guarded([&] { return PathClaim::take(resources.path, resources.storage.descriptor()); });
+  PINYARD_TRY(claim);
+  resources.path_claim = std::move(*claim);
+  return {};
 }
 
 Result<Pool> create_shared(const PoolOptions& options) {
@@ -124,15 +161,20 @@ Result<Pool> create_shared(const PoolOptions& options) {
   PINYARD_TRY(path);
   const Result<Heap> heap = choose_heap(options.heap, options.memory, options.size);
   PINYARD_TRY(heap);
-  const Geometry geometry{align_up(options.size, slab_unit), *heap};
+  if (!path->empty()) PINYARD_TRY(check_no_earlier_pool(*path));
+  const std::size_t headroom = headroom_for(options.size, *heap);
+  const Geometry geometry{align_up(options.size, slab_unit) + headroom, *heap};
   auto storage = reserve_storage(options, geometry.file_size());
   PINYARD_TRY(storage);
+  if (options.elastic && !storage->lazy()) return cannot_be_elastic();
   const Metadata metadata{storage->base(), geometry};
   if (*name) store_name(metadata, options.name);
-  format(metadata, (options.page_size != 0 ? fixed_page_size : 0) | (*name ? has_name : 0));
+  format_with(metadata, (options.page_size != 0 ? fixed_page_size : 0) | (*name ? has_name : 0),
+              headroom, options.elastic);
   auto pool = start_shared(std::move(*storage), metadata, std::move(*path));
   PINYARD_TRY(pool);
   PINYARD_TRY(core_of(detail::PoolAccess::core(*pool)).resources().storage.publish());
+  (void)claim_path(*pool);  // The file is there by now, so this call must not fail.
   if (*name) PINYARD_TRY(registry().answer_to_name(membership_of(*pool), std::move(*name)));
   return pool;
 }
@@ -148,6 +190,10 @@ Result<void> check_options(const PoolOptions& options) {
   if (options.memory > Memory::cuda_managed) {
     return fail(Errc::invalid, "there is no kind of memory of number ",
                 static_cast<int>(options.memory));
+  }
+  if (options.elastic && (options.memory != Memory::host || !options.path.empty() ||
+                          options.page_size > os::page_size())) {
+    return cannot_be_elastic();
   }
   // A window tells its own size.
   if (options.memory != Memory::mmio || options.size != 0) PINYARD_TRY(check_size(options.size));
@@ -207,6 +253,7 @@ Result<Pool> attach(Wire descriptor) {
   PINYARD_TRY(storage);
   auto pool = join_existing(std::move(*storage), std::move(fields->path), &fields->id);
   PINYARD_TRY(pool);
+  PINYARD_TRY(claim_path(*pool));
   // This member listens too, so that the descriptor and the name outlive the others.
   (void)pool->descriptor();
   auto name = share_name(membership_of(*pool));
@@ -219,14 +266,26 @@ Result<Pool> attach(Wire descriptor) {
   return pool;
 }
 
-Result<Pool> open_path(std::string_view path) {
+// Whoever owns the file can read and change every block.
+Result<void> check_owner(int file, std::string_view path) {
+  struct stat status {};
+  if (::fstat(file, &status) != 0) return system_failure(errno, "cannot examine ", Quoted{path});
+  if (status.st_uid == ::geteuid()) return {};
+  return fail_native(Errc::denied, EACCES, Quoted{path}, " belongs to user ", status.st_uid,
+                     ", who could read and change every block; to join it anyway, set any_owner");
+}
+
+Result<Pool> open_path(std::string_view path, OpenOptions options) {
   PINYARD_TRY(settings::check());
   auto storage = open_storage(path);
   PINYARD_TRY(storage);
+  if (!options.any_owner) PINYARD_TRY(check_owner(storage->descriptor(), path));
   auto absolute = absolute_path(path);
   PINYARD_TRY(absolute);
+  PINYARD_TRY(check_no_earlier_pool(*absolute));
   auto pool = join_existing(std::move(*storage), std::move(*absolute), nullptr);
   if (!pool) return with_context(pool.error(), Quoted{path});
+  PINYARD_TRY(claim_path(*pool));
   return pool;
 }
 
@@ -254,7 +313,7 @@ Result<Pool> join_or_create(const PoolOptions& options) {
   // A creator may be preempted between bind() and listen(). A path is never half there.
   for (const Deadline deadline{named ? name_timeout : std::chrono::seconds{1}};;) {
     const bool last_try = deadline.passed();
-    auto joined = named ? find(options.name) : open_path(options.path);
+    auto joined = named ? find(options.name) : open_path(options.path, {options.any_owner});
     if (joined ||
         (named ? joined.error().code() != Errc::gone : joined.error().native() != ENOENT)) {
       return joined;
@@ -293,8 +352,8 @@ Result<Pool> Pool::join_or_create(const PoolOptions& options) noexcept {
   return guarded([&] { return pool::join_or_create(options); });
 }
 
-Result<Pool> Pool::open(std::string_view path) noexcept {
-  return guarded([&] { return pool::open_path(path); });
+Result<Pool> Pool::open(std::string_view path, OpenOptions options) noexcept {
+  return guarded([&] { return pool::open_path(path, options); });
 }
 
 }  // namespace pinyard

@@ -6,6 +6,7 @@
 #include "pool/member/event_count.hpp"
 #include "pool/recovery/audit.hpp"
 #include "pool/recovery/census.hpp"
+#include "pool/recovery/late_reads.hpp"
 #include "pool/recovery/sweep.hpp"
 
 namespace pinyard {
@@ -53,9 +54,11 @@ Result<std::size_t> Pool::reclaim(ReclaimOptions options) noexcept {
   PINYARD_TRY(pool::check_usable(core_, "Pool"));
   const pool::Membership& self = pool::core_of(*core_).membership();
   PINYARD_TRY(self.check_file());
+  const pool::MemberSet dead = pool::all_dead(self);
+  pool::await_late_reads(self, dead);
   pool::PoolLock lock{self};
   PINYARD_TRY(lock.acquire());
-  const std::size_t freed = pool::reclaim_dead(lock, options);
+  const std::size_t freed = pool::reclaim_dead(lock, options, dead);
   PINYARD_TRY(lock.check_damage());
   return freed;
 }
@@ -71,7 +74,9 @@ Result<std::size_t> Pool::trim() noexcept {
   pool::Header& header = core.metadata().header();
   header.units_after_sweep.set(header.units_in_use.get());
   PINYARD_TRY(lock.check_damage());
-  return pool::give_back_free_pages(core, lock);
+  pool::Trim trim{core};
+  trim.give_back_all();
+  return trim.given();
 }
 
 Result<void> Pool::check() const noexcept {
@@ -81,7 +86,9 @@ Result<void> Pool::check() const noexcept {
   if (core.is_shared()) PINYARD_TRY(pool::read_metadata(core.resources().storage));
   pool::PoolLock lock{core.membership()};
   PINYARD_TRY(lock.acquire());
-  return pool::audit(core.metadata(), pool::Derived::checked);
+  PINYARD_TRY(pool::audit(core.metadata(), pool::Derived::checked));
+  if (!core.resources().path_claim) return {};
+  return pool::check_path_names(core.resources().path, core.membership().file.get());
 }
 
 PoolStats Pool::stats() const noexcept {

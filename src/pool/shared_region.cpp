@@ -10,6 +10,7 @@ namespace {
 std::shared_ptr<Core> shared_pool_around(Range range) noexcept {
   Registry* const all = existing_registry();
   if (all == nullptr) return nullptr;
+  const CriticalSection section;
   const Lock lock{all->lookup};
   auto found = all->shared_pools.upper_bound(range.begin);
   if (found == all->shared_pools.begin() || !(--found)->second.extent.contains(range))

@@ -21,6 +21,15 @@ inline constinit Number pool_spin_us{{
         "not where spinning has been in vain.",
 }};
 
-inline constexpr List of_pool = {&pool_socket, &pool_spin_us};
+inline constinit Number pool_margin_ms{{
+    .key = "pool.margin_ms",
+    .initial = "1000",
+    .max = 600000,
+    .help =
+        "For how many milliseconds at most a dead member's blocks are kept from reuse, since its "
+        "direct reads may still land in them. 0 is safe only if no member uses io_uring.",
+}};
+
+inline constexpr List of_pool = {&pool_socket, &pool_spin_us, &pool_margin_ms};
 
 }  // namespace pinyard::settings

@@ -150,7 +150,8 @@ void allocating() {
                                 .page_size = 0,
                                 .node = -1,
                                 .heap = Heap::automatic});
-  static_cast<void>(PoolOptions{.name = ""});
+  static_cast<void>(PoolOptions{.name = "", .elastic = false, .any_owner = false});
+  static_cast<void>(OpenOptions{.any_owner = false});
   static_cast<void>(ReclaimOptions{.tickets = false});
   static_cast<void>(PoolStats{.capacity = 0, .used = 0, .in_transit = 0, .members = 0});
   static_assert(sizeof(Ticket{.opaque = {0, 0}}) == 16 && std::is_trivially_copyable_v<Ticket>);
@@ -184,7 +185,8 @@ void allocating() {
   has<Result<Pool>(string_view)>(&Pool::from_hints);
   has<Result<Pool>(Buffer, Heap)>(&Pool::over);
   has<Result<Pool>(Wire)>(&Pool::attach);
-  has<Result<Pool>(string_view)>(&Pool::open);
+  has<Result<Pool>(string_view, OpenOptions)>(&Pool::open);
+  has<Block, Result<Block>(Wait) const>(&Block::clone);
   has<Result<Pool>(string_view)>(&Pool::find);
   has<Result<Pool>(const PoolOptions&)>(&Pool::join_or_create);
   has<Pool, std::array<std::uint64_t, 2>() const>(&Pool::id);
@@ -249,6 +251,7 @@ void default_arguments(Cache<Key>& cache, Pool& pool, Endpoint& endpoint, Peer& 
   pool = Pool::over({}).value();
   pool.allocate(1).value();
   pool.reclaim().value();
+  pool = Pool::open("").value();
   endpoint = Endpoint::create().value();
   endpoint.share({}, Access::none).value();
   peer.map({}, Access::none).value();

@@ -36,6 +36,26 @@ TEST(CPoolTest, IsFoundByItsName) {
   EXPECT_EQ(id, same);
 }
 
+TEST(CPoolTest, TakesTheFlagsForElasticAndForeignPools) {
+  const TempFolder folder;
+  const std::string path = folder / "pool";
+  pinyard_pool_options options{
+      .struct_size = sizeof options, .size = 1 << 20, .flags = PINYARD_POOL_ELASTIC};
+  CPool elastic;
+  CPool made;
+  CPool opened;
+  EXPECT_C_OK(pinyard_pool_create(&options, elastic.out()));
+  options.path = path.c_str();
+  EXPECT_C_FAILS(pinyard_pool_create(&options, made.out()), PINYARD_UNSUPPORTED);
+  options.flags = PINYARD_POOL_ANY_OWNER;
+  ASSERT_C_OK(pinyard_pool_join_or_create(&options, made.out()));
+  if (::chown(path.c_str(), ::geteuid() + 1, -1) == 0) {
+    EXPECT_C_FAILS(pinyard_pool_open(path.c_str(), opened.out()), PINYARD_DENIED);
+  }
+  EXPECT_C_FAILS(pinyard_pool_open_with(path.c_str(), 1, opened.out()), PINYARD_INVALID);
+  EXPECT_C_OK(pinyard_pool_open_with(path.c_str(), PINYARD_POOL_ANY_OWNER, opened.out()));
+}
+
 TEST(CPoolTest, ABlockCrossesAChannelBetweenProcesses) {
   Child producer{[](Link& link) {
     const auto descriptor = link.receive();
@@ -78,6 +98,9 @@ TEST(CPoolTest, ACloneKeepsTheRoomForWhichAnAllocationWaits) {
   ASSERT_C_OK(pinyard_pool_from_hints("size=1M, shared", pool.out()));
   ASSERT_C_OK(pinyard_pool_allocate_within(pool, 1 << 20, 0, PINYARD_FOREVER, block.out()));
   ASSERT_C_OK(pinyard_block_clone(block, clone.out()));
+  pinyard_block* third = nullptr;
+  ASSERT_C_OK(pinyard_block_clone_within(block, 0, &third));
+  pinyard_block_free(third);
   EXPECT_EQ(text_in(clone), text_in(block));
   EXPECT_C_FAILS(pinyard_block_resize(clone, 1), PINYARD_BUSY);
   pinyard_block_free(std::exchange(*block.out(), nullptr));

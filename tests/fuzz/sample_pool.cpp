@@ -7,7 +7,8 @@ namespace pinyard::fuzz {
 
 SamplePool::SamplePool(Heap heap, bool lock_held, std::uint32_t version)
     : geometry{256 * KiB, heap}, file_size{geometry.file_size_of_format(version)} {
-  Pool first = Pool::create({.size = geometry.capacity(), .shared = true, .heap = heap}).value();
+  const std::size_t size_less_headroom = heap == Heap::slab ? 168 * KiB : geometry.capacity();
+  Pool first = Pool::create({.size = size_less_headroom, .shared = true, .heap = heap}).value();
   Pool second = Pool::attach(first.descriptor()).value();
   Sender sender = first.sender(channel).value();
   Receiver receiver = second.receiver(channel).value();

@@ -150,7 +150,7 @@ TEST(Inbox, ALargePoolHasThousands) {
   Pool pool = shared_pool(3 * GiB);
   std::vector<Receiver> inboxes;
   while (auto inbox = pool.inbox({.shared = true})) inboxes.push_back(std::move(*inbox));
-  EXPECT_EQ(inboxes.size(), 3072U);
+  EXPECT_EQ(inboxes.size(), pool.extent().size() / MiB);
   EXPECT_TRUE(in_child([&] {
     Pool own = attach_to(pool);
     for (std::size_t index = 0; index < inboxes.size(); ++index) {

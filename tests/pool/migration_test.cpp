@@ -34,9 +34,10 @@ TEST_P(Migration, IsLeftToTheFirstOpenAndGivesAPoolThatClones) {
   EXPECT_EQ(must(pool::inspect(path_)).format, GetParam());
   EXPECT_OK(pool::check_file(path_));
   EXPECT_TRUE(contents_of(path_) == original_);
-  EXPECT_OK(must(must(Pool::open(path_)).allocate(64)).clone());
+  EXPECT_OK(Pool::open(path_));
   EXPECT_EQ(must(pool::inspect(path_)).format, pool::format_version);
   expect_sample_pool(path_);
+  EXPECT_OK(must(must(Pool::open(path_)).allocate(64)).clone());
 }
 
 TEST_P(Migration, NeverRunsUnderALiveMemberOfAnOlderRelease) {

@@ -47,7 +47,7 @@ class Model {
       end = offset + block.buffer().size();
       used += block.buffer().size();
     }
-    RC_ASSERT(end <= model_capacity);
+    RC_ASSERT(end <= pool_.extent().size());
     RC_ASSERT(pool_.stats().used == used);
     must(pool_.check());
   }

@@ -166,6 +166,28 @@ TEST(IdleMemory, AMemberThatRetriesSeldomTakesTheSlabsOfAnother) {
   EXPECT_LE(revocations, 18 + (Deadline::Clock::now() - start) / std::chrono::milliseconds{1});
 }
 
+TEST(Room, HoldsAFewBlocksThatAddUpToTheSize) {
+  for (const bool shared : {false, true}) {
+    for (const std::size_t size :
+         {349'525UL, 540'001UL, 921'601UL, MiB, 1'500'001UL, 6'220'800UL}) {
+      for (const std::size_t count : {1, 3, 8, 20}) {
+        const std::array small{64UL, 700UL, 5000UL, 40'000UL};
+        Pool pool = must(Pool::create({.size = count * size + 45'764, .shared = shared}));
+        for (int round = 0; round < 2; ++round) {
+          std::vector<Block> blocks;
+          for (std::size_t index = 0; index < std::max(count, small.size()); ++index) {
+            SCOPED_TRACE(concat(index, " of ", count, " blocks of ", size));
+            if (index < small.size()) blocks.push_back(must(pool.allocate(small[index])));
+            if (index < count) blocks.push_back(must(pool.allocate(size)));
+          }
+          EXPECT_FAILS(pool.allocate(size), Errc::exhausted);
+          EXPECT_OK(pool.check());
+        }
+      }
+    }
+  }
+}
+
 class HugePages : public testing::Test {
  protected:
   void SetUp() override {

@@ -16,7 +16,8 @@ constexpr std::array<std::size_t, 4> sample_sizes = {sizeof(Ticket), 1000, 5000,
 
 void write_sample_pool(const std::string& path) {
   Child{[&](Link&) {
-    Pool pool = must(Pool::create({.size = 256 * KiB, .path = path, .heap = Heap::slab}));
+    // With its headroom it has 256 KiB, as the stored files have.
+    Pool pool = must(Pool::create({.size = 168 * KiB, .path = path, .heap = Heap::slab}));
     Sender sender = must(pool.sender("sample"));
     const Block cloned = stamped(pool, 77, 300);
     const Ticket ticket = must(must(cloned.clone()).give());

@@ -12,6 +12,8 @@
 #include <stdexcept>
 #include <unordered_set>
 
+#include <pinyard/process.hpp>
+
 #include "base/sanitizers.hpp"
 #include "support/child.hpp"
 
@@ -61,14 +63,21 @@ const char* why_no_tracing() {
   return in_child([] { ::_exit(consent_to_tracing() ? 0 : 1); }) ? nullptr : "ptrace is denied";
 }
 
+// A sweep kills thousands of members that read no disk, and must not wait for busy ones each time.
+static void drop_margin() { configure("pool.margin_ms=0").value(); }
+
 bool consent_to_tracing() {
+  drop_margin();
   half_fill_malloc_caches();
   return ::ptrace(PTRACE_TRACEME, 0, 0, 0) == 0;
 }
 
 void pause_for_tracer() { ::raise(SIGSTOP); }
 
-Tracer::Tracer(pid_t child) : child_{child} { await_stop(); }
+Tracer::Tracer(pid_t child) : child_{child} {
+  drop_margin();
+  await_stop();
+}
 
 std::uintptr_t Tracer::next_instruction() const {
   user_regs_struct registers{};

@@ -101,8 +101,11 @@ TEST(Waiting, AnInterruptEndsTheWaitsOrElseTheNext) {
 TEST(Waiting, EndsInTimeBehindAStoppedHolderOfTheLock) {
   Pool pool = shared_pool(4 * MiB);
   Pool other = attach_to(pool);
+  const Block block = must(pool.allocate(64));
   pool::PoolLock lock{core_of(other).membership()};
   must(lock.acquire());
+  EXPECT_FAILS(block.clone(1ms), Errc::timed_out, "lock");
+  EXPECT_FAILS(pool.allocate(2 * MiB, 0, no_wait), Errc::timed_out, "lock");
   EXPECT_FAILS(pool.allocate(2 * MiB, 0, 1ms), Errc::timed_out, "lock");
   pool.interrupt();
   EXPECT_FAILS(pool.allocate(2 * MiB, 0, long_wait), Errc::interrupted);

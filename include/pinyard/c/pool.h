@@ -18,8 +18,10 @@ typedef enum pinyard_heap PINYARD_ENUM_BASE {
   PINYARD_HEAP_BUMP = 3
 } pinyard_heap;
 
-#define PINYARD_POOL_SHARED 1u  /* other processes may attach */
-#define PINYARD_POOL_ON_NODE 2u /* bind it to the NUMA node `node` */
+#define PINYARD_POOL_SHARED 1u    /* other processes may attach */
+#define PINYARD_POOL_ON_NODE 2u   /* bind it to the NUMA node `node` */
+#define PINYARD_POOL_ELASTIC 4u   /* pages that stay free for about a second go back */
+#define PINYARD_POOL_ANY_OWNER 8u /* also join the file of another user */
 
 /* Each option is met, or the call fails. */
 typedef struct pinyard_pool_options {
@@ -54,7 +56,10 @@ PINYARD_API pinyard_status pinyard_pool_over(pinyard_buffer range, pinyard_heap 
                                              pinyard_pool** pool);
 PINYARD_API pinyard_status pinyard_pool_attach(const void* descriptor, size_t descriptor_size,
                                                pinyard_pool** pool);
+/* PINYARD_DENIED: the file is another user's. `flags` is 0 or PINYARD_POOL_ANY_OWNER. */
 PINYARD_API pinyard_status pinyard_pool_open(const char* path, pinyard_pool** pool);
+PINYARD_API pinyard_status pinyard_pool_open_with(const char* path, uint64_t flags,
+                                                  pinyard_pool** pool);
 /* This user's pool of that name. PINYARD_GONE: nobody has it. */
 PINYARD_API pinyard_status pinyard_pool_find(const char* name, pinyard_pool** pool);
 /* With a name or a path. Processes may race, and all end in one pool. */
@@ -96,6 +101,9 @@ PINYARD_API pinyard_status pinyard_pool_get_stats(const pinyard_pool* pool,
 PINYARD_API pinyard_buffer pinyard_block_buffer(const pinyard_block* block);
 /* Another reference to the same bytes, which are freed with the last one, in whichever member. */
 PINYARD_API pinyard_status pinyard_block_clone(const pinyard_block* block, pinyard_block** clone);
+/* PINYARD_TIMED_OUT: a stopped member has kept the pool's lock for this long. */
+PINYARD_API pinyard_status pinyard_block_clone_within(const pinyard_block* block, uint64_t wait,
+                                                      pinyard_block** clone);
 /* May move the memory. Unchanged on failure. PINYARD_BUSY: it has clones. */
 PINYARD_API pinyard_status pinyard_block_resize(pinyard_block* block, size_t size);
 PINYARD_API void pinyard_block_free(pinyard_block* block);

@@ -125,9 +125,11 @@ struct Allocation {
   if (count == own.limit || !slot.enter(raw.address, fences)) [[unlikely]] {
     return false;
   }
-  own.count = count + 1;
   cache.stacks[size_class][count] = raw;
   raw.state->store(0, std::memory_order_release);  // Pairs with whoever finds the block free.
+  // Counted last, so that an exit() from a signal handler never takes a held block for ended.
+  std::atomic_signal_fence(std::memory_order_seq_cst);
+  own.count = count + 1;
   slot.leave();
   return true;
 }

@@ -13,8 +13,10 @@ namespace {
 Result<PoolOptions> pool_options_from(const pinyard_pool_options* options) noexcept {
   const auto given = read_struct(options);
   PINYARD_TRY(given);
-  PINYARD_TRY(
-      require_known(given->flags, PINYARD_POOL_SHARED | PINYARD_POOL_ON_NODE, "a pool's flags"));
+  PINYARD_TRY(require_known(
+      given->flags,
+      PINYARD_POOL_SHARED | PINYARD_POOL_ON_NODE | PINYARD_POOL_ELASTIC | PINYARD_POOL_ANY_OWNER,
+      "a pool's flags"));
   const auto memory = enum_from(given->memory, Memory::cuda_managed, "kind of memory");
   PINYARD_TRY(memory);
   const auto heap = enum_from(given->heap, Heap::bump, "heap");
@@ -31,7 +33,9 @@ Result<PoolOptions> pool_options_from(const pinyard_pool_options* options) noexc
                      .page_size = given->page_size,
                      .node = on_node ? given->node : -1,
                      .heap = *heap,
-                     .name = text_from(given->name)};
+                     .name = text_from(given->name),
+                     .elastic = (given->flags & PINYARD_POOL_ELASTIC) != 0,
+                     .any_owner = (given->flags & PINYARD_POOL_ANY_OWNER) != 0};
 }
 
 }  // namespace
@@ -65,7 +69,14 @@ pinyard_status pinyard_pool_attach(const void* descriptor, size_t descriptor_siz
 }
 
 pinyard_status pinyard_pool_open(const char* path, pinyard_pool** pool) {
-  return c::create(pool, [&] { return Pool::open(c::text_from(path)); });
+  return pinyard_pool_open_with(path, 0, pool);
+}
+
+pinyard_status pinyard_pool_open_with(const char* path, uint64_t flags, pinyard_pool** pool) {
+  return c::create(pool, [&]() -> Result<Pool> {
+    PINYARD_TRY(c::require_known(flags, PINYARD_POOL_ANY_OWNER, "the flags of open"));
+    return Pool::open(c::text_from(path), {.any_owner = flags != 0});
+  });
 }
 
 pinyard_status pinyard_pool_find(const char* name, pinyard_pool** pool) {
@@ -153,6 +164,11 @@ pinyard_buffer pinyard_block_buffer(const pinyard_block* block) {
 
 pinyard_status pinyard_block_clone(const pinyard_block* block, pinyard_block** clone) {
   return c::create(clone, [&] { return c::owner(block).clone(); });
+}
+
+pinyard_status pinyard_block_clone_within(const pinyard_block* block, uint64_t wait,
+                                          pinyard_block** clone) {
+  return c::create(clone, [&] { return c::owner(block).clone(c::wait_from(wait)); });
 }
 
 pinyard_status pinyard_block_resize(pinyard_block* block, size_t size) {

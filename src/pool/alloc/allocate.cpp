@@ -16,7 +16,7 @@ using detail::Allocation;
 constexpr std::chrono::milliseconds longest_sleep = 250ms;
 
 Result<void> check_request(const Core& core, std::size_t size, std::size_t alignment) noexcept {
-  const std::size_t capacity = core.metadata().geometry().capacity();
+  const std::size_t capacity = core.metadata().geometry().bytes(core.metadata().room());
   if (size == 0) {
     return fail(Errc::invalid, "a block of size 0 was asked for; the least is 1 byte");
   }

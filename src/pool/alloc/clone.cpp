@@ -47,9 +47,10 @@ Result<StateWord*> add_reference(Core& core, PoolLock& lock, std::size_t offset,
 }  // namespace
 
 // The lock also orders threads that clone one Block at once.
-Result<detail::Allocation> clone(Core& core, detail::Allocation& original) noexcept {
+Result<detail::Allocation> clone(Core& core, detail::Allocation& original,
+                                 const Deadline* deadline) noexcept {
   PoolLock lock{core.membership()};
-  PINYARD_TRY(lock.acquire());
+  PINYARD_TRY(deadline != nullptr ? lock.acquire_until(*deadline) : lock.acquire());
   settle_pending(lock, 4);
   const std::size_t offset = original.raw.address - core.base();
   const State state =
@@ -104,7 +105,7 @@ Result<void> make_exclusive(Core& core, detail::Allocation& reference) noexcept 
       target_of(core.metadata(), core.metadata().all_references()[index]);
   if (!block) return lost_record();
   const auto others = [&] { return load_state(*block->state).tag() - 1; };
-  if (others() != 0) reclaim_dead(lock, {}, core.pressure.find_dead(core.membership()));
+  if (others() != 0) reclaim_dead(lock, {});
   if (others() != 0) {
     return fail(Errc::busy, "the block cannot be resized while it has clones; it has ", others());
   }

@@ -5,8 +5,9 @@
 
 namespace pinyard::pool {
 
-// A new reference. The original becomes one too, if it was not.
-Result<detail::Allocation> clone(Core& core, detail::Allocation& original) noexcept;
+// A new reference. The original becomes one too, if it was not. `deadline` may be null.
+Result<detail::Allocation> clone(Core& core, detail::Allocation& original,
+                                 const Deadline* deadline) noexcept;
 
 // Keeps the spans of a range of the extent from being reused while any borrower views them, whoever
 // holds their blocks and whenever they free them.

@@ -1,6 +1,7 @@
 #include "pool/alloc/core.hpp"
 
 #include "base/log.hpp"
+#include "pool/alloc/elastic.hpp"
 #include "pool/member/descriptor.hpp"
 #include "pool/member/registry.hpp"
 #include "pool/recovery/join.hpp"
@@ -13,7 +14,9 @@ Result<Pool> Core::start(Resources resources, const Metadata& metadata) {
                                      if (!ended->forked()) delete ended;
                                    }};
   PINYARD_TRY(join(core->membership_, core->resources_.path));
+  const CriticalSection section;
   PINYARD_TRY(core->announce());
+  if (metadata.is_elastic()) PINYARD_TRY(add_elastic_pool(*core));
   if (core->is_shared()) {
     registry().add_shared({Range::of(core->resources_.extent), core, &core->region_});
   }
@@ -36,6 +39,8 @@ Core::Core(Resources resources, const Metadata& metadata) noexcept
       collapser_(resources_.storage, metadata.header(), Range::of(resources_.extent)) {}
 
 Core::~Core() {
+  const CriticalSection section;
+  remove_elastic_pool(*this);
   Registry& all = registry();
   if (is_shared()) all.remove_shared(base());
   for (const auto& callback : end_callbacks) callback();
@@ -62,6 +67,7 @@ Result<void> Core::announce() {
 
 Wire Core::descriptor() noexcept {
   if (is_shared() && resources_.path.empty() && !forked() && !is_listening_.load()) {
+    const CriticalSection section;
     const Result<void> opened = guarded([this] { return registry().start_listening(membership_); });
     if (opened) {
       is_listening_ = true;
@@ -82,7 +88,7 @@ bool Core::add_handle_if_any() noexcept {
 
 void Core::drop_handle() noexcept {
   // Orders what threads wrote in their caches under a handle before close_caches() reads it.
-  if (handles_.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
+  if (handles_.fetch_sub(1, std::memory_order_acq_rel) != 1 || CriticalSection::is_open()) return;
   // If the Blocks cannot be counted, the pool stays mapped: better that than under their feet.
   if (const std::optional<std::int64_t> blocks = close_caches(*this))
     add_holds(*blocks - uncounted);
@@ -90,7 +96,8 @@ void Core::drop_handle() noexcept {
 
 void Core::add_holds(std::int64_t holds) noexcept {
   // Orders every use of the pool before its end.
-  if (holds_.fetch_add(holds, std::memory_order_acq_rel) + holds == 0) {
+  if (holds_.fetch_add(holds, std::memory_order_acq_rel) + holds == 0 &&
+      !CriticalSection::is_open()) {
     const std::shared_ptr<Core> last = std::move(self_);
   }
 }

@@ -17,6 +17,7 @@
 #include "pool/alloc/pins.hpp"
 #include "pool/alloc/pressure.hpp"
 #include "pool/alloc/thread_cache.hpp"
+#include "pool/backing/path_claim.hpp"
 #include "pool/backing/storage.hpp"
 #include "pool/member/interrupts.hpp"
 #include "pool/member/membership.hpp"
@@ -47,6 +48,7 @@ struct Resources {
   std::shared_ptr<void> device_memory = {};
   std::string path = {};  // absolute, for a shared pool in a file
   os::UnsharedDescriptor migration_guard = {};
+  PathClaim path_claim = {};
 };
 
 // It lives until no handle (Pool, Sender, Receiver) and no Block is left. Threads count their own

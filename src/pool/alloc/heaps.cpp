@@ -2,6 +2,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/lifetime.hpp"
+#include "pool/format/layout.hpp"
 
 namespace pinyard::pool {
 
@@ -24,6 +25,17 @@ Result<Heap> choose_heap(Heap asked, Memory memory, std::size_t size) noexcept {
     return fail(Errc::invalid, "there is no heap of number ", static_cast<int>(asked));
   // Slabs trade space for speed, which does not pay where space is scarce.
   return memory == Memory::host && size >= 4 * MiB ? Heap::slab : Heap::range;
+}
+
+std::size_t headroom_for(std::size_t size, Heap heap) noexcept {
+  constexpr std::size_t unit = std::size_t{1} << slab_unit_shift;
+  // A size class is at most an eighth larger than its block. A range rounds up to a small unit,
+  // which costs nothing where the sizes are round.
+  const std::size_t wanted = heap == Heap::slab ? std::min(size / 8, 4 * MiB) + 64 * KiB
+                             : heap == Heap::range && size % unit != 0
+                                 ? (size > 64 * MiB ? 64 * KiB : unit)
+                                 : 0;
+  return std::min(align_up(wanted, unit), largest_pool - align_up(size, unit));
 }
 
 }  // namespace pinyard::pool

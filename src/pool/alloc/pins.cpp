@@ -32,9 +32,11 @@ bool Pins::delays_pins() noexcept {
 }
 
 void Pins::unpinned(Range pages) noexcept {
+  const std::size_t size = membership_.metadata.geometry().zone_size();
   const Range zones = zones_of(pages);
   for (std::size_t zone = zones.begin; zone < zones.end; ++zone) {
     if (--counts_[zone] != 0) continue;
+    membership_.metadata.note_freed(zone * size, size);  // Its free pages were spared until now.
     membership_.member().pinned_zones[zone / 64].fetch_and(~(std::uint64_t{1} << zone % 64));
   }
 }

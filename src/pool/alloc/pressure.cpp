@@ -2,6 +2,7 @@
 
 #include "base/failure.hpp"
 #include "pool/recovery/census.hpp"
+#include "pool/recovery/late_reads.hpp"
 
 namespace pinyard::pool {
 namespace {
@@ -14,13 +15,14 @@ constexpr unsigned revocations_in_a_row = 16;
 
 // A census of this cost is taken at each refusal. A dearer one is paid for by the acquisitions of
 // the lock since the last.
-constexpr std::uint64_t cheap_census = 1024;
+constexpr std::uint64_t cheap_census = 4096;
 constexpr std::uint64_t census_cost_per_acquisition = 4;
 
 // False if the figures are those of an earlier refusal.
 bool refresh_census(const Metadata& metadata) noexcept {
   LastCensus& last = metadata.extension().last_census;
   const std::uint32_t count = metadata.header().lock_count.get();
+  if (last.cost.get() != 0 && last.lock_count.get() == count) return true;
   const std::uint64_t paid = (count - last.lock_count.get()) * census_cost_per_acquisition;
   if (last.cost.get() > std::max(cheap_census, paid)) return false;
   const Census census = count_blocks(metadata);
@@ -33,7 +35,7 @@ bool refresh_census(const Metadata& metadata) noexcept {
 
 }  // namespace
 
-MemberSet Pressure::find_dead(const Membership& self) noexcept {
+MemberSet Pressure::find_dead(const Membership& self, MemberSet* late) noexcept {
   MemberSet dead;
   if (!self.file) return dead;
   dead[nobody] = retains_for_borrowers(self.metadata);
@@ -53,7 +55,9 @@ MemberSet Pressure::find_dead(const Membership& self) noexcept {
   }
   last_probed_.store(id, std::memory_order_relaxed);
   if (takes_turns) probed_at_.store(Deadline::Clock::now());
-  return dead;
+  const MemberSet kept = dead.any() ? with_late_reads(self, dead) : MemberSet{};
+  if (late != nullptr) *late = kept;
+  return dead & ~kept;
 }
 
 bool Pressure::may_revoke(std::size_t size) noexcept {
@@ -68,6 +72,13 @@ bool Pressure::may_revoke(std::size_t size) noexcept {
   return true;
 }
 
+bool deserves_headroom(const Metadata& metadata, std::size_t size) noexcept {
+  const LastCensus& census = metadata.extension().last_census;
+  return metadata.header().headroom.get() != 0 && refresh_census(metadata) &&
+         census.cost.get() <= cheap_census &&
+         census.used.get() + size <= metadata.geometry().bytes(metadata.room());
+}
+
 Error refusal(PoolLock& lock, Errc code, std::size_t size, std::size_t alignment) noexcept {
   const Geometry& geometry = lock.metadata().geometry();
   const bool fresh = refresh_census(lock.metadata());
@@ -75,8 +86,8 @@ Error refusal(PoolLock& lock, Errc code, std::size_t size, std::size_t alignment
   return fail(
       code, code == Errc::timed_out ? "the pool stayed full" : "the pool is full",
       ": it has no room for ", Size{size}, " aligned to ", Size{alignment}, ". Of its ",
-      Size{geometry.capacity()}, ", ", Size{geometry.bytes(lock.spans().free_units())},
-      " are free, and the longest free range is ",
+      Size{geometry.bytes(lock.metadata().room())}, ", ",
+      Size{geometry.bytes(lock.spans().free_units())}, " are free, and the longest free range is ",
       Size{geometry.bytes(lock.spans().longest_free())},
       fresh ? ". Blocks have " : ". At an earlier refusal, blocks had ", Size{census.used.get()},
       ", with ", Size{census.in_transit.get()},

@@ -17,7 +17,8 @@ class Pressure {
 
   // Without the lock. Looks at every member of a small pool. In a large one it takes turns, and
   // looks at more of them the longer the last call was ago.
-  MemberSet find_dead(const Membership& self) noexcept;
+  // Those whose reads may still land are left out, and go to `late`.
+  MemberSet find_dead(const Membership& self, MemberSet* late = nullptr) noexcept;
 
   // These two are under the pool's lock.
   bool may_revoke(std::size_t size) noexcept;
@@ -33,6 +34,10 @@ class Pressure {
   unsigned revocations_ = 0;  // for that size, since it last succeeded
   Deadline::Clock::time_point revoked_at_;
 };
+
+// Whether the pool has few blocks, and would be within its size with this one but for rounding and
+// partly used slabs. Under the lock.
+bool deserves_headroom(const Metadata& metadata, std::size_t size) noexcept;
 
 // Says where the pool's space is. Under the lock.
 [[gnu::cold]] Error refusal(PoolLock& lock, Errc code, std::size_t size,

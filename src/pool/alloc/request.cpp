@@ -4,6 +4,7 @@
 
 #include "pool/alloc/free.hpp"
 #include "pool/member/thread_slots.hpp"
+#include "pool/recovery/late_reads.hpp"
 #include "pool/recovery/sweep.hpp"
 
 namespace pinyard::pool {
@@ -17,6 +18,8 @@ constexpr std::size_t pending_batch = 16;
 // The slabs of all threads are taken back whenever the space in use has doubled, and grown by this
 // much besides. That finds the blocks that others freed there, and that their owners do not need.
 constexpr std::size_t growth_between_sweeps = std::size_t{64} << 20;
+
+constexpr std::size_t growth_between_probes = MiB;
 
 // A class gets slabs of full length while this much is free, or once it has so many of them.
 constexpr std::size_t roomy = std::size_t{32} << 20;
@@ -62,23 +65,32 @@ Result<detail::Allocation> Request::run_until(const Deadline& deadline) noexcept
   return attempt(Errc::timed_out);
 }
 
-// The second turn looks for dead members first, which takes system calls, and so not under the
-// lock.
+// Dead members are looked for before the pool grows, and again before it refuses. That takes system
+// calls, and so is not done under the lock.
 Result<detail::Allocation> Request::attempt(Errc when_full) noexcept {
   if (from_own_slabs()) return allocation_;
-  for (const bool is_last : {false, true}) {
-    const MemberSet suspects = is_last ? core_.pressure.find_dead(core_.membership()) : MemberSet{};
+  MemberSet late;
+  for (int turn = 0;; ++turn) {
+    MemberSet dead;
+    const bool probes = turn == 1 || (turn == 0 && would_grow());
+    if (probes) dead = core_.pressure.find_dead(core_.membership(), &late);
+    if (turn == 2) await_late_reads(core_.membership(), dead = std::exchange(late, {}));
     PoolLock lock{core_.membership()};
     const Result<bool> locked = acquire_or_rescan(lock);
     PINYARD_TRY(locked);
     if (!*locked) break;
-    if (is_last && suspects.any()) reclaim_dead(lock, {}, suspects);
-    if (from_pool(lock)) {
+    if (turn == 2 || (probes && dead.any())) reclaim_dead(lock, {}, dead);
+    if (from_pool(lock) || (turn != 0 && from_headroom(lock))) {
       core_.pressure.note_success(size_);
+      note_growth(probes);
       break;
     }
     PINYARD_TRY(lock.check_damage());
-    if (is_last) return refusal(lock, when_full, size_, alignment_);
+    // A caller that waits looks again soon; any other waits here.
+    if (turn != 0 && (late.none() || deadline_ != nullptr)) {
+      saw_everything_ = saw_everything_ && late.none();
+      return refusal(lock, when_full, size_, alignment_);
+    }
   }
   core_.collapser().offer(Range::of(allocation_.raw.address, size_));
   return allocation_;
@@ -86,7 +98,9 @@ Result<detail::Allocation> Request::attempt(Errc when_full) noexcept {
 
 // False if the holder seems stopped, and a search of all the thread's slabs has found a block.
 Result<bool> Request::acquire_or_rescan(PoolLock& lock) noexcept {
-  if (lock.acquire_within(2ms)) return true;
+  if (lock.try_acquire() ||
+      lock.acquire_within(deadline_ != nullptr && deadline_->passed() ? 0ms : 2ms))
+    return true;
   if (has_slab_list()) slab_list().rewind();
   if (from_own_slabs()) return false;
   if (deadline_ == nullptr) {
@@ -94,11 +108,11 @@ Result<bool> Request::acquire_or_rescan(PoolLock& lock) noexcept {
     return true;
   }
   // The caller looks for an interrupt between attempts.
-  if (lock.acquire_within(
-          std::chrono::milliseconds{std::clamp(deadline_->milliseconds_left(), 50, 250)}))
-    return true;
-  saw_everything_ = false;
-  return Error::literal(Errc::timed_out, "another member keeps the pool's lock; it may be stopped");
+  const auto locked =
+      lock.acquire_until(Deadline{std::min<std::chrono::nanoseconds>(deadline_->left(), 250ms)});
+  saw_everything_ = saw_everything_ && locked;
+  PINYARD_TRY(locked);
+  return true;
 }
 
 // Each step costs more, or disturbs more, than the one before.
@@ -115,6 +129,14 @@ bool Request::from_pool(PoolLock& lock) noexcept {
     if (from_spans(lock)) return true;
   } while (settle_pending(lock, pending_batch));
   return from_slabs_of_threads(lock);
+}
+
+bool Request::from_headroom(PoolLock& lock) noexcept {
+  if (!deserves_headroom(metadata_, size_)) return false;
+  uses_headroom_ = saves_room_ = true;
+  const bool found = from_spans(lock);
+  uses_headroom_ = false;
+  return found;
 }
 
 bool Request::from_slabs_of_threads(PoolLock& lock) noexcept {
@@ -160,7 +182,7 @@ bool Request::from_slab(PoolLock& lock, const Span& slab) noexcept {
 bool Request::as_exact_span(PoolLock& lock) noexcept {
   const auto length = static_cast<Unit>(metadata_.geometry().units_for(size_));
   const std::optional<Span> span =
-      lock.spans().carve({length, Span::exact, alignment_, core_.base()});
+      lock.spans().carve({length, Span::exact, alignment_, core_.base(), false, uses_headroom_});
   if (!span) return false;
   metadata_.mark_card(state_.member(), metadata_.geometry().card_of_unit(span->start));
   if (claim_in(*span)) return true;
@@ -212,6 +234,7 @@ void Request::judge_scarcity(PoolLock& lock) noexcept {
 }
 
 void Request::refill() noexcept {
+  const CriticalSection changes_counts;
   const Shape& shape = shapes[size_class_];
   const std::size_t found =
       slab_list().search(shape, {cache_->stacks[size_class_].data(), refill_batch});
@@ -236,8 +259,11 @@ std::optional<Span> Request::carve_slab(Spans& spans) const noexcept {
                            (of_class != 0 && geometry.bytes(spans.free_units()) >= roomy);
   Slabs slabs{spans};
   const std::optional<Span> slab =
-      full_length ? slabs.carve(size_class_, shape.units) : std::nullopt;
-  return slab ? slab : slabs.carve(size_class_, shortest, saves_room_ && shortest == 1);
+      full_length ? slabs.carve(size_class_, {shape.units}) : std::nullopt;
+  return slab ? slab
+              : slabs.carve(size_class_, {.length = shortest,
+                                          .prefers_top = saves_room_ && shortest == 1,
+                                          .uses_headroom = uses_headroom_});
 }
 
 // Where space matters more than speed, a large block gets no rounding, and returns to the free
@@ -256,6 +282,23 @@ bool Request::may_own(const Spans& spans) const noexcept {
   if (is_full && slab_list().slabs().size() >= slabs_owned_when_full) return false;
   return guarded([&]() -> Result<void> { return slab_list().reserve_one(), Result<void>{}; })
       .has_value();
+}
+
+bool Request::would_grow() const noexcept {
+  const Header& header = metadata_.header();
+  return header.units_in_use.get() + metadata_.geometry().units_for(size_) >
+         header.units_until_probe.get();
+}
+
+// The mark follows the use down as well, so that an old peak does not hide later growth.
+void Request::note_growth(bool probed) const noexcept {
+  Header& header = metadata_.header();
+  const Geometry& geometry = metadata_.geometry();
+  const std::size_t in_use = header.units_in_use.get();
+  const std::size_t mark = probed ? in_use + geometry.units_for(growth_between_probes)
+                                  : 2 * in_use + geometry.units_for(growth_between_sweeps);
+  if (probed || mark < header.units_until_probe.get())
+    header.units_until_probe.set(static_cast<Unit>(mark));
 }
 
 bool Request::has_doubled() const noexcept {

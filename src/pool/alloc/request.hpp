@@ -33,6 +33,7 @@ class Request {
   Result<detail::Allocation> attempt(Errc when_full) noexcept;
   Result<bool> acquire_or_rescan(PoolLock& lock) noexcept;
   bool from_pool(PoolLock& lock) noexcept;
+  bool from_headroom(PoolLock& lock) noexcept;
   bool from_slabs_of_threads(PoolLock& lock) noexcept;
   bool from_spans(PoolLock& lock) noexcept;
   bool from_slab(PoolLock& lock, const Span& slab) noexcept;
@@ -45,6 +46,8 @@ class Request {
   std::optional<Span> carve_slab(Spans& spans) const noexcept;
   [[nodiscard]] bool prefers_exact_span(const Spans& spans) const noexcept;
   [[nodiscard]] bool may_own(const Spans& spans) const noexcept;
+  [[nodiscard]] bool would_grow() const noexcept;
+  void note_growth(bool probed) const noexcept;
   [[nodiscard]] bool has_doubled() const noexcept;
   [[nodiscard]] bool has_class() const noexcept { return size_class_ < class_count; }
   [[nodiscard]] bool has_slab_list() const noexcept;
@@ -61,6 +64,7 @@ class Request {
   unsigned size_class_ = class_count;
   const Deadline* deadline_ = nullptr;  // of a caller that will wait
   bool saves_room_ = false;             // at the cost of speed
+  bool uses_headroom_ = false;
   bool saw_everything_ = true;
   detail::Allocation allocation_;
 };

@@ -72,6 +72,7 @@ void unregister_cache(LocalCache& cache) noexcept {
 }
 
 void end_thread_caches(void* /*unused*/) noexcept {
+  const CriticalSection section;
   while (LocalCache* const cache = first_cache) {
     first_cache = cache->next;
     if (!is_detached(*cache)) unregister_cache(*cache);
@@ -132,6 +133,7 @@ LocalCache* find_other_cache(const detail::PoolBase& pool) noexcept {
 }
 
 LocalCache* make_cache(Core& core) noexcept {
+  const CriticalSection section;
   unmap_detached_caches();
   if (!watch_thread_end()) return nullptr;
   LocalCache* const cache = guarded([&] { return register_cache(core); }).value_or(nullptr);
@@ -163,7 +165,10 @@ void forget_slabs(LocalCache& cache, unsigned size_class) noexcept {
 }
 
 std::optional<std::int64_t> close_caches(Core& core) noexcept {
+  const CriticalSection section;
   const LocalCache* const own = find_cache(core);
+  // A signal handler has interrupted this thread's fast path, which will never go on.
+  if (own != nullptr && own->slot->busy.load(std::memory_order_relaxed) != 0) return std::nullopt;
   bool needs_barrier = false;
   {
     const Lock lock{registry().cache_lifetimes};

@@ -117,6 +117,7 @@ void start_use(const Ring& ring, ChannelUse use, std::string_view name) noexcept
 }
 
 std::size_t free_messages(Core& core, std::uint32_t index, ChannelUse use) noexcept {
+  const CriticalSection until_freed;
   std::size_t bytes = 0;
   finish_channel(Ring{core.metadata(), index, use.as(UseKind::ending)}, core.membership().id,
                  [&](const Part& part) {

@@ -84,11 +84,11 @@ inline Error unusable_end(const ChannelEnd* end, const char* what) noexcept {
   return unusable(end != nullptr ? &end->core() : nullptr, what);
 }
 
-// In a forked child the state is abandoned.
+// In a forked child, and on top of a critical section, the state is abandoned.
 template <class EndState>
 void close_end(EndState*& place, EndState* next = nullptr) noexcept {
   EndState* const state = std::exchange(place, next);
-  if (is_usable(state)) delete state;
+  if (is_usable(state) && !CriticalSection::is_open()) delete state;
 }
 
 }  // namespace pinyard::pool

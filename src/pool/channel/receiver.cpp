@@ -123,6 +123,7 @@ class ReceiverState final : public pool::ChannelEnd {
       return Error::literal(Errc::invalid,
                             "the oldest message has several parts; receive_parts() takes it");
     }
+    const pool::CriticalSection until_counted;
     if (location) core().will_hold(*location);
     const bool won = location && ring().seize(entry, {*location, state}, core().membership().id);
     pass(entry);
@@ -137,6 +138,7 @@ class ReceiverState final : public pool::ChannelEnd {
     if (entry.offset == pool::Ring::no_block) {
       return pass(entry) ? Answer<std::vector<Block>>{std::move(parts)} : std::nullopt;
     }
+    const pool::CriticalSection until_counted;
     pool::Core& owner = core();
     std::optional<pool::Part> last;
     const Result<void> listed = catch_bad_alloc([&]() -> Result<void> {

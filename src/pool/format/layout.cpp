@@ -93,6 +93,7 @@ Geometry::Geometry(std::size_t capacity, Heap heap_kind, Memory memory) noexcept
   format_3_offset = table(sizeof(ChannelHeader));
   receivers_offset = table(channels * sizeof(MemberBits));
   more_channels_offset = table((channels - std::min(channels, first_channels)) * sizeof(Channel));
+  freed_at_offset = table(chunks() * sizeof(std::uint32_t));
   segment_keys_offset = table(segments * sizeof(std::uint64_t));
   segments_offset = table(segments * sizeof(Cells));
   extension_size = end;

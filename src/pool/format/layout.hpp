@@ -121,10 +121,17 @@ struct Header {
   Field<std::uint32_t> references_used;   // a high-water mark
   Field<std::uint32_t> vacant_reference;  // the first of a list, plus one
   Field<std::uint32_t> fit_counts_made;
+  Field<Unit> headroom;                // on top of the size asked for, to make up for rounding
+  Field<Unit> units_until_probe;       // growth beyond this first looks for dead members
+  Field<std::uint32_t> elastic_clock;  // in ticks; 0: the pool is not elastic. Needs no lock.
+  Field<std::uint32_t> chunks_used;    // a high-water mark
   alignas(64) std::array<Field<std::uint64_t>, bin_count / 64> filled_bins;
   alignas(64) std::array<Field<Unit>, bin_count> bins;
   std::array<Field<Unit>, class_count> partial_slabs;
 };
+
+// An elastic pool gives back its pages in chunks of the extent.
+inline constexpr std::size_t chunk_size = std::size_t{2} << 20;
 
 // ---- Members and their threads
 
@@ -133,6 +140,7 @@ inline constexpr unsigned zone_count = 512;
 struct Member {
   Field<Serial> serial;  // 0: vacant
   Field<std::int32_t> pid;
+  Field<std::uint64_t> death;  // see recovery/late_reads.cpp
   alignas(64) std::array<Field<std::uint64_t>, zone_count / 64> pinned_zones;
 };
 
@@ -219,6 +227,7 @@ struct Geometry {
     return version == format_version ? file_size()
                                      : extension_offset + (version == 1 ? 0 : format_3_offset);
   }
+  [[nodiscard]] std::size_t chunks() const noexcept { return (capacity() - 1) / chunk_size + 1; }
   [[nodiscard]] std::size_t zone_size() const noexcept {
     return bytes((units + zone_count - 1) / zone_count);
   }
@@ -266,6 +275,7 @@ struct Geometry {
   std::size_t format_3_offset = 0;  // the extension of format 2 ends here
   std::size_t receivers_offset = 0;
   std::size_t more_channels_offset = 0;
+  std::size_t freed_at_offset = 0;
   std::size_t segment_keys_offset = 0;
   std::size_t segments_offset = 0;  // the last table: a migration zeroes all before it
   std::size_t extension_size = 0;

@@ -33,4 +33,13 @@ std::optional<Location> Metadata::locate_block(std::size_t offset) const noexcep
   return Location{*span, first_word(*span) + block, size, offset};
 }
 
+void Metadata::set_freed_at(std::size_t offset, std::size_t size) const noexcept {
+  const std::size_t end = std::min((offset + size - 1) / chunk_size + 1, geometry_.chunks());
+  const std::uint32_t now = header().elastic_clock.get();
+  raise_high_water(header().chunks_used, static_cast<std::uint32_t>(end));
+  for (std::size_t chunk = offset / chunk_size; chunk < end; ++chunk) {
+    if (all_freed_at()[chunk].get() != now) all_freed_at()[chunk].set(now);
+  }
+}
+
 }  // namespace pinyard::pool

@@ -100,6 +100,27 @@ class Metadata {
     return in_format_3<Cells>(geometry_.segments_offset)[index];
   }
 
+  // For each chunk: the elastic clock when something in it was last freed, or 0 if that has gone
+  // back.
+  [[nodiscard]] std::span<Field<std::uint32_t>> all_freed_at() const noexcept {
+    return {in_format_3<Field<std::uint32_t>>(geometry_.freed_at_offset), geometry_.chunks()};
+  }
+  [[nodiscard]] std::span<Field<std::uint32_t>> freed_at() const noexcept {
+    return all_freed_at().first(
+        std::min<std::size_t>(header().chunks_used.get(), geometry_.chunks()));
+  }
+  [[nodiscard]] bool is_elastic() const noexcept { return header().elastic_clock.get() != 0; }
+  // For offsets of the extent. Call it before they are free, so that a death hides nothing.
+  void note_freed(std::size_t offset, std::size_t size) const noexcept {
+    if (is_elastic()) [[unlikely]]
+      set_freed_at(offset, size);
+  }
+
+  // The units that the pool's creator asked for.
+  [[nodiscard]] Unit room() const noexcept {
+    return geometry_.units - std::min(geometry_.units, header().headroom.get());
+  }
+
   [[nodiscard]] BorrowerTable& borrowers() const noexcept {
     return *in_extension<BorrowerTable>(geometry_.borrowers_offset);
   }
@@ -217,6 +238,7 @@ class Metadata {
 
  private:
   [[nodiscard]] std::optional<Location> locate_block(std::size_t offset) const noexcept;
+  void set_freed_at(std::size_t offset, std::size_t size) const noexcept;
 
   template <class T>
   [[nodiscard]] T* at(std::size_t offset) const noexcept {

@@ -41,10 +41,10 @@ void Slabs::reindex() noexcept {
   });
 }
 
-std::optional<Span> Slabs::carve(unsigned size_class, Unit length, bool prefers_top) noexcept {
-  const std::optional<Span> slab = spans_.carve(
-      {.length = length, .kind = Span::kind_of(size_class), .prefers_top = prefers_top});
-  if (slab) add_to(metadata_.extension().units_of_class[size_class], length);
+std::optional<Span> Slabs::carve(unsigned size_class, SpanRequest request) noexcept {
+  request.kind = Span::kind_of(size_class);
+  const std::optional<Span> slab = spans_.carve(request);
+  if (slab) add_to(metadata_.extension().units_of_class[size_class], slab->length);
   return slab;
 }
 

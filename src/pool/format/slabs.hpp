@@ -14,7 +14,7 @@ class Slabs {
   // After Spans::reindex(). What has no owner and a free block becomes pending.
   void reindex() noexcept;
 
-  std::optional<Span> carve(unsigned size_class, Unit length, bool prefers_top = false) noexcept;
+  std::optional<Span> carve(unsigned size_class, SpanRequest request) noexcept;
   std::optional<Span> first_partial(unsigned size_class) noexcept;
 
   void own(const Span& slab, std::uint16_t owner) noexcept;

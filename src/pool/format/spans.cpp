@@ -58,6 +58,7 @@ void Spans::reindex() noexcept {
 }
 
 std::optional<Span> Spans::carve(const SpanRequest& request) noexcept {
+  if (request.length > free_units() && !request.uses_headroom) return std::nullopt;
   std::optional<Span> source = metadata_.geometry().heap == Heap::bump
                                    ? free_span_before(metadata_.geometry().units)
                                    : best_fit(request);
@@ -106,6 +107,7 @@ std::optional<Span> Spans::carve(const SpanRequest& request) noexcept {
 }
 
 Span Spans::release(Span span) noexcept {
+  metadata_.note_freed(metadata_.offset(span), metadata_.geometry().bytes(span.length));
   made_room_ = true;
   count_in_use(0, span.length);
   Span joined{span.start, span.length};
@@ -126,8 +128,10 @@ Span Spans::release(Span span) noexcept {
 bool Spans::resize(Span span, Unit length) noexcept {
   const std::optional<Span> after = free_span_at(span.end());
   const Unit available = span.length + (after ? after->length : 0);
-  if (length > available) {
-    return false;
+  if (length > available || length > span.length + free_units()) return false;
+  if (length < span.length) {
+    const Geometry& geometry = metadata_.geometry();
+    metadata_.note_freed(geometry.bytes(span.start + length), geometry.bytes(span.length - length));
   }
   if (after) {
     unlink(*after);
@@ -178,7 +182,7 @@ Span Spans::longest_free_span() const noexcept {
 }
 
 Unit Spans::free_units() const noexcept {
-  const Unit units = metadata_.geometry().units;
+  const Unit units = metadata_.room();
   return units - std::min(units, metadata_.header().units_in_use.get());
 }
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "pool/format/metadata.hpp"
 
@@ -21,6 +22,7 @@ struct SpanRequest {
   std::size_t alignment = 1;  // of base + offset, in bytes
   std::uintptr_t base = 0;
   bool prefers_top = false;  // gathers short spans that live long, lest they split the free ones
+  bool uses_headroom = false;
 };
 
 // Use it only with the pool's lock held. Each change to the chain is one store of a head, and what
@@ -49,9 +51,26 @@ class Spans {
   void push(std::atomic<Unit>& first, Unit start) noexcept;
   void remove(std::atomic<Unit>& first, Unit start) noexcept;
 
+  // Visits at least those that have so many bytes, in no order.
+  template <class Visit>
+  void for_each_free_span(std::size_t bytes, Visit visit) noexcept {
+    const auto length = static_cast<Unit>(metadata_.geometry().units_for(bytes));
+    for (unsigned bin = bin_of(length); bin < bin_count; ++bin) {
+      Unit previous = no_unit;
+      for (Unit unit = metadata_.header().bins[bin].get(); unit != no_unit;) {
+        const std::optional<Span> span = listed_in(bin, unit, previous);
+        if (!span) return;
+        visit(*span);
+        previous = std::exchange(unit, metadata_.record(unit).next.get());
+      }
+    }
+  }
+
   // Short of the truth by a sixteenth at most.
-  [[nodiscard]] Unit longest_free() const noexcept { return longest_free_span().length; }
-  [[nodiscard]] Unit free_units() const noexcept;
+  [[nodiscard]] Unit longest_free() const noexcept {
+    return std::min(longest_free_span().length, free_units());
+  }
+  [[nodiscard]] Unit free_units() const noexcept;  // without the headroom
 
   [[nodiscard]] const Metadata& metadata() const noexcept { return metadata_; }
 

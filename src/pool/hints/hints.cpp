@@ -15,9 +15,9 @@ namespace pinyard::pool {
 namespace {
 
 constexpr std::size_t longest_hints = 8192;
-constexpr std::array<std::string_view, 11> hint_keys{
+constexpr std::array<std::string_view, 12> hint_keys{
     "size",   "shared", "path", "page_size",      "node", "heap",
-    "memory", "device", "near", "high_bandwidth", "name"};
+    "memory", "device", "near", "high_bandwidth", "name", "elastic"};
 // In the order of their enumerators.
 constexpr std::array<std::string_view, 4> heap_hints{"automatic", "slab", "range", "bump"};
 constexpr std::array<std::string_view, 4> memory_hints{"host", "mmio", "cuda", "cuda_managed"};
@@ -53,6 +53,7 @@ Result<void> store_hint(Field& field, Result<Value> parsed) {
 Result<void> apply_hint(Hints& hints, std::string_view key, std::optional<std::string_view> given) {
   PoolOptions& options = hints.options;
   if (key == "shared") return store_hint(options.shared, parse_flag(given.value_or("yes")));
+  if (key == "elastic") return store_hint(options.elastic, parse_flag(given.value_or("yes")));
   if (key == "high_bandwidth") {
     return store_hint(hints.placement.high_bandwidth, parse_flag(given.value_or("yes")));
   }

@@ -7,10 +7,15 @@
 
 #include <fcntl.h>
 
+#include <atomic>
+#include <bitset>
+
 #include "os/file_lock.hpp"
 #include "pool/format/metadata.hpp"
 
 namespace pinyard::pool {
+
+using MemberSet = std::bitset<member_limit>;
 
 // When in doubt, as with a file of -1, it says yes: nothing may be taken from the living.
 bool is_alive(int file, Serial serial) noexcept;
@@ -34,6 +39,7 @@ struct Membership {
   Serial serial = 0;
   MemberId id = nobody;
   os::FileLock liveness_lock = {};
+  mutable std::atomic<std::uint32_t> stuck_turn = 0;  // the lock's count when a wait last gave up
 
   [[nodiscard]] bool is_alive(Serial other) const noexcept {
     return other == serial || (other != 0 && (!file || os::is_locked(file, other)));

@@ -18,6 +18,7 @@ constexpr std::chrono::milliseconds starvation = 1ms;
 constexpr int lock_spins = 200;
 constexpr std::chrono::milliseconds liveness_interval =
     5ms;  // between looks at the holder's health
+constexpr std::chrono::milliseconds preemption = 20ms;
 constexpr std::chrono::seconds lock_timeout = 30s;
 
 }  // namespace
@@ -54,7 +55,7 @@ bool PoolLock::try_acquire() noexcept {
   return false;
 }
 
-bool PoolLock::acquire_within(std::chrono::milliseconds timeout) noexcept {
+bool PoolLock::acquire_within(std::chrono::nanoseconds timeout) noexcept {
   if (try_acquire()) return true;
   Header& header = metadata().header();
   const Deadline starves{starvation};
@@ -80,7 +81,22 @@ bool PoolLock::acquire_within(std::chrono::milliseconds timeout) noexcept {
   }
 }
 
+Result<void> PoolLock::acquire_until(const Deadline& deadline) noexcept {
+  if (try_acquire()) return {};
+  const Field<std::uint32_t>& turn = metadata().header().lock_count;
+  do {
+    const bool known = membership_.stuck_turn.load(std::memory_order_relaxed) == turn.get();
+    if (acquire_within(known ? std::min<std::chrono::nanoseconds>(deadline.left(), preemption)
+                             : preemption))
+      return {};
+    membership_.stuck_turn.store(turn.get(), std::memory_order_relaxed);
+  } while (!deadline.passed());
+  return Error::literal(Errc::timed_out, "another member keeps the pool's lock; it may be stopped");
+}
+
 Result<void> PoolLock::acquire() noexcept {
+  // In a signal handler, or in the exit() of one, the holder may be this very thread.
+  if (CriticalSection::depth() > 1) return acquire_until(Deadline::now());
   if (acquire_within(lock_timeout)) return {};
   PINYARD_TRY(membership_.check_file());
   const Serial holder = metadata().header().lock.get() & serial_mask;

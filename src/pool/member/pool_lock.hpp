@@ -12,7 +12,9 @@
 
 #include <pinyard/result.hpp>
 
+#include "base/deadline.hpp"
 #include "pool/format/spans.hpp"
+#include "pool/member/critical_section.hpp"
 #include "pool/member/membership.hpp"
 
 namespace pinyard::pool {
@@ -29,7 +31,11 @@ class PoolLock {
   [[nodiscard]] bool try_acquire() noexcept;
 
   // Gives up once one holder has kept the lock for about this long.
-  [[nodiscard]] bool acquire_within(std::chrono::milliseconds timeout) noexcept;
+  [[nodiscard]] bool acquire_within(std::chrono::nanoseconds timeout) noexcept;
+
+  // timed_out: the deadline has passed, and one holder keeps the lock. Contention alone never fails
+  // it: the first call to meet a holder gives it some 20 ms, in case it was merely preempted.
+  Result<void> acquire_until(const Deadline& deadline) noexcept;
 
   // busy: a live member kept it for half a minute.
   Result<void> acquire() noexcept;
@@ -46,6 +52,7 @@ class PoolLock {
   void rebuild() noexcept;
   void wake_next() noexcept;
 
+  CriticalSection section_;
   const Membership& membership_;
   Spans spans_;
   bool held_ = false;

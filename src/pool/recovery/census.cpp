@@ -40,7 +40,7 @@ Result<void> count_references(const Metadata& metadata, std::span<Holdings> by_m
 
 Census count_blocks(const Metadata& metadata, std::span<Holdings> by_member) noexcept {
   Census census;
-  census.stats.capacity = metadata.geometry().capacity();
+  census.stats.capacity = metadata.geometry().bytes(metadata.room());
   (void)metadata.for_each_span([&](const Span& span) {
     census.cost += cost_of_a_span + span.blocks();
     for (const StateWord& word : metadata.words(span)) {

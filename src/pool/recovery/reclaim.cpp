@@ -8,6 +8,7 @@
 #include "pool/format/slabs.hpp"
 #include "pool/member/borrower.hpp"
 #include "pool/recovery/channels.hpp"
+#include "pool/recovery/late_reads.hpp"
 #include "pool/recovery/sweep.hpp"
 
 namespace pinyard::pool {
@@ -160,7 +161,13 @@ void vacate_member(PoolLock& lock, MemberId id, bool keeps_entry) noexcept {
     if (slot.holder.load() % member_limit == id) vacate_slot(lock, slot);
   }
   Member& member = metadata.all_members()[id];
-  for (Field<std::uint64_t>& zones : member.pinned_zones) zones.set(0);
+  const std::size_t zone_size = metadata.geometry().zone_size();
+  for (std::size_t word = 0; word < member.pinned_zones.size(); ++word) {
+    for (std::uint64_t bits = member.pinned_zones[word].get(); bits != 0; bits &= bits - 1) {
+      metadata.note_freed((64 * word + std::countr_zero(bits)) * zone_size, zone_size);
+    }
+    member.pinned_zones[word].set(0);
+  }
   if (!keeps_entry) member.serial.set(0);
 }
 
@@ -171,6 +178,12 @@ bool is_dead(const Membership& self, MemberId id) noexcept {
   const Member& member = self.metadata.all_members()[id];
   const Serial serial = member.serial.get();
   return serial != 0 && !self.is_alive(serial) && member.serial.get() == serial;
+}
+
+MemberSet all_dead(const Membership& self) noexcept {
+  MemberSet dead;
+  for (MemberId id = 1; id < self.metadata.members().size(); ++id) dead[id] = is_dead(self, id);
+  return dead;
 }
 
 bool retains_for_borrowers(const Metadata& metadata) noexcept {
@@ -187,6 +200,7 @@ std::size_t reclaim_dead(PoolLock& lock, ReclaimOptions options,
     dead[id] = suspects[id] && is_dead(lock.membership(), id);
   }
   if (dead.none()) return 0;
+  await_late_reads(lock.membership(), dead);
 
   release_channels(lock, dead);
   Reclaim reclaim{lock, dead, options};

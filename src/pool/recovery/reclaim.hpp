@@ -5,24 +5,25 @@
 // vacates its entry. settle_pending() returns their spans to the heap.
 #pragma once
 
-#include <bitset>
 #include <cstddef>
 
 #include "pool/member/pool_lock.hpp"
 
 namespace pinyard::pool {
 
-using MemberSet = std::bitset<member_limit>;
-
 // Costs a system call, unless the entry is vacant.
 bool is_dead(const Membership& self, MemberId id) noexcept;
+
+// All of them. Costs a system call for each member.
+MemberSet all_dead(const Membership& self) noexcept;
 
 // Whether spans are retained for Views that have outlived their exports.
 bool retains_for_borrowers(const Metadata& metadata) noexcept;
 
 // Takes the last two steps for those of the suspects that are dead, and returns the bytes freed.
 // It reads only the cards that they have marked, unless it is to void tickets. It spares what
-// a borrower views, and frees the retained spans that none does.
+// a borrower views, and frees the retained spans that none does. It first waits for late reads,
+// so a caller with a time-out takes its suspects from Pressure::find_dead().
 std::size_t reclaim_dead(PoolLock& lock, ReclaimOptions options,
                          const MemberSet& suspects = ~MemberSet{}) noexcept;
 

@@ -1,0 +1,74 @@
+// exit() in a signal handler runs destructors on top of whatever call it has interrupted.
+#include <sys/time.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "pool/fixtures.hpp"
+#include "pool/member/pool_lock.hpp"
+
+namespace pinyard::test {
+namespace {
+
+// What a program has in static storage.
+struct Statics {
+  Pool pool;
+  Sender sender = must(pool.sender("loop", {.when_full = WhenFull::drop_oldest}));
+  Receiver receiver = must(pool.receiver("loop"));
+  Block block = must(pool.allocate(64));
+};
+Statics* statics = nullptr;
+
+// As exit() would, without the test framework's own handlers. SIGALRM ends a hang.
+void end_statics_on(int signal, const Pool& pool) {
+  statics = new Statics{attach_to(pool)};
+  ::alarm(20);
+  std::signal(signal, [](int) {
+    statics->~Statics();
+    ::_exit(0);
+  });
+}
+
+TEST(ExitInAHandler, DoesNotWaitForItsOwnThread) {
+  Pool pool = shared_pool();
+  for (const bool holds_lock : {false, true}) {
+    EXPECT_TRUE(in_child([&] {
+      end_statics_on(SIGTERM, pool);
+      statics->block.reset();
+      std::optional<pool::PoolLock> lock;
+      if (holds_lock) {
+        must(lock.emplace(core_of(statics->pool).membership()).acquire());
+      } else {
+        ASSERT_TRUE(pool::find_cache(core_of(statics->pool))->slot->enter(1, false));
+      }
+      ::raise(SIGTERM);
+    }));
+  }
+  must(pool.reclaim());
+  EXPECT_TRUE(is_whole(pool));
+}
+
+TEST(ExitInAHandler, EndsTheProcessWhereverTheSignalLands) {
+  if (under_sanitizer) GTEST_SKIP() << "the sanitizer's allocator cannot be entered twice";
+  Pool pool = shared_pool();
+  for (int round = 0; round < 60; ++round) {
+    ASSERT_TRUE(in_child([&] {
+      end_statics_on(SIGPROF, pool);
+      const auto work = [&] {
+        Block block = must(statics->pool.allocate(round % 2 == 0 ? 64 : MiB + 1));
+        if (round % 3 != 0) return;
+        must(statics->sender.send(block, no_wait));
+        must(statics->receiver.receive(no_wait));
+      };
+      for (int turn = 0; turn < 100; ++turn) work();  // From here on it needs no malloc().
+      const itimerval soon{{}, {0, 100}};
+      ::setitimer(ITIMER_PROF, &soon, nullptr);
+      for (;;) work();
+    })) << "round "
+        << round;
+    ASSERT_OK(pool.check());
+  }
+}
+
+}  // namespace
+}  // namespace pinyard::test
