@@ -21,8 +21,8 @@ namespace pinyard {
 template <class Key>
 class Cache;
 
-// The cache owns the registrar. It starts no thread and patches nothing until it first meets
-// memory that needs watching.
+// The cache owns the registrar. The first cache that uses the hooks patches libc; no thread starts
+// until one first registers host memory.
 template <Registrar R>
 Result<Cache<typename R::Key>> make_cache(R registrar, const CacheOptions& options = {});
 

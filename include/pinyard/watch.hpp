@@ -11,7 +11,9 @@ enum class Watch {
   automatic,  // the fastest safe way here; what cannot be watched is not cached
   strict,     // no code is patched; each hit asks the kernel
   manual,     // the caller reports through invalidate() or pages_lost()
-  hooks,      // as automatic; the caller vouches that every memory call goes through libc
+  // As automatic, and the caller vouches that every memory call of the process goes through libc,
+  // as UCX and Open MPI assume. So ordinary memory is kept without userfaultfd too.
+  hooks,
 };
 
 // Tells every cache that the pages touched by this range are gone, or are about to go. Takes no

@@ -229,7 +229,7 @@ Result<void> Miss::pin_host() {
     log::write(log::Level::info, "cache ", Quoted{core_.name_}, " does not keep ",
                Size{pages.size()}, " at ", Hex{pages.begin}, ": ", coverage.reason);
   }
-  const Result<bool> in_pool = watch::pinning(pages);
+  const Result<bool> in_pool = watch::pinning(pages, core_.watch_);
   PINYARD_TRY(in_pool);
   in_pool_ = *in_pool;
   Result<void> pinned = call_registrar();

@@ -1,5 +1,6 @@
 pinyard_room(watch
-  events/areas.cpp events/events.cpp events/pin_trial.cpp events/range_set.cpp
+  events/areas.cpp events/events.cpp events/libc_mappings.cpp events/pin_trial.cpp
+  events/range_set.cpp
   hooks/hooks.cpp hooks/libc_code.cpp hooks/patch.cpp
   hooks/arch/aarch64.cpp hooks/arch/other.cpp hooks/arch/x86_64.cpp
   userfaultfd/userfault.cpp

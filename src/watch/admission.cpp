@@ -6,8 +6,10 @@
 #include <cstdlib>
 #include <tuple>
 
+#include "os/pages.hpp"
 #include "settings/watch.hpp"
 #include "watch/events/kernel.hpp"
+#include "watch/hooks/libc_code.hpp"
 
 namespace pinyard::watch {
 namespace {
@@ -52,18 +54,68 @@ Coverage Admission::admit(Range pages) noexcept {
     return {Cover::watched};
   }
 
-  // Late news of this address's previous owner would mark the new registration as stale.
-  if (userfault_.running() && userfault_.await_events()) std::ignore = delivery_.deliver(pages);
+  await_late_news(pages);
   return delivery_.edit([&] {
     const Coverage coverage = admit_areas(pages);
     return coverage.cacheable() ? request(pages) : coverage;
   });
 }
 
+// Late news of this address's previous owner would mark the new registration as stale.
+void Admission::await_late_news(Range pages) noexcept {
+  if (userfault_.running() && userfault_.await_events()) std::ignore = delivery_.deliver(pages);
+}
+
+// The kernel maps a watched file one page at each fault, so the rest of a pool is left unwatched.
+// The borders are those of huge pages, which a split of the area would otherwise break up.
+void Admission::admit_owned(Range pages, OwnedRanges& owned) noexcept {
+  constexpr std::size_t ranges_before_whole_pools = 1024;
+  const auto watched = [&] { return events_.watched().overlap(pages) == Overlap::whole; };
+  if (!watched()) await_late_news(pages);
+  delivery_.edit([&] {
+    // Asked inside the edit, so that the end of the ownership is delivered after our insertion.
+    const Range whole = owned.around(pages);
+    if (whole.empty()) return;
+    if (!watched()) {
+      const bool may_split =
+          !pruner_.crowded.load() && events_.watched().size() < ranges_before_whole_pools;
+      Range part = may_split ? pages.rounded_out(os::huge_page_size()).intersection(whole) : whole;
+      RangeSet::Edit edit{events_.watched()};
+      // hugetlb splits only between its own pages, which may be larger.
+      if (userfault_.running() && userfault_.watch(part) != 0 && userfault_.watch(whole) == 0)
+        part = whole;
+      if (!edit.insert(part)) return;
+      pruner_.note_watched(part);
+    }
+    std::ignore = request(pages);
+  });
+}
+
+void Admission::check_origin(Range pages) noexcept {
+  LibcMappings& libc = events_.libc_mappings();
+  if (!userfault_.running() || (events_.gate() & shut::hooks_fall_short) != 0 ||
+      libc.contains(pages))
+    return;
+
+  // No hook sees the heap grow, the loader map a library's .bss, or the kernel round hugetlb up.
+  const std::size_t page = os::page_size();
+  libc.add_heap();
+  if (libc.contains(pages)) return;
+  libc.add(loaded_segment_around(pages.end - page).rounded_out(page));
+  const auto area = area_at(pages.end - page);
+  if (area && area->inode != 0 && libc.contains(Range::of(area->range.begin, page)))
+    libc.add(area->range);
+  if (libc.contains(pages)) return;
+
+  events_.set(shut::raw_calls, true);
+  await_late_news(pages);
+}
+
 bool Admission::defer(Range pages) noexcept {
   constexpr std::size_t most_deferred = 4096;
   RangeSet& deferred = events_.deferred();
   if (events_.watched().overlap(pages) != Overlap::none ||
+      !events_.libc_mappings().contains(pages) ||
       kernel(SYS_msync, pages.begin, pages.size(), MS_ASYNC) != 0) {
     return false;
   }

@@ -8,6 +8,7 @@
 #include "watch/delivery.hpp"
 #include "watch/events/areas.hpp"
 #include "watch/events/kernel.hpp"
+#include "watch/owned_ranges.hpp"
 #include "watch/pruner.hpp"
 #include "watch/userfaultfd/userfault.hpp"
 
@@ -24,6 +25,12 @@ class Admission {
   // Watches every area that `pages` touches; whole, unless it was pruned, since a part splits it.
   Coverage admit(Range pages) noexcept;
 
+  // Watches a pool's pages as far as the watchers can; the kernel refuses a file on a disk.
+  void admit_owned(Range pages, OwnedRanges& owned) noexcept;
+
+  // Sets shut::raw_calls if libc did not map these watched pages. Takes the dynamic loader's lock.
+  void check_origin(Range pages) noexcept;
+
   // Notes pages that are mapped, unwatched, and new since their last loss. False for any others.
   [[nodiscard]] bool defer(Range pages) noexcept;
 
@@ -34,6 +41,7 @@ class Admission {
   }
 
  private:
+  void await_late_news(Range pages) noexcept;
   Coverage admit_areas(Range pages) const noexcept;
   Coverage request(Range pages) const noexcept;
   Coverage subscribe(Area& area, Range pages) const noexcept;

@@ -43,6 +43,7 @@ void Delivery::lose_watched(Range range) noexcept {
 
 // The sets go first: a miss that still finds its range there has marked it as pending already.
 void Delivery::apply(Loss loss) noexcept {
+  if (loss.unannounced && was_raw(loss.pages)) events_.set(shut::raw_calls, true);
   RangeSet& watched = events_.watched();
   if (!loss.still_mapped && watched.overlap(loss.pages) != Overlap::none) {
     loss.pages = RangeSet::Edit{watched}.erase(loss.pages);
@@ -57,6 +58,14 @@ void Delivery::apply(Loss loss) noexcept {
   }
   if (requested) forget_unused_beside(loss.pages);
   request_clean_up();
+}
+
+// A hook announces each unmap of an entry's pages. If it had finished before the reader looked, its
+// own report came first and has taken the pages out of the requested set.
+bool Delivery::was_raw(Range unmapped) noexcept {
+  const LibcMappings& libc = events_.libc_mappings();
+  return libc.has_stock() && !libc.in_heap(unmapped.begin) &&
+         events_.requested().overlap(unmapped) != Overlap::none && in_use(unmapped);
 }
 
 // Evictions leave the requested set alone, so it is put right where losses show that it matters.

@@ -50,6 +50,7 @@ class Delivery {
  private:
   void apply(Loss loss) noexcept PINYARD_REQUIRES(mutex_);
   void forget_unused_beside(Range pages) noexcept PINYARD_REQUIRES(mutex_);
+  bool was_raw(Range unmapped) noexcept PINYARD_REQUIRES(mutex_);
   bool in_use(Range pages) noexcept;
 
   Events& events_;

@@ -3,9 +3,7 @@
 #include "base/lifetime.hpp"
 #include "base/log.hpp"
 #include "component/registry.hpp"
-#include "os/mapping.hpp"
 #include "settings/watch.hpp"
-#include "watch/events/kernel.hpp"
 #include "watch/events/pin_trial.hpp"
 #include "watch/hooks/arch/arch.hpp"
 #include "watch/hooks/hooks.hpp"
@@ -76,6 +74,16 @@ component::Watcher& hooks_watcher() noexcept { return immortal<HooksWatcher>(); 
 
 component::Watcher& userfault_watcher() noexcept { return immortal<UserfaultWatcher>(); }
 
+void Fallback::prepare() {
+  if (prepared_.load()) return;
+  const bool allowed =
+      static_cast<bool>(hooks_watcher().query());  // takes the dynamic loader's lock
+  const Lock lock{mutex_};
+  LibcMappings& libc = events_.libc_mappings();
+  if (allowed && !libc.has_stock() && install_hooks(intercept)) libc.take_stock();
+  prepared_.store(true);
+}
+
 void Fallback::start(Watch mode) {
   // These take the dynamic loader's lock.
   survey();
@@ -122,8 +130,8 @@ void Fallback::retest_hooks() noexcept {
   if (!mutex_.try_lock()) return;
   if (patched_) {
     choose_level();
-  } else {
-    events_.take_suspicion();
+  } else if (events_.take_suspicion() && events_.libc_mappings().has_stock()) {
+    events_.libc_mappings().take_stock();  // as in choose_level()
   }
   events_.set(shut::testing_hooks, false);
   mutex_.unlock();
@@ -132,6 +140,9 @@ void Fallback::retest_hooks() noexcept {
 void Fallback::choose_level() noexcept {
   const bool rewritten = events_.take_suspicion();
   if (patched_) status_.hooks = test_hooks();
+  // While libc's code was being rewritten, its own mappings may have passed the hooks.
+  LibcMappings& libc = events_.libc_mappings();
+  if (status_.hooks && (rewritten || !libc.has_stock())) libc.take_stock();
 
   Reach reach = Reach::all;
   if (status_.userfaultfd && (status_.hooks || pins_survive_mprotect())) {
@@ -144,7 +155,9 @@ void Fallback::choose_level() noexcept {
     reach = Reach::none;
   }
   events_.set(shut::no_hooks, status_.level == Level::strict);
-  automatic_.store(reach);
+  const bool unvouched = status_.level == Level::hooks_only && !settings::watch_trust_libc.get();
+  hooks_.store(reach);
+  automatic_.store(unvouched ? Reach::none_unless_vouched : reach);
   // With nothing behind the hooks, nobody knows what went unseen since the code was rewritten.
   const bool backed_up = status_.userfaultfd && pins_survive_mprotect();
   if (reach == Reach::none || (rewritten && !backed_up)) delivery_.lose_watched();
@@ -156,6 +169,7 @@ void Fallback::stop() noexcept {
   const Lock lock{mutex_};
   strict_.store(Reach::untried);
   automatic_.store(Reach::untried);
+  hooks_.store(Reach::untried);
   delivery_.lose_watched();
   uses_.clear();
   admission_.close();
@@ -163,8 +177,6 @@ void Fallback::stop() noexcept {
   status_ = {};
   events_.set(shut::no_hooks, false);
 }
-
-Range below_the_break() noexcept { return {0, align_up(kernel(SYS_brk, 0), os::page_size())}; }
 
 std::string_view name_of(Level level) noexcept {
   switch (level) {
@@ -181,6 +193,7 @@ std::string_view cost_of(Level level) noexcept {
     case Level::full: return {};
     case Level::strict: return "each cache hit makes a system call";
     case Level::hooks_only:
+      if (!settings::watch_trust_libc.get()) break;
       return "memory that is unmapped without libc can stay in a cache, stale";
     case Level::uncached: break;
   }

@@ -15,14 +15,24 @@ namespace pinyard::watch {
 class Fallback {
  public:
   // What can be relied on for one mode, or that the mode has not been started.
-  enum class Reach : std::uint8_t { untried, none, all, all_but_the_heap };
+  enum class Reach : std::uint8_t {
+    untried,
+    none,
+    all,
+    all_but_the_heap,
+    none_unless_vouched,  // the hooks work alone, and nobody has said that libc makes every call
+  };
 
   Fallback(Events& events, Delivery& delivery, Admission& admission) noexcept
       : events_(events), delivery_(delivery), admission_(admission) {}
 
   [[nodiscard]] Reach reach(Watch mode) const noexcept {
-    return (mode == Watch::strict ? strict_ : automatic_).load();
+    return (mode == Watch::automatic ? automatic_ : mode == Watch::hooks ? hooks_ : strict_).load();
   }
+
+  // Patches libc, once, so that the hooks see who maps each buffer from now on. It starts no thread
+  // and tests nothing: start() reports a failure. May throw std::bad_alloc.
+  void prepare();
 
   // Opens and tests the watchers that `mode` uses, once. May throw std::bad_alloc.
   void start(Watch mode);
@@ -47,11 +57,10 @@ class Fallback {
   std::vector<Use> uses_ PINYARD_GUARDED_BY(mutex_);
   Status status_ PINYARD_GUARDED_BY(mutex_);
   bool patched_ PINYARD_GUARDED_BY(mutex_) = false;
+  std::atomic<bool> prepared_{false};
+  std::atomic<Reach> hooks_{Reach::untried};
   std::atomic<Reach> strict_{Reach::untried};
   std::atomic<Reach> automatic_{Reach::untried};
 };
-
-// The addresses that brk() could take away.
-Range below_the_break() noexcept;
 
 }  // namespace pinyard::watch

@@ -40,7 +40,7 @@ Range pages_of(std::uintptr_t address, std::size_t length) noexcept {
 class HookedCall {
  public:
   HookedCall(State& state, const SystemCall& call) noexcept
-      : state_(state), events_(state.events), call_(call) {}
+      : state_(state), events_(state.events), libc_(state.events.libc_mappings()), call_(call) {}
 
   long run() noexcept;  // the call's result, or run_in_place
 
@@ -65,6 +65,7 @@ class HookedCall {
 
   State& state_;
   Events& events_;
+  LibcMappings& libc_;
   const SystemCall& call_;
 };
 
@@ -75,12 +76,14 @@ class HookedCall {
   const Range replaced = replaces ? at_stake(pages_of(hint, length)) : Range{};
   const Events::InFlight in_flight{events_, replaced};
   const long result = call_.run();
+  const bool ordinary = (flags & (MAP_ANONYMOUS | MAP_HUGETLB)) == MAP_ANONYMOUS;
   if (result < 0) {
-    if (result == -ENOMEM) events_.report({replaced});  // it may have failed after unmapping
+    // The old pages are gone by the time that memory runs out, or that a file refuses.
+    if (ordinary ? result == -ENOMEM : result != -EBADF) events_.report({replaced});
     return result;
   }
   const Range mapped = pages_of(result, length);
-  const bool ordinary = (flags & (MAP_ANONYMOUS | MAP_HUGETLB)) == MAP_ANONYMOUS;
+  libc_.add(mapped);
   report_new_mapping(ordinary ? mapped : with_huge_tail(mapped));
   if (ordinary && mapped.begin == hint) let_merge(mapped);
   return result;
@@ -102,6 +105,7 @@ long HookedCall::run() noexcept {
 
 long HookedCall::unmap() noexcept {
   const Range pages = pages_of(call_.arguments[0], call_.arguments[1]);
+  libc_.remove(pages);
   if (at_stake(pages).empty()) return run_in_place;
 
   // An event costs a round trip to the reader, and unregistering a walk over the page tables. With
@@ -113,6 +117,7 @@ long HookedCall::unmap() noexcept {
   const bool silenced = small && in_flight && userfault.running() &&
                         (current ? userfault.unwatch(pages) : userfault.unwatch_if_ours(pages));
   const long result = call_.run();
+  if (result != 0) libc_.add(pages);
   if (result == 0 || silenced) events_.report({pages});
   return result;
 }
@@ -126,12 +131,25 @@ long HookedCall::remap() noexcept {
   const Events::InFlight arriving{events_, replaced};
   const bool may_move = new_length > old_length || (flags & (MREMAP_FIXED | MREMAP_DONTUNMAP)) != 0;
   if (may_move) give_up_if_split(if_watched(old_pages));
+  const Range source = pages_of(address, old_length);
+  const Range tail = source.intersection({pages_of(address, new_length).end, UINTPTR_MAX});
+  const bool may_leave =
+      may_move && (flags & (MREMAP_MAYMOVE | MREMAP_DONTUNMAP)) == MREMAP_MAYMOVE;
+  const Range vacated = may_leave ? source : tail;
+  libc_.remove(vacated);
   const long result = call_.run();
   if (result < 0) {
-    events_.report({replaced});  // the target is unmapped before the source is checked
+    libc_.add(vacated);
+    // The target and the tail are unmapped first. A move to a chosen address then takes one area
+    // after another, and leaves those that it has moved where they are.
+    const bool piecemeal = (flags & MREMAP_FIXED) != 0;
+    if (piecemeal) libc_.add(pages_of(target, new_length));
+    events_.report({replaced});
+    events_.report({piecemeal ? old_pages : old_pages.intersection(tail)});
     return result;
   }
   const Range new_pages = pages_of(result, new_length);
+  libc_.add(new_pages);
   if (new_pages.begin != address) {
     events_.report({old_pages});
     if (!old_pages.empty()) state_.userfault.unwatch_if_ours(new_pages);  // it moved along
@@ -153,11 +171,13 @@ long HookedCall::advise() noexcept {
   return result;
 }
 
-// The kernel takes such advice only for the caller's own process. Its success shows that the
-// vector is readable.
+// The kernel takes such advice only for the caller's own process. A call that fails within its
+// first range may have emptied some of that, and the kernel has read the vector by then.
 long HookedCall::advise_process() noexcept {
   const long result = call_.run();
-  if (result <= 0 || !takes_pages_away(call_.arguments[3])) return result;
+  const bool well_formed = call_.arguments[2] <= UIO_MAXIOV && call_.arguments[4] == 0;
+  const bool began = result > 0 || (well_formed && (result == -ENOMEM || result == -EINVAL));
+  if (!began || !takes_pages_away(call_.arguments[3])) return result;
   const auto* vector = reinterpret_cast<const iovec*>(call_.arguments[1]);
   for (const iovec& part : std::span(vector, static_cast<unsigned>(call_.arguments[2]))) {
     const auto address = reinterpret_cast<std::uintptr_t>(part.iov_base);
@@ -263,9 +283,7 @@ void HookedCall::give_up_if_split(Range pages) noexcept {
   auto area = scan.next(pages.begin);
   if (area && area->range.contains(pages)) return;
   for (; area && area->range.overlaps(pages); area = scan.next(area->range.end)) {
-    if (area->private_anonymous && state_.userfault.unwatch_if_ours(area->range)) {
-      events_.report({area->range});
-    }
+    if (state_.userfault.unwatch_if_ours(area->range)) events_.report({area->range});
   }
 }
 

@@ -42,6 +42,13 @@ bool OwnedRanges::cover_after_edit(Range range) noexcept {
   return owned_.overlap(range) == Overlap::whole;
 }
 
+Range OwnedRanges::around(Range pages) noexcept {
+  const Lock lock{mutex_};
+  if (owned_.overlap(pages) != Overlap::whole) return {};
+  return by_end_.upper_bound(pages.begin)
+      ->second.pages.hull(by_end_.lower_bound(pages.end)->second.pages);
+}
+
 template <class Visit>
 void OwnedRanges::for_each_owner(Range pages, std::uint64_t serial, Visit visit) noexcept {
   for (auto it = by_end_.upper_bound(pages.begin); it != by_end_.end(); ++it) {

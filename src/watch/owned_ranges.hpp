@@ -24,6 +24,9 @@ class OwnedRanges {
     return overlap == Overlap::whole || (overlap == Overlap::unknown && cover_after_edit(range));
   }
 
+  // All that the owners of these pages own; empty unless they own every one.
+  [[nodiscard]] Range around(Range pages) noexcept;
+
   void pin(Range pages);
   void unpin(Range pages) noexcept;
 

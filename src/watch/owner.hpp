@@ -1,4 +1,5 @@
-// What a pool needs from the watcher. A pool knows when its pages go, so they need no watching.
+// What a pool needs from the watcher. A pool reports its own end, so its memory is cached even
+// where no watcher works. Where one does, it reports what the application does to the pages.
 #pragma once
 
 #include <pinyard/result.hpp>

@@ -36,7 +36,7 @@ void Pruner::after_event(Range pages) noexcept {
     prune(unused);
     // The kernel also registers what mremap() adds to a watched mapping, or makes of one.
     const auto area = AreaScan{}.containing(pages.begin);
-    if (area && area->private_anonymous && may_split()) {
+    if (area && may_split()) {
       unwatch(area->range.intersection(events_.requested().gap_around(pages)));
     }
   });

@@ -50,6 +50,8 @@ class State final : private Janitor::Work, private checkpoints::Participant {
   Admission admission{events, delivery, userfault, pruner};
   Fallback fallback{events, delivery, admission};
   OwnedRanges owned;
+  std::atomic<bool> warned_of_raw_calls{false};
+  std::atomic<bool> warned_of_no_userfaultfd{false};
 
  private:
   [[nodiscard]] bool due() const noexcept override;

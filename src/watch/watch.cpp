@@ -2,6 +2,7 @@
 
 #include <tuple>
 
+#include "base/log.hpp"
 #include "watch/owner.hpp"
 #include "watch/state.hpp"
 #include "watch/watchers.hpp"
@@ -17,11 +18,24 @@ namespace {
 
 using Reach = Fallback::Reach;
 
-// Makes up for hooks that are missing or in doubt, by asking the kernel.
+void warn_once(std::atomic<bool>& warned, std::string_view text) noexcept {
+  if (!warned.load() && !warned.exchange(true)) log::write(log::Level::warning, text);
+}
+
+// Makes up for hooks that are missing, in doubt or bypassed, by asking the kernel.
 bool ask_kernel_if_needed(State& state, Range range, Watch mode) noexcept {
   if (mode != Watch::strict) {
     if ((state.events.gate() & shut::hooks_suspect) != 0) state.fallback.retest_hooks();
-    if (mode == Watch::manual || (state.events.gate() & shut::doubts_about_hooks) == 0) return true;
+    const std::uint64_t reasons =
+        state.userfault.running() ? shut::hooks_fall_short : shut::doubts_about_hooks;
+    const std::uint64_t found = state.events.gate() & reasons;
+    if (mode == Watch::manual || found == 0) return true;
+    if (found == shut::raw_calls) {
+      warn_once(
+          state.warned_of_raw_calls,
+          "this process maps or unmaps cached memory without libc, so each hit outside a pool "
+          "now makes a system call");
+    }
   }
   if (state.owned.cover(range)) return true;
   state.delivery.deliver();
@@ -44,26 +58,58 @@ Result<void> start_watching(State& state, Watch mode) noexcept {
   });
 }
 
-Coverage check_reach(const State& state, Range pages, Watch mode) noexcept {
-  const Reach reach = state.fallback.reach(mode);
-  if (reach == Reach::all) return {Cover::watched};
-  if (reach != Reach::all_but_the_heap) {
-    return {Cover::unwatched, "no watcher works here; `pinyard doctor` says why"};
+Coverage check_reach(State& state, Range pages, Watch mode) noexcept {
+  constexpr std::string_view unvouched =
+      "userfaultfd is off, so raw system calls would go unseen, and only pools are cached; allow "
+      "userfaultfd, or if every memory call goes through libc, use Watch::hooks or set "
+      "watch.trust_libc=true";
+  switch (state.fallback.reach(mode)) {
+    case Reach::all: return {Cover::watched};
+    case Reach::all_but_the_heap:
+      if (!pages.overlaps(below_the_break())) return {Cover::watched};
+      return {Cover::unwatched, "another library has taken over brk, and userfaultfd is off"};
+    case Reach::none_unless_vouched:
+      warn_once(state.warned_of_no_userfaultfd, unvouched);
+      return {Cover::unwatched, unvouched};
+    default: return {Cover::unwatched, "no watcher works here; `pinyard doctor` says why"};
   }
-  if (!pages.overlaps(below_the_break())) return {Cover::watched};
-  return {Cover::unwatched, "another library has taken over brk, and userfaultfd is off"};
 }
 
-[[gnu::noinline]] Coverage cover_afresh(State& state, Range pages, Watch mode) noexcept {
-  if (!start_watching(state, mode))
+[[gnu::noinline]] Coverage cover_afresh(State& state, Range pages, Watch mode,
+                                        bool owned) noexcept {
+  if (!start_watching(state, mode)) {
     return {Cover::unwatched, "no thread or memory is left for the watcher"};
+  }
+  if (owned) return {Cover::owned};
   if (mode == Watch::manual) return {Cover::watched};
 
-  const Coverage reach = check_reach(state, pages, mode);
-  if (!reach.cacheable() || is_requested(state, pages)) return reach;
-  const Coverage admitted = state.admission.admit(pages);
+  if (const Coverage reach = check_reach(state, pages, mode); !reach.cacheable()) return reach;
+  if (!is_requested(state, pages)) {
+    if (const Coverage admitted = state.admission.admit(pages); !admitted.cacheable())
+      return admitted;
+  }
+  state.admission.check_origin(pages);
   // If the hooks failed a test meanwhile, the purge may have come before our admission.
-  return admitted.cacheable() ? check_reach(state, pages, mode) : admitted;
+  return check_reach(state, pages, mode);
+}
+
+// It comes after the pool has heard of the pin, since a pool makes its huge pages then, and the
+// kernel maps none into a watched area.
+void watch_owned(State& state, Range pages) noexcept {
+  // A trim that the pin has waited for must spoil the pending entry, not the published one.
+  std::ignore = state.delivery.deliver(pages);
+  const Reach by_hooks = state.fallback.reach(Watch::hooks);
+  const bool can_watch =
+      state.userfault.running() || by_hooks == Reach::all || by_hooks == Reach::all_but_the_heap;
+  if (can_watch && !is_requested(state, pages)) state.admission.admit_owned(pages, state.owned);
+}
+
+[[gnu::noinline]] Result<bool> pin_owned(State& state, Range pages, Watch mode) noexcept {
+  return guarded([&]() -> Result<bool> {
+    state.owned.pin(pages);
+    if (mode != Watch::manual) watch_owned(state, pages);
+    return true;
+  });
 }
 
 }  // namespace
@@ -73,6 +119,7 @@ Result<detail::Gate> subscribe(Listener& listener, Watch mode) noexcept {
     State& state = State::obtain();
     PINYARD_TRY(state.enrol());
     PINYARD_TRY(state.delivery.add(listener));
+    if (mode == Watch::automatic || mode == Watch::hooks) state.fallback.prepare();
     return detail::Gate{mode == Watch::strict ? state.gates.never_open() : state.gates.common()};
   });
 }
@@ -102,18 +149,21 @@ void request_clean_up() noexcept {
 Coverage cover(Range pages, Watch mode) noexcept {
   State* state = State::existing();
   if (state == nullptr) return {Cover::unwatched, "no cache was made in this process"};
-  if (state->owned.cover(pages)) return {Cover::owned};
+  const bool owned = state->owned.cover(pages);
+  if (owned && (mode == Watch::manual || state->fallback.reach(mode) != Reach::untried))
+    return {Cover::owned};
   const bool ready = mode == Watch::manual ||
-                     (state->fallback.reach(mode) == Reach::all && is_requested(*state, pages));
+                     (state->fallback.reach(mode) == Reach::all && is_requested(*state, pages) &&
+                      state->events.libc_mappings().contains(pages));
   return ready && state->janitor.running() ? Coverage{Cover::watched}
-                                           : cover_afresh(*state, pages, mode);
+                                           : cover_afresh(*state, pages, mode, owned);
 }
 
 bool defer_watching(Range pages, Watch mode) noexcept {
   State& state = *State::existing();
   return mode != Watch::strict && mode != Watch::manual &&
          state.fallback.reach(mode) == Reach::all &&
-         (state.events.gate() & shut::doubts_about_hooks) == 0 && !state.owned.may_own(pages) &&
+         (state.events.gate() & shut::hooks_fall_short) == 0 && !state.owned.may_own(pages) &&
          state.admission.defer(pages);
 }
 
@@ -126,13 +176,10 @@ bool is_owned(Range range) noexcept {
   return state != nullptr && state->owned.cover(range);
 }
 
-Result<bool> pinning(Range pages) noexcept {
+Result<bool> pinning(Range pages, Watch mode) noexcept {
   State* state = State::existing();
   if (state == nullptr || !state->owned.may_own(pages)) return false;
-  return guarded([&]() -> Result<bool> {
-    state->owned.pin(pages);
-    return true;
-  });
+  return pin_owned(*state, pages, mode);
 }
 
 void unpinned(Range pages) noexcept {

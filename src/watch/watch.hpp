@@ -37,8 +37,8 @@ class Listener {
 };
 
 // Adds a listener, which must live as long as the process; adding it again changes nothing. A
-// forked child starts with none. Starts no thread and patches nothing. The gate of Watch::strict
-// is never open.
+// forked child starts with none. Starts no thread, but patches libc for a mode that uses the hooks.
+// The gate of Watch::strict is never open.
 Result<detail::Gate> subscribe(Listener& listener, Watch mode) noexcept;
 
 // A cache that watches calls each once, after subscribe(). The last to end stops all watching.
@@ -76,8 +76,8 @@ struct Coverage {
 };
 
 // Classifies whole pages of host memory and starts to watch them. Any later loss reaches lost().
-// Takes no lock and makes no system call for pool memory, for pages that were covered before, or
-// under Watch::manual. The first call for other memory starts the watcher.
+// The first call starts the watcher. Later ones take no lock and make no system call for pool
+// memory, for pages that were covered before, or under Watch::manual.
 [[nodiscard]] Coverage cover(Range pages, Watch mode) noexcept;
 
 // For a cache whose buffers die after one use, in place of cover(): watching them would cost two
@@ -92,8 +92,8 @@ struct Coverage {
 
 // Call before every pin of host memory, cached or not: a pool must not give pinned pages back. If
 // it fails, do not pin. If it returns true, and only then, call unpinned() with the same range once
-// the pages are unpinned or the pin has failed.
-Result<bool> pinning(Range pages) noexcept;
+// the pages are unpinned or the pin has failed. A pool's pages are watched from here on.
+Result<bool> pinning(Range pages, Watch mode) noexcept;
 void unpinned(Range pages) noexcept;
 
 }  // namespace pinyard::watch

@@ -68,13 +68,11 @@ TEST_F(Lookups, LocalWriteUpgradesTheEntryWhileTheOldOneIsHeld) {
   EXPECT_EQ(device->live(), 1U);
 }
 
-TEST_F(Lookups, PoolMemoryNeedsNoWatcherAndGoesWithItsPool) {
+TEST_F(Lookups, PoolMemoryIsCachedAndGoesWithItsPool) {
   auto pool = must(Pool::create({.size = 4 * MiB, .shared = true}));
-  const std::size_t threads = thread_count();
   auto cache = watched_cache();
   const auto extent = use(cache, pool.extent());
   EXPECT_EQ(use(cache, must(pool.allocate(100)).buffer()), extent);
-  EXPECT_LE(thread_count(), threads);
   pool.reset();
   EXPECT_TRUE(eventually([&] { return device->live() == 0; }));
 }

@@ -52,6 +52,18 @@ TEST(Doctor, SeesWhatAContainerDeniesAndStillSucceeds) {
   EXPECT_EQ(found("share: relay"), "works");
 }
 
+TEST(Doctor, NamesBothCuresWhereOnlyPoolsAreCached) {
+  const Diagnosis found{[] {
+    deny_syscalls({SYS_userfaultfd}, EPERM);
+    ::setenv("PINYARD_WATCH_TRUST_LIBC", "false", 1);
+  }};
+  EXPECT_THAT(found("watcher", "cost"), HasSubstr("only pool memory is cached"));
+  EXPECT_THAT(found("watcher", "cure"), HasSubstr("seccomp"));
+  if (found("watcher") == "limited") {  // the hooks work: not under a sanitizer
+    EXPECT_THAT(found("watcher", "cure"), HasSubstr("Watch::hooks, or set watch.trust_libc"));
+  }
+}
+
 TEST(Doctor, GivesTheTrueReasonWhyHooksAreOff) {
   const Diagnosis found{with_variable("PINYARD_WATCH_HOOKS", "false")};
   EXPECT_THAT(found("watcher", "detail"), HasSubstr("the setting watch.hooks is off"));

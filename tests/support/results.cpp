@@ -1,5 +1,9 @@
 #include "support/results.hpp"
 
+#include <cstdlib>
+
+#include "support/userfaultfd.hpp"
+
 namespace pinyard {
 
 std::ostream& operator<<(std::ostream& out, Errc code) { return out << to_string(code); }
@@ -11,6 +15,15 @@ std::ostream& operator<<(std::ostream& out, const Error& error) {
 }  // namespace pinyard
 
 namespace pinyard::test {
+namespace {
+
+// Many tests expect ordinary memory to be cached. On a machine without userfaultfd, such as an old
+// kernel or qemu-user, they vouch for libc as a user would. This file is in every test program.
+[[gnu::constructor]] void trust_libc_without_userfaultfd() {
+  if (!userfaultfd_works()) setenv("PINYARD_WATCH_TRUST_LIBC", "true", 0);
+}
+
+}  // namespace
 
 testing::AssertionResult is_no_error(const Error* error) {
   if (error == nullptr) return testing::AssertionSuccess();

@@ -5,6 +5,7 @@
 #include <string>
 #include <thread>
 
+#include <pinyard/pool.hpp>
 #include <pinyard/process.hpp>
 
 #include "base/log.hpp"
@@ -34,14 +35,16 @@ TEST(Fallback, UsesTheBestLevelThatWorks) {
   }
 }
 
-TEST(Fallback, NothingStartsBeforeMemoryNeedsWatching) {
+TEST(Fallback, NoThreadStartsBeforeMemoryNeedsWatching) {
   const std::size_t threads = thread_count();
-  auto cache = snapshot_cache();
+  const auto manual = snapshot_cache(Watch::manual);
   EXPECT_EQ(bool{must(component::find<component::Watcher>("hooks"))->query()}, hooks_can_run());
   EXPECT_EQ(bool{must(component::find<component::Watcher>("userfaultfd"))->query()},
-            userfaultfd_can_run());
-  EXPECT_EQ(thread_count(), threads);
+            userfaultfd_works());
   EXPECT_FALSE(libc_is_patched());
+  const auto automatic = snapshot_cache();
+  EXPECT_EQ(libc_is_patched(), hooks_can_run());
+  EXPECT_EQ(thread_count(), threads);
 }
 
 TEST(Fallback, StrictPatchesNothingAndALaterCacheStillGetsHooks) {
@@ -68,9 +71,20 @@ TEST(Fallback, FallsBackToHooksInAContainerAndSaysWhy) {
   EXPECT_FAILS(status.userfaultfd, Errc::denied, "seccomp");
   EXPECT_NE(logged.find("userfaultfd is off"), std::string::npos) << logged;
 
-  auto cache = snapshot_cache();
+  auto automatic = snapshot_cache();
   const Plot plot{pages(1)};
+  logged.clear();
+  EXPECT_FALSE(caches_afresh(automatic, plot.bytes().data()));
+  for (const char* words :
+       {"userfaultfd is off", "allow userfaultfd", "Watch::hooks", "watch.trust_libc"}) {
+    EXPECT_NE(logged.find(words), std::string::npos) << logged;
+  }
+
+  auto cache = snapshot_cache(Watch::hooks);
   ASSERT_TRUE(caches_afresh(cache, plot.bytes().data()));
+  logged.clear();
+  EXPECT_FALSE(caches_afresh(automatic, plot.bytes().data())) << "it has not vouched";
+  EXPECT_EQ(logged, "");
   unmap(Via::instruction, plot.bytes());
   map(Via::libc, pages(1), plot.bytes().data(), MAP_FIXED_NOREPLACE);
   EXPECT_TRUE(caches_afresh(cache, plot.bytes().data())) << "the mapping side sees the reuse";
@@ -78,6 +92,30 @@ TEST(Fallback, FallsBackToHooksInAContainerAndSaysWhy) {
   auto strict = snapshot_cache(Watch::strict);
   EXPECT_FALSE(caches_afresh(strict, plot.bytes().data()));
   EXPECT_EQ(strict.stats().unwatched, 1U);
+}
+
+TEST(Fallback, ASettingVouchesForEveryCache) {
+  SKIP_WITHOUT_HOOKS();
+  auto cache = snapshot_cache(enter(Mode::userfaultfd_denied));
+  ASSERT_OK(configure("watch.trust_libc=true"));
+  EXPECT_TRUE(follows_an_unmap(cache));
+}
+
+TEST(Fallback, WatchesAProcessThatHasRegisteredNothingButPools) {
+  for (const Mode mode : {Mode::automatic, Mode::strict, Mode::userfaultfd_denied}) {
+    if (mode == Mode::userfaultfd_denied ? !hooks_can_run() : !userfaultfd_works()) continue;
+    EXPECT_TRUE(in_child([&] {
+      auto cache = snapshot_cache(enter(mode));
+      auto pool = must(Pool::create({.size = 8 * MiB, .shared = true}));
+      const Block block = must(pool.allocate(pages(1), pages(1)));
+      const auto whole = must(cache.acquire(pool.extent(), Access::all));
+      ASSERT_OK(pool.trim());
+      EXPECT_FALSE(whole.stale());
+      ASSERT_EQ(madvise(block.buffer().writable_bytes().data(), pages(1), MADV_REMOVE), 0);
+      EXPECT_TRUE(whole.stale());
+      EXPECT_TRUE(caches_afresh(cache, block.buffer().writable_bytes().data()));
+    })) << mode;
+  }
 }
 
 TEST(Fallback, FallsBackToStrictWhereCodeCannotBeWritten) {

@@ -26,12 +26,12 @@ TEST(Guest, StalenessBeforeVerbs) {
 TEST(Guest, AnOrdinaryUserGetsTheBestLevel) {
   EXPECT_TRUE(in_child([] {
     enter(Mode::ordinary_user);
-    EXPECT_EQ(level(), userfaultfd_can_run() ? watch::Level::full : watch::Level::hooks_only);
+    EXPECT_EQ(level(), userfaultfd_works() ? watch::Level::full : watch::Level::hooks_only);
   }));
 }
 
 TEST(Guest, AKernelThatCannotMakeStrictSafeDoesNotOfferIt) {
-  if (userfaultfd_can_run()) GTEST_SKIP() << "this kernel can";
+  if (userfaultfd_works()) GTEST_SKIP() << "this kernel can";
   EXPECT_TRUE(in_child([] {
     auto strict = snapshot_cache(Watch::strict);
     const Plot plot{pages(1)};
@@ -46,12 +46,12 @@ TEST(Guest, TheTrialTellsWhetherMprotectMovesPinnedPages) {
 }
 
 TEST(Guest, WholeHugePagesAreCachedInEveryMode) {
-  for (const Mode mode : {Mode::automatic, Mode::strict, Mode::userfaultfd_denied}) {
+  for (const Mode mode : {Mode::automatic, Mode::strict, Mode::hooks_alone}) {
     EXPECT_TRUE(in_child([&] {
       auto cache = snapshot_cache(enter(mode));
       const Bytes huge = map(Via::libc, 4 * MiB, nullptr, MAP_HUGETLB);
       ASSERT_OK(cache.acquire(huge, Access::all));
-      EXPECT_EQ(bool{cache.find(huge, Access::all)}, mode != Mode::strict || userfaultfd_can_run());
+      EXPECT_EQ(bool{cache.find(huge, Access::all)}, mode != Mode::strict || userfaultfd_works());
     })) << mode;
   }
 }
@@ -66,7 +66,9 @@ TEST(Guest, TwoThreadsNeverHitStale) {
     }));
   };
   expect_clean(Mode::automatic, mapping_via<Via::libc>);
-  if (userfaultfd_can_run()) expect_clean(Mode::strict, mapping_via<Via::instruction>);
+  if (!userfaultfd_works()) return;
+  expect_clean(Mode::automatic, mapping_via<Via::instruction>);
+  expect_clean(Mode::strict, mapping_via<Via::instruction>);
 }
 
 TEST(Guest, LibfabricsCacheKeepsWorking) {

@@ -172,7 +172,7 @@ TEST_F(Hooks, TheSelfTestNamesEachFunctionWhoseSiteIsMissed) {
 }
 
 TEST_F(Hooks, AloneSeeAdviceGivenThroughPosixMadvise) {
-  auto cache = snapshot_cache(enter(Mode::userfaultfd_denied));
+  auto cache = snapshot_cache(enter(Mode::hooks_alone));
   const Plot plot{pages(1)};
   const auto held = must(cache.acquire(plot.bytes(), Access::all));
   ASSERT_FALSE(held.stale());
@@ -217,7 +217,7 @@ TEST_F(Hooks, UseTheRestOfLibcsLastPageWhenNoOtherIsFree) {
     }
   }
   fill_gaps(within_a_jump_of_libc());
-  auto cache = snapshot_cache(enter(Mode::userfaultfd_denied));
+  auto cache = snapshot_cache(enter(Mode::hooks_alone));
   EXPECT_TRUE(follows_an_unmap(cache));
 }
 

@@ -2,7 +2,10 @@
 #include <gtest/gtest.h>
 #include <liburing.h>
 #include <sys/shm.h>
+#include <sys/socket.h>
 #include <unistd.h>
+
+#include <pinyard/pool.hpp>
 
 #include "base/lifetime.hpp"
 #include "os/descriptor.hpp"
@@ -88,6 +91,32 @@ void shrink_and_regrow(Via via, Bytes memory) {
   if (call(Via::instruction, SYS_mremap, memory.data(), length / 2, length) < 0) throw Disturbed{};
 }
 
+// A sealed page follows the memory, and stops the move. It can never be unmapped.
+void move_part_way(Trial& trial) {
+  constexpr long mseal = 462;
+  const Bytes source = map(Via::libc, trial_size + pages(1));
+  const Plot target{source.size()};
+  if (syscall(mseal, source.last(pages(1)).data(), pages(1), 0) != 0)
+    throw Unavailable{"this kernel lacks mseal"};
+  trial.cache(source);
+  ASSERT_LT(call(trial.via, SYS_mremap, source.data(), std::ssize(source), std::ssize(source),
+                 MREMAP_MAYMOVE | MREMAP_FIXED, os::as_argument(target.bytes().data())),
+            0);
+  if (msync(source.data(), pages(1), MS_ASYNC) == 0) throw Unavailable{"the kernel moved nothing"};
+  refill(trial.memory());
+  trial.check();
+  unmap(Via::libc, trial.memory());
+}
+
+// A socket of this kind refuses to be mapped only after the old pages have gone.
+void fail_to_map_over(Via via, Bytes memory) {
+  const os::Descriptor file{socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0)};
+  ASSERT_LT(
+      call(via, SYS_mmap, memory.data(), length, PROT_READ, MAP_SHARED | MAP_FIXED, file.get()), 0);
+  if (msync(memory.data(), pages(1), MS_ASYNC) == 0) throw Unavailable{"the kernel kept the pages"};
+  refill(memory);
+}
+
 template <int advice>
 void advise(Via via, Bytes memory) {
   require(call(via, SYS_madvise, memory.data(), std::ssize(memory), advice));
@@ -119,6 +148,19 @@ void advise_own_process(Via via, Bytes memory) {
   require(result == -EPERM ? -EINVAL : result);
 }
 
+void advise_own_process_up_to_a_hole(Trial& trial) {
+  const Plot plot{trial_size + pages(1)};
+  const os::Descriptor self{static_cast<int>(syscall(SYS_pidfd_open, getpid(), 0))};
+  trial.cache(plot.bytes());
+  unmap(Via::libc, plot.bytes().last(pages(1)));
+  const iovec part{plot.bytes().data(), plot.bytes().size()};
+  const long result = call(trial.via, SYS_process_madvise, as_first_argument(self.get()),
+                           os::as_argument(&part), 1, MADV_DONTNEED);
+  if (result != -ENOMEM) throw Unavailable{"this kernel lacks it"};
+  refill(plot.bytes().last(pages(1)));
+  trial.check();
+}
+
 void advise_through_ring(Via /*unused*/, Bytes memory) {
   io_uring ring{};
   if (io_uring_queue_init(1, &ring, 0) != 0) throw Unavailable{"io_uring is denied"};
@@ -136,6 +178,10 @@ void attach_segment_over(Via via, Bytes memory) {
       call(via, SYS_shmat, as_first_argument(segment), os::as_argument(memory.data()), SHM_REMAP);
   shmctl(segment, IPC_RMID, nullptr);
   require(result);
+}
+
+void attach_segment_inside(Via via, Bytes memory) {
+  attach_segment_over(via, memory.subspan(memory.size() / 2, pages(1)));
 }
 
 void protect_and_unprotect(Via /*unused*/, Bytes memory) {
@@ -183,6 +229,15 @@ void on_huge_page(Trial& trial) {
 // The kernel rounds the length up to the whole huge page.
 void map_short_huge_page_over(Via via, Bytes memory) {
   map(via, pages(1), memory.data(), MAP_FIXED | MAP_HUGETLB);
+}
+
+template <void (*lose)(Via, Bytes), bool shared>
+void on_pool(Trial& trial) {
+  auto pool = must(Pool::create({.size = 4 * MiB, .shared = shared, .page_size = pages(1)}));
+  const Block block = must(pool.allocate(trial_size, pages(1)));
+  trial.cache(block.buffer().writable_bytes());
+  lose(trial.via, trial.memory());
+  trial.check();
 }
 
 template <void (*lose)(Via, Bytes, int), int sharing = MAP_SHARED>
@@ -249,6 +304,8 @@ std::span<const Route> kernel_routes() {
       {"mremap to shrink", every_way, on_plot<shrink_and_regrow>},
       {"mremap onto", every_way, on_plot<move_onto>},
       {"MREMAP_DONTUNMAP", every_way, on_plot<move_pages_only>},
+      {"mremap that fails part way", every_way, move_part_way},
+      {"MAP_FIXED that fails", every_way, on_plot<fail_to_map_over>},
       {"MADV_DONTNEED", every_way, on_plot<advise<MADV_DONTNEED>>},
       {"MADV_DONTNEED_LOCKED", every_way, on_plot<advise<MADV_DONTNEED_LOCKED>>},
       {"posix_madvise", 0, on_plot<advise_as_posix>},
@@ -257,8 +314,11 @@ std::span<const Route> kernel_routes() {
       {"MADV_COLLAPSE", keeps_pages, on_plot<try_to_collapse, 4 * MiB>},
       {"MADV_GUARD_INSTALL", every_way | no_event, on_plot<guard_and_unguard>},
       {"process_madvise", every_way, on_plot<advise_own_process>},
+      {"process_madvise that fails part way", every_way, advise_own_process_up_to_a_hole},
       {"IORING_OP_MADVISE", bypasses_libc, on_plot<advise_through_ring>},
       {"SHM_REMAP", every_way | no_event | found_by_asking, on_plot<attach_segment_over>},
+      {"SHM_REMAP of a middle page", every_way | no_event | found_by_asking,
+       on_plot<attach_segment_inside>},
       {"mprotect", keeps_pages | loses_pages_before_5_19 | no_event,
        on_plot<protect_and_unprotect>},
       {"fork", keeps_pages, write_after_fork},
@@ -267,6 +327,10 @@ std::span<const Route> kernel_routes() {
       {"munmap of hugetlb", every_way, on_huge_page<unmap_whole>},
       {"MADV_DONTNEED of hugetlb", every_way, on_huge_page<advise<MADV_DONTNEED>>},
       {"MAP_FIXED of hugetlb", every_way, on_huge_page<map_short_huge_page_over>},
+      {"MADV_DONTNEED in a private pool", every_way | in_pool,
+       on_pool<advise<MADV_DONTNEED>, false>},
+      {"MADV_REMOVE in a shared pool", every_way | in_pool, on_pool<advise<MADV_REMOVE>, true>},
+      {"MAP_FIXED in a shared pool", every_way | in_pool, on_pool<map_over, true>},
       {"truncation", not_anonymous, on_file<truncate_and_extend>},
       {"truncation under MAP_PRIVATE", not_anonymous, on_file<truncate_and_extend, MAP_PRIVATE>},
       {"hole punch", not_anonymous, on_file<punch_hole>},

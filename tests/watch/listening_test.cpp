@@ -114,8 +114,8 @@ TEST(Owning, APoolLearnsOfItsOwnPartOfEachPin) {
   EXPECT_EQ(watch::cover(page_numbers(10, 20), Watch::automatic).cover, Cover::owned);
   EXPECT_NE(watch::cover(page_numbers(19, 21), Watch::manual).cover, Cover::owned);
 
-  EXPECT_FALSE(must(watch::pinning(page_numbers(20, 25))));
-  EXPECT_TRUE(must(watch::pinning(page_numbers(18, 25))));
+  EXPECT_FALSE(must(watch::pinning(page_numbers(20, 25), Watch::manual)));
+  EXPECT_TRUE(must(watch::pinning(page_numbers(18, 25), Watch::manual)));
   EXPECT_EQ(pool.bytes, 2 * os::page_size());
   watch::unpinned(page_numbers(18, 25));
   EXPECT_EQ(pool.bytes, 0U);
@@ -130,12 +130,13 @@ TEST(Owning, APinThatMustWaitHoldsUpNoOtherPool) {
     std::atomic<bool> trimming{true};
   } slow;
   ASSERT_OK(watch::own(page_numbers(10, 20), slow));
-  auto waiting = std::async(std::launch::async, watch::pinning, page_numbers(10, 11));
+  auto waiting =
+      std::async(std::launch::async, watch::pinning, page_numbers(10, 11), Watch::manual);
   ASSERT_TRUE(eventually([&] { return slow.asked.load(); }));
 
   CountingPool other;
   ASSERT_OK(watch::own(page_numbers(30, 40), other));
-  EXPECT_TRUE(must(watch::pinning(page_numbers(30, 31))));
+  EXPECT_TRUE(must(watch::pinning(page_numbers(30, 31), Watch::manual)));
   watch::disown(page_numbers(30, 40));
   EXPECT_EQ(waiting.wait_for(std::chrono::milliseconds{10}), std::future_status::timeout);
   slow.trimming = false;
@@ -148,14 +149,14 @@ TEST(Owning, APinThatOutlivesItsPoolDoesNotFreeTheNextPoolsPages) {
   CountingPool first;
   CountingPool second;
   ASSERT_OK(watch::own(pages, first));
-  ASSERT_TRUE(must(watch::pinning(pages)));
+  ASSERT_TRUE(must(watch::pinning(pages, Watch::manual)));
   watch::disown(pages);
   EXPECT_EQ(first.bytes, 0U);
   EXPECT_TRUE(eventually([] { return recorder().cleaned_up > 0; }));
   EXPECT_EQ(recorder().take(), std::vector{pages});
 
   ASSERT_OK(watch::own(pages, second));
-  ASSERT_TRUE(must(watch::pinning(pages)));
+  ASSERT_TRUE(must(watch::pinning(pages, Watch::manual)));
   watch::unpinned(pages);
   EXPECT_EQ(second.bytes, pages.size());
   watch::unpinned(pages);

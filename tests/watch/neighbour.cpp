@@ -33,8 +33,8 @@ void expect_both_to_see(const Neighbour& neighbour, SnapshotCache& cache, void (
 
 }  // namespace
 
-void expect_coexistence(const char* module, Order order) {
-  auto cache = snapshot_cache();
+void expect_coexistence(const char* module, Order order, Watch mode) {
+  auto cache = snapshot_cache(mode);
   if (order == Order::pinyard_first) {
     ASSERT_TRUE(follows_an_unmap(cache));
   }

@@ -23,13 +23,10 @@ class Neighbours : public testing::Test {
 // In each order, with userfaultfd and with the hooks alone.
 void expect_every_coexistence(const char* module) {
   if (*module == '\0') GTEST_SKIP() << "that library was not found at build time";
-  for (const Mode mode : {Mode::automatic, Mode::userfaultfd_denied}) {
+  for (const Mode mode : {Mode::automatic, Mode::hooks_alone}) {
     for (const Order order : {Order::pinyard_first, Order::neighbour_first}) {
-      EXPECT_TRUE(in_child([&] {
-        enter(mode);
-        expect_coexistence(module, order);
-      })) << mode
-          << (order == Order::pinyard_first ? ", pinyard first" : ", pinyard last");
+      EXPECT_TRUE(in_child([&] { expect_coexistence(module, order, enter(mode)); }))
+          << mode << (order == Order::pinyard_first ? ", pinyard first" : ", pinyard last");
     }
   }
 }
@@ -113,8 +110,7 @@ TEST_F(Neighbours, AnInterposerThatBypassesTheHooksIsNoticed) {
       expect_interposer_to_be_noticed(Mode::automatic, order, Level::strict, Level::full);
     }));
     EXPECT_TRUE(in_child([&] {
-      expect_interposer_to_be_noticed(Mode::userfaultfd_denied, order, Level::uncached,
-                                      Level::hooks_only);
+      expect_interposer_to_be_noticed(Mode::hooks_alone, order, Level::uncached, Level::hooks_only);
     }));
   }
 }

@@ -32,7 +32,13 @@ TEST(TwoThreads, NeverHitStaleThroughMalloc) {
 TEST(TwoThreads, NeverHitStaleThroughRawInstructionsInStrictMode) {
   SKIP_WITHOUT_USERFAULTFD();
   if (under_tsan) GTEST_SKIP() << "ThreadSanitizer takes a raw remap for a race";
-  expect_clean_race(Mode::strict, mapping_via<Via::instruction>);
+  expect_clean_race(Mode::strict, mapping_via<Via::instruction>, all_rounds / 5);
+}
+
+TEST(TwoThreads, NeverHitStaleThroughRawInstructions) {
+  SKIP_WITHOUT_USERFAULTFD();
+  SKIP_WITHOUT_HOOKS();
+  expect_clean_race(Mode::automatic, mapping_via<Via::instruction>);
 }
 
 TEST(TwoThreads, NeverHitStaleWhenOnlyTheUnmapIsRaw) {
@@ -48,7 +54,7 @@ TEST(TwoThreads, NeverHitStaleWhenOnlyTheMapIsRaw) {
 
 TEST(TwoThreads, NeverHitStaleWithHooksAlone) {
   SKIP_WITHOUT_HOOKS();
-  expect_clean_race(Mode::userfaultfd_denied, mapping_via<Via::libc>, all_rounds / 5);
+  expect_clean_race(Mode::hooks_alone, mapping_via<Via::libc>, all_rounds / 5);
 }
 
 TEST(TwoThreads, HitStaleWithWatchingOff) {

@@ -39,6 +39,7 @@ struct Route {
     glibc_malloc = 32,     // depends on that allocator
     found_by_asking = 64,  // without an event, but a hit that asks the kernel notices
     loses_pages_before_5_19 = 128,
+    in_pool = 256,  // so it is cached in every mode
   };
 
   const char* name;

@@ -1,10 +1,5 @@
 #include "watch/staleness.hpp"
 
-#include <fcntl.h>
-#include <linux/userfaultfd.h>
-#include <sys/ioctl.h>
-#include <unistd.h>
-
 #include <iostream>
 #include <optional>
 
@@ -31,13 +26,14 @@ struct Sight {
 
 Sight sight_of(Mode mode) {
   const bool hooks = hooks_can_run();
-  const bool kernel = userfaultfd_can_run();
+  const bool kernel = userfaultfd_works();
   switch (mode) {
     case Mode::automatic:
     case Mode::ordinary_user: return {hooks, kernel};
     case Mode::strict:
     case Mode::hooks_refused: return {false, kernel};
-    case Mode::userfaultfd_denied: return {hooks, false};
+    case Mode::userfaultfd_denied:
+    case Mode::hooks_alone: return {hooks, false};
     default: return {false, false};
   }
 }
@@ -53,7 +49,8 @@ void expect_verdict(Mode mode, const Route& route, const Trial& trial) {
     return;
   }
   const Sight sight = sight_of(mode);
-  EXPECT_EQ(trial.cached, (sight.libc || sight.kernel) && !route.is(Route::not_anonymous));
+  const bool watches = (sight.libc || sight.kernel) && mode != Mode::userfaultfd_denied;
+  EXPECT_EQ(trial.cached, route.is(Route::in_pool) || (watches && !route.is(Route::not_anonymous)));
   const bool through_libc = trial.via != Via::instruction && !route.is(Route::bypasses_libc);
   const bool by_kernel =
       !route.is(Route::no_event) || (!sight.libc && route.is(Route::found_by_asking));
@@ -118,8 +115,9 @@ void Trial::check() {
 }
 
 std::ostream& operator<<(std::ostream& out, Mode mode) {
-  constexpr std::array names{"automatic",          "ordinary_user", "strict", "hooks_refused",
-                             "userfaultfd_denied", "no_watcher",    "manual", "watching_off"};
+  constexpr std::array names{"automatic",          "ordinary_user", "strict",     "hooks_refused",
+                             "userfaultfd_denied", "hooks_alone",   "no_watcher", "manual",
+                             "watching_off"};
   return out << names.at(static_cast<std::size_t>(mode));
 }
 
@@ -131,7 +129,11 @@ Watch enter(Mode mode) {
       break;
     case Mode::strict: return Watch::strict;
     case Mode::hooks_refused: configure("watch.hooks=off").value(); break;
-    case Mode::userfaultfd_denied: deny_syscalls({SYS_userfaultfd}, EPERM); break;
+    case Mode::userfaultfd_denied:
+    case Mode::hooks_alone:
+      deny_syscalls({SYS_userfaultfd}, EPERM);
+      configure("watch.trust_libc=off").value();
+      return mode == Mode::hooks_alone ? Watch::hooks : Watch::automatic;
     case Mode::no_watcher:
       configure("watch.hooks=off").value();
       configure("watch.userfaultfd=off").value();
@@ -143,15 +145,6 @@ Watch enter(Mode mode) {
 }
 
 bool hooks_can_run() { return watch::has_trampoline && !under_sanitizer; }
-
-// The kernel is asked without the library, so that a fault of ours fails tests, not skips them.
-bool userfaultfd_can_run() {
-  const long opened = syscall(SYS_userfaultfd, O_CLOEXEC | UFFD_USER_MODE_ONLY);
-  uffdio_api api{.api = UFFD_API};
-  const bool answered = opened >= 0 && ioctl(static_cast<int>(opened), UFFDIO_API, &api) == 0;
-  if (opened >= 0) close(static_cast<int>(opened));
-  return answered && (api.features & UFFD_FEATURE_PAGEFAULT_FLAG_WP) != 0;
-}
 
 void run_staleness_suite(Mode mode, JudgeMaker make_judge) {
   EXPECT_TRUE(in_child([&] { take_every_route(mode, *make_judge(enter(mode))); })) << mode;

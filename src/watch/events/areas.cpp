@@ -64,7 +64,8 @@ Area area_from(const AreaQuery& query, int descriptor) noexcept {
   return {{query.begin, query.end},
           (query.rights & AreaQuery::writable) != 0,
           (query.rights & AreaQuery::shared) == 0 &&
-              (!has_file || (huge && is_anonymous_hugetlb(descriptor, query.begin)))};
+              (!has_file || (huge && is_anonymous_hugetlb(descriptor, query.begin))),
+          query.inode};
 }
 
 std::string_view take_field(std::string_view& line, char separator = ' ') noexcept {
@@ -73,23 +74,24 @@ std::string_view take_field(std::string_view& line, char separator = ' ') noexce
   return field;
 }
 
-std::uintptr_t hex_address(std::string_view text) noexcept {
-  std::uintptr_t value = 0;
-  std::from_chars(text.data(), text.data() + text.size(), value, 16);
+std::uint64_t number_in(std::string_view text, int base) noexcept {
+  std::uint64_t value = 0;
+  std::from_chars(text.data(), text.data() + text.size(), value, base);
   return value;
 }
 
 // "begin-end rights offset device inode   name"
 Area area_from(std::string_view line) noexcept {
-  const std::uintptr_t begin = hex_address(take_field(line, '-'));
-  const std::uintptr_t end = hex_address(take_field(line));
+  const std::uintptr_t begin = number_in(take_field(line, '-'), 16);
+  const std::uintptr_t end = number_in(take_field(line), 16);
   const std::string_view rights = take_field(line);
   take_field(line);
   const bool no_device = take_field(line) == "00:00";
-  const bool no_inode = take_field(line) == "0";
+  const std::uint64_t inode = number_in(take_field(line), 10);
   return {{begin, end},
           rights.find('w') != std::string_view::npos,
-          rights.ends_with('p') && ((no_device && no_inode) || line == anonymous_hugetlb)};
+          rights.ends_with('p') && ((no_device && inode == 0) || line == anonymous_hugetlb),
+          inode};
 }
 
 }  // namespace

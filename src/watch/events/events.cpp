@@ -12,13 +12,16 @@ namespace {
 constexpr std::uintptr_t slot_unwritten = 0;
 constexpr std::uintptr_t slot_taken = 2;
 constexpr std::uintptr_t still_mapped_flag = 1;
+constexpr std::uintptr_t unannounced_flag = 4;
+constexpr std::uintptr_t loss_flags = still_mapped_flag | unannounced_flag;
 
 // 32 bits of 64 KiB granules span a 48-bit address space; the last granule stands for the rest.
 constexpr int granule_bits = 16;
 constexpr std::uint64_t last_granule = UINT32_MAX;
 
 std::uintptr_t slot_state(Loss loss) noexcept {
-  return (loss.pages.end & ~still_mapped_flag) | (loss.still_mapped ? still_mapped_flag : 0);
+  return (loss.pages.end & ~loss_flags) | (loss.still_mapped ? still_mapped_flag : 0) |
+         (loss.unannounced ? unannounced_flag : 0);
 }
 
 }  // namespace
@@ -67,8 +70,9 @@ std::optional<Loss> LossQueue::take(std::uint64_t position) noexcept {
   const std::uintptr_t state = slot.state.load();
   if (state == slot_unwritten || state == slot_taken) return std::nullopt;
   slot.state.store(slot_taken);
-  return Loss{{slot.begin.load(std::memory_order_relaxed), state & ~still_mapped_flag},
-              (state & still_mapped_flag) != 0};
+  return Loss{{slot.begin.load(std::memory_order_relaxed), state & ~loss_flags},
+              (state & still_mapped_flag) != 0,
+              (state & unannounced_flag) != 0};
 }
 
 std::optional<Loss> LossQueue::take_overflow() noexcept {
@@ -145,6 +149,12 @@ void Events::report(Loss loss) noexcept {
 bool Events::take_suspicion() noexcept {
   set(shut::testing_hooks, true);
   return (gate_.fetch_and(~shut::hooks_suspect) & shut::hooks_suspect) != 0;
+}
+
+bool Events::is_announced(Range pages) const noexcept {
+  return std::ranges::any_of(std::span(in_flight_).subspan(1), [&](const InFlightSlot& slot) {
+    return slot.turn.load() % 2 != 0 && pages.overlaps({slot.begin.load(), slot.end.load()});
+  });
 }
 
 bool Events::await_in_flight(Range range) const noexcept {

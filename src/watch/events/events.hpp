@@ -11,6 +11,7 @@
 #include <pinyard/detail/gate.hpp>
 
 #include "base/range.hpp"
+#include "watch/events/libc_mappings.hpp"
 #include "watch/events/range_set.hpp"
 
 namespace pinyard::watch {
@@ -18,6 +19,7 @@ namespace pinyard::watch {
 struct Loss {
   Range pages;                // whole pages, and at least one
   bool still_mapped = false;  // as after MADV_DONTNEED: the mapping is the same, and still watched
+  bool unannounced = false;   // the kernel told of an unmap that no hook was making at that moment
 };
 
 // Any number of producers, none of which ever waits, and one consumer at a time. Nothing is
@@ -43,7 +45,7 @@ class LossQueue {
  private:
   struct Slot {
     std::atomic<std::uintptr_t> begin;
-    std::atomic<std::uintptr_t> state;  // unwritten, taken, or the loss's end and flag
+    std::atomic<std::uintptr_t> state;  // unwritten, taken, or the loss's end and flags
   };
 
   [[nodiscard]] bool repeats_last(Loss loss, std::uint64_t tail) const noexcept;
@@ -66,6 +68,10 @@ inline constexpr std::uint64_t no_hooks = 1U << 3;       // so each hit must ask
 inline constexpr std::uint64_t hooks_suspect = 1U << 4;  // somebody has rewritten libc's code
 inline constexpr std::uint64_t testing_hooks = 1U << 5;
 inline constexpr std::uint64_t doubts_about_hooks = no_hooks | hooks_suspect | testing_hooks;
+// The process maps or unmaps cached memory without libc. The kernel frees an address before it
+// reports the unmap, and a raw map can take it meanwhile, so from now on each hit asks the kernel.
+inline constexpr std::uint64_t raw_calls = 1U << 6;
+inline constexpr std::uint64_t hooks_fall_short = doubts_about_hooks | raw_calls;
 inline constexpr std::uint64_t one_in_flight = 1U << 8;  // the rest of the word counts those
 }  // namespace shut
 
@@ -120,6 +126,9 @@ class Events {
   // Turns shut::hooks_suspect into shut::testing_hooks with no gap, and says whether it was set.
   bool take_suspicion() noexcept;
 
+  // Whether a hook is in the midst of a call that loses some of these pages.
+  [[nodiscard]] bool is_announced(Range pages) const noexcept;
+
   // Waits for the losses over `range` that were in flight at this call, for a second at most.
   [[nodiscard]] bool await_in_flight(Range range) const noexcept;
 
@@ -137,17 +146,19 @@ class Events {
     on ? gate_.fetch_or(bits) : gate_.fetch_and(~bits);
   }
 
-  // Private anonymous memory whose loss a watcher will report.
+  // Memory whose loss a watcher will report.
   RangeSet& watched() noexcept { return watched_; }
   // The part of it that caches have asked for. It includes every entry that must learn of a loss.
   RangeSet& requested() noexcept { return requested_; }
   // Registered once, uncached and not watched. Only hooks report its loss.
   RangeSet& deferred() noexcept { return deferred_; }
+  LibcMappings& libc_mappings() noexcept { return libc_mappings_; }
   Wakeup& wakeup() noexcept { return wakeup_; }
 
  private:
   detail::Gate::Word& gate_;
   Wakeup wakeup_;
+  LibcMappings libc_mappings_;
   std::array<InFlightSlot, 64> in_flight_;  // the first is the reader's
   LossQueue queue_;
   RangeSet watched_;

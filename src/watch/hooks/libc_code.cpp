@@ -113,6 +113,8 @@ const Survey& survey() {
   return taken.compare_exchange_strong(first, fresh.get()) ? *fresh.release() : *first;
 }
 
+Range loaded_segment_around(std::uintptr_t address) noexcept { return object_around(address).text; }
+
 void never_unload() noexcept {
   Dl_info self;
   if (dladdr(reinterpret_cast<void*>(&never_unload), &self) == 0) return;

@@ -32,6 +32,9 @@ struct Survey {
 // Only the first call asks the loader, and may throw std::bad_alloc.
 const Survey& survey();
 
+// The segment of a loaded object that holds this address, or an empty range.
+Range loaded_segment_around(std::uintptr_t address) noexcept;
+
 // Keeps the object that holds this code loaded, even a plug-in that linked the static library.
 void never_unload() noexcept;
 

@@ -13,9 +13,10 @@
 namespace pinyard::watch {
 namespace {
 
-// A request that is always refused, and so changes nothing. The refusal is EAGAIN while any change
-// is under way, ENOENT if the range is not within one registered area, and otherwise EINVAL (or
-// EFAULT, for hugetlb). Unlike UFFDIO_WRITEPROTECT, it walks no page table and splits no huge page.
+// A request that changes no byte. The answer is EAGAIN while any change is under way, and ENOENT if
+// the range is not within one registered area. Otherwise it is EINVAL; or, for a file in memory,
+// whatever came of mapping pages that the file has already. Unlike UFFDIO_WRITEPROTECT, it splits
+// no huge page.
 long probe(int descriptor, Range range = {}) noexcept {
   uffdio_continue request{.range = {range.begin, range.size()}};
   return kernel(SYS_ioctl, descriptor, UFFDIO_CONTINUE, &request);
@@ -124,8 +125,7 @@ void Userfault::stop() noexcept {
   // wait for ever.
   AreaScan scan;
   for (auto area = scan.next(0); area; area = scan.next(area->range.end)) {
-    if (area->private_anonymous && !area->range.overlaps(wakeup_page_))
-      unwatch_if_ours(area->range);
+    if (!area->range.overlaps(wakeup_page_)) unwatch_if_ours(area->range);
   }
   stopping_.store(true);
   kernel(SYS_munmap, wakeup_page_.begin, wakeup_page_.size());
@@ -153,15 +153,23 @@ long Userfault::probe_when_quiet(Range range) const noexcept {
 bool Userfault::await_events() const noexcept { return probe_when_quiet({}) == -EINVAL; }
 
 bool Userfault::await_events(Range watched) const noexcept {
-  const long answer = probe_when_quiet(watched);
-  if (answer != -ENOENT) return answer == -EINVAL || answer == -EFAULT;
-
-  // Either it spans several areas, or SHM_REMAP has replaced it, which raises no event.
   const std::size_t page = os::page_size();
-  for (const std::uintptr_t edge : {watched.begin, watched.end - page}) {
-    if (probe_when_quiet(Range::of(edge, page)) == -ENOENT) events_.report({watched});
+  // ENOENT: either the part spans several areas, or SHM_REMAP has replaced some of it, which raises
+  // no event. Halving it tells which.
+  for (Range part = watched; !part.empty();) {
+    const long answer = probe_when_quiet(part);
+    if (answer == -EINVAL || answer == -EFAULT || answer == -EEXIST || answer == 0) {
+      part = Range::of(part.end, 2 * part.size()).intersection(watched);
+    } else if (answer != -ENOENT) {
+      return false;
+    } else if (part.size() > page) {
+      part.end = part.begin + align_up(part.size() / 2, page);
+    } else {
+      events_.report({watched});
+      return await_events();
+    }
   }
-  return await_events();
+  return true;
 }
 
 // It never allocates, waits for no lock and unmaps nothing: the thread it answers may hold any
@@ -192,11 +200,14 @@ bool Userfault::report_messages(int descriptor) noexcept {
   if (bytes < 0) return bytes == -EAGAIN || bytes == -EINTR || bytes == -ENOMEM;
   bool told_to_stop = false;
   for (const uffd_msg& message : std::span(messages).first(bytes / sizeof(uffd_msg))) {
-    const Loss loss = loss_in(message);
+    Loss loss = loss_in(message);
     const bool requested = events_.requested().overlap(loss.pages) != Overlap::none;
     if (!requested && !loss.pages.empty()) {
       on_needless_event_(loss.pages);
     }
+    loss.unannounced = requested && message.event == UFFD_EVENT_UNMAP &&
+                       (events_.gate() & shut::hooks_fall_short) == 0 &&
+                       !events_.is_announced(loss.pages);
     events_.report(loss);
     // Until it is delivered, each further loss of these pages would count as requested too.
     if (requested && loss.still_mapped) events_.wakeup().wake_now();

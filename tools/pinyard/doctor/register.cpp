@@ -15,6 +15,7 @@
 #include "os/library.hpp"
 #include "os/mapping.hpp"
 #include "output.hpp"
+#include "settings/watch.hpp"
 #include "watch/events/pin_trial.hpp"
 #include "watch/hooks/hooks.hpp"
 #include "watch/watchers.hpp"
@@ -38,7 +39,7 @@ os::Mapping fresh_pages(std::size_t size) { return os::Mapping::create({.size = 
 Buffer whole(const os::Mapping& pages) { return {pages.range().pointer(), pages.size()}; }
 
 void expect_a_hit_and_then_a_miss() {
-  auto cache = make_cache(IdleRegistrar{}).value();
+  auto cache = make_cache(IdleRegistrar{}, {.watch = Watch::hooks}).value();
   const os::Mapping pages = fresh_pages(os::page_size());
   cache.acquire(whole(pages), Access::all).value();
   if (!cache.find(whole(pages), Access::all)) throw std::runtime_error{"memory is not cached"};
@@ -75,6 +76,13 @@ Finding try_watcher() {
     add_reason(finding, "Watch::strict caches only pools",
                watch::require_pins_to_survive_mprotect());
   } else if (status.hooks) {
+    if (!settings::watch_trust_libc.get()) {
+      finding.detail +=
+          ". Raw system calls would go unseen, so Watch::automatic does not rely on the hooks";
+      finding.cure += concat(finding.cure.empty() ? "" : " Or: ",
+                             "If every memory call goes through libc, make caches with "
+                             "Watch::hooks, or set watch.trust_libc=true.");
+    }
     add_reason(finding, "The brk heap is not cached", watch::test_brk_hook());
   }
   return finding;
