@@ -133,7 +133,7 @@ Coverage Admission::request(Range pages) const noexcept {
   return unwatched_because(set_is_full);
 }
 
-Coverage Admission::admit_areas(Range pages) const noexcept {
+Coverage Admission::admit_areas(Range pages) noexcept {
   // During the edit hooks report every change, so none slips between the kernel's answer and us.
   RangeSet::Edit watched{events_.watched()};
   std::optional<AreaScan> areas{std::in_place, query_.get()};
@@ -141,9 +141,10 @@ Coverage Admission::admit_areas(Range pages) const noexcept {
     auto area = areas->containing(address);
     if (areas->failed()) return unwatched_because("/proc/self/maps cannot be read");
     if (!area) return {Cover::unmapped};
-    if (!area->private_anonymous) {
+    if (!area->private_anonymous && !sealed_files_.keeps_its_pages(*area)) {
       return unwatched_because(
-          "it is shared or backed by a file, and a hole punch raises no event");
+          "it is shared or backed by a file, and a hole punch raises no event; use a pool or a "
+          "sealed memfd, or call vouch_for()");
     }
     if (pruner_.crowded.load() && area->range.size() < always_worth_an_area) {
       return unwatched_because("the process has too many mappings; see watch.max_mappings");
@@ -173,7 +174,8 @@ Coverage Admission::subscribe(Area& area, Range pages) const noexcept {
     error = userfault_.watch(area.range);
     if (pages.contains(area.range)) break;
     const auto now = area_at(anchor);
-    if (!now || !now->private_anonymous) return unwatched_because("it changed during the call");
+    if (!now || now->inode != area.inode || now->device != area.device)
+      return unwatched_because("it changed during the call");
     area = *now;
     if (error == 0) break;
   }

@@ -10,6 +10,7 @@
 #include "watch/events/kernel.hpp"
 #include "watch/owned_ranges.hpp"
 #include "watch/pruner.hpp"
+#include "watch/sealed_files.hpp"
 #include "watch/userfaultfd/userfault.hpp"
 
 namespace pinyard::watch {
@@ -42,7 +43,7 @@ class Admission {
 
  private:
   void await_late_news(Range pages) noexcept;
-  Coverage admit_areas(Range pages) const noexcept;
+  Coverage admit_areas(Range pages) noexcept;
   Coverage request(Range pages) const noexcept;
   Coverage subscribe(Area& area, Range pages) const noexcept;
   void count_mappings_if_due() noexcept;
@@ -52,6 +53,7 @@ class Admission {
   Userfault& userfault_;
   Pruner& pruner_;
   KeptDescriptor query_;
+  SealedFiles sealed_files_;  // used inside Delivery::edit()
   std::atomic<std::int64_t> admissions_until_count_{0};
 };
 

@@ -8,11 +8,12 @@ namespace pinyard::watch {
 Result<void> OwnedRanges::add(Range pages, RangeOwner& owner) {
   const Lock lock{mutex_};
   if (owned_.overlap(pages) != Overlap::none) {
-    return fail(Errc::busy, "another pool already manages memory between ", Hex{pages.begin},
+    return fail(Errc::busy, "a pool or a Vouch already covers memory between ", Hex{pages.begin},
                 " and ", Hex{pages.end});
   }
   if (by_end_.size() == RangeSet::capacity) {
-    return fail(Errc::exhausted, "a process can have ", RangeSet::capacity, " pools at most");
+    return fail(Errc::exhausted, "a process can have ", RangeSet::capacity,
+                " pools and vouches at most");
   }
   by_end_.emplace(pages.end, Ownership{pages, &owner, ++serial_});
   PINYARD_ASSERT(RangeSet::Edit{owned_}.insert(pages));

@@ -32,8 +32,8 @@ constexpr bool owners = ((std::is_nothrow_default_constructible_v<Types> &&
                           std::is_nothrow_constructible_v<bool, const Types&> &&
                           !std::is_convertible_v<Types, bool>&& noexcept(Types{}.reset())) &&
                          ...);
-static_assert(owners<Cache<Key>, Registration<Key>, Pool, Block, Sender, Receiver, Endpoint, Export,
-                     Peer, View>);
+static_assert(owners<Cache<Key>, Registration<Key>, Vouch, Pool, Block, Sender, Receiver, Endpoint,
+                     Export, Peer, View>);
 
 template <class... Types>
 void move_owners() {
@@ -136,6 +136,8 @@ void registering() {
   has<Cache<Key>, CacheStats() const>(&Cache<Key>::stats);
   has<Result<Cache<Key>>(MlockRegistrar, const CacheOptions&)>(&make_cache);
   has<void(const void*, size_t)>(&pages_lost);
+  has<Result<Vouch>(Buffer)>(&vouch_for);
+  has<Vouch, void()>(&Vouch::reset);
   has<Error(string_view, int)>(&pin_error);
   Cache<Key> cache = make_cache(MlockRegistrar{}, options).value();
   cache.find(request.range, request.access, acquiring);
@@ -259,6 +261,6 @@ void default_arguments(Cache<Key>& cache, Pool& pool, Endpoint& endpoint, Peer& 
 }
 
 int main() {
-  move_owners<Cache<Key>, Registration<Key>, Pool, Block, Sender, Receiver, Endpoint, Export, Peer,
-              View>();
+  move_owners<Cache<Key>, Registration<Key>, Vouch, Pool, Block, Sender, Receiver, Endpoint, Export,
+              Peer, View>();
 }

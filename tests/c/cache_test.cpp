@@ -1,3 +1,5 @@
+#include <sys/mman.h>
+
 #include <array>
 #include <thread>
 
@@ -103,6 +105,32 @@ TEST_F(CCacheTest, FindsInvalidatesAndEvicts) {
   EXPECT_FALSE(pinyard_registration_stale(held[2]));
   held[2].reset();
   EXPECT_EQ(pinyard_cache_evict(cache, SIZE_MAX), page_size);
+}
+
+TEST(CVouch, KeepsSharedMemoryCachedUntilItIsDestroyed) {
+  void* shared = mmap(nullptr, 1, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  const pinyard_buffer buffer = pinyard_host(shared, 1);
+  const pinyard_cache_options options{.struct_size = sizeof options, .watch = PINYARD_WATCH_HOOKS};
+  CCache cache;
+  ASSERT_C_OK(pinyard_cache_create_mlock(&options, cache.out()));
+  const auto is_kept = [&] {
+    CRegistration held;
+    CRegistration found;
+    EXPECT_EQ(pinyard_cache_acquire_buffer(cache, buffer, 0, nullptr, held.out(), nullptr),
+              PINYARD_OK);
+    EXPECT_EQ(pinyard_cache_find(cache, buffer, 0, nullptr, found.out(), nullptr), PINYARD_OK);
+    return found != nullptr;
+  };
+  pinyard_vouch* vouch = nullptr;
+  pinyard_vouch* second = nullptr;
+  EXPECT_C_FAILS(pinyard_vouch_for(buffer, nullptr), PINYARD_INVALID);
+  ASSERT_C_OK(pinyard_vouch_for(buffer, &vouch));
+  EXPECT_C_FAILS(pinyard_vouch_for(buffer, &second), PINYARD_BUSY);
+  EXPECT_TRUE(is_kept());
+  pinyard_vouch_destroy(vouch);
+  pinyard_vouch_destroy(second);
+  EXPECT_FALSE(is_kept());
+  munmap(shared, 1);
 }
 
 TEST_F(CCacheTest, ManyHoldsEndOnAnotherThreadAfterTheCache) {

@@ -61,7 +61,7 @@ pinyard_add_test(hooks_test SOURCES hooks_test.cpp staleness_test.cpp LIBRARIES 
 
 pinyard_add_test(watch_test
   SOURCES behaviour_test.cpp faults_test.cpp host_calls_test.cpp fallback_test.cpp neighbours_test.cpp race_test.cpp
-          range_set_test.cpp listening_test.cpp raw_calls_test.cpp
+          range_set_test.cpp listening_test.cpp raw_calls_test.cpp shared_memory_test.cpp
   LIBRARIES watch_harness)
 add_dependencies(watch_test watch_allocator_user)
 target_compile_definitions(watch_test PRIVATE ALLOCATOR_USER="$<TARGET_FILE:watch_allocator_user>")

@@ -240,6 +240,20 @@ void on_pool(Trial& trial) {
   trial.check();
 }
 
+template <void (*lose)(Via, Bytes)>
+void on_sealed_memfd(Trial& trial) {
+  const os::Descriptor file{memfd_create("route", MFD_CLOEXEC | MFD_ALLOW_SEALING)};
+  ASSERT_EQ(ftruncate(file.get(), length), 0);
+  const Plot plot{trial_size};
+  require(call(Via::libc, SYS_mmap, plot.bytes().data(), length, read_write, MAP_SHARED | MAP_FIXED,
+               file.get()));
+  if (fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_FUTURE_WRITE) != 0)
+    throw Unavailable{"this kernel lacks the seal"};
+  trial.cache(plot.bytes());
+  lose(trial.via, plot.bytes());
+  trial.check();
+}
+
 template <void (*lose)(Via, Bytes, int), int sharing = MAP_SHARED>
 void on_file(Trial& trial) {
   const os::Descriptor file{memfd_create("route", MFD_CLOEXEC)};
@@ -331,6 +345,10 @@ std::span<const Route> kernel_routes() {
        on_pool<advise<MADV_DONTNEED>, false>},
       {"MADV_REMOVE in a shared pool", every_way | in_pool, on_pool<advise<MADV_REMOVE>, true>},
       {"MAP_FIXED in a shared pool", every_way | in_pool, on_pool<map_over, true>},
+      {"munmap of a sealed memfd", every_way, on_sealed_memfd<unmap_middle>},
+      {"mremap of a sealed memfd", every_way, on_sealed_memfd<move_away>},
+      {"MADV_DONTNEED of a sealed memfd", every_way | keeps_pages,
+       on_sealed_memfd<advise<MADV_DONTNEED>>},
       {"truncation", not_anonymous, on_file<truncate_and_extend>},
       {"truncation under MAP_PRIVATE", not_anonymous, on_file<truncate_and_extend, MAP_PRIVATE>},
       {"hole punch", not_anonymous, on_file<punch_hole>},

@@ -180,6 +180,12 @@ PINYARD_API pinyard_status pinyard_cache_get_stats(const pinyard_cache* cache,
                                                    pinyard_cache_stats* stats);
 /* Tells every cache. It takes no lock and allocates nothing. */
 PINYARD_API void pinyard_pages_lost(const void* address, size_t size);
+/* Promises that the buffer's pages stay in place, so that every cache keeps them, whatever their
+ * kind. Destroying the vouch drops them from every cache; do that before they are unmapped.
+ * PINYARD_BUSY if a pool or another vouch has one of them. */
+typedef struct pinyard_vouch pinyard_vouch;
+PINYARD_API pinyard_status pinyard_vouch_for(pinyard_buffer buffer, pinyard_vouch** vouch);
+PINYARD_API void pinyard_vouch_destroy(pinyard_vouch* vouch);
 
 /* What pin() wrote, until the release. */
 PINYARD_API const void* pinyard_registration_key(const pinyard_registration* registration);

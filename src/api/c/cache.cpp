@@ -262,6 +262,16 @@ pinyard_status pinyard_cache_get_stats(const pinyard_cache* cache, pinyard_cache
 
 void pinyard_pages_lost(const void* address, size_t size) { pages_lost(address, size); }
 
+pinyard_status pinyard_vouch_for(pinyard_buffer buffer, pinyard_vouch** vouch) {
+  return c::create(vouch, [&]() -> Result<Vouch> {
+    const auto range = c::buffer_from(buffer);
+    PINYARD_TRY(range);
+    return vouch_for(*range);
+  });
+}
+
+void pinyard_vouch_destroy(pinyard_vouch* vouch) { c::destroy(vouch); }
+
 pinyard_buffer pinyard_registration_range(const pinyard_registration* registration) {
   if (registration == nullptr) return {};
   return c::to_c(detail::registered_range(c::entry_of(registration)));

@@ -14,6 +14,11 @@ struct Behind<pinyard_cache> {
   using Owner = detail::UntypedCache;
 };
 
+template <>
+struct Behind<pinyard_vouch> {
+  using Owner = Vouch;
+};
+
 Result<CacheOptions> options_from(const pinyard_cache_options* options) noexcept;
 
 // `make` returns a Result of one of the C++ registrars.

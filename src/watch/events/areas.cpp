@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -16,6 +17,7 @@ namespace pinyard::watch {
 namespace {
 
 constexpr std::string_view anonymous_hugetlb = "/anon_hugepage (deleted)";
+constexpr std::string_view memfd_prefix = "/memfd:";
 
 // The kernel's struct procmap_query, which older headers lack.
 struct AreaQuery {
@@ -50,22 +52,26 @@ int open_maps() noexcept {
   return static_cast<int>(kernel(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC));
 }
 
-bool is_anonymous_hugetlb(int descriptor, std::uintptr_t address) noexcept {
-  std::array<char, anonymous_hugetlb.size() + 1> name{};
+bool name_begins_with(int descriptor, std::uintptr_t address, std::string_view prefix) noexcept {
+  std::array<char, 288> name{};  // enough for any memfd's
   AreaQuery query{.address = address,
                   .name_size = name.size(),
                   .name = reinterpret_cast<std::uintptr_t>(name.data())};
-  return query.ask(descriptor) == 0 && name.data() == anonymous_hugetlb;
+  return query.ask(descriptor) == 0 && std::string_view{name.data()}.starts_with(prefix);
 }
 
 Area area_from(const AreaQuery& query, int descriptor) noexcept {
   const bool has_file = query.inode != 0 || query.device_major != 0 || query.device_minor != 0;
   const bool huge = query.page_size > os::page_size();
-  return {{query.begin, query.end},
-          (query.rights & AreaQuery::writable) != 0,
-          (query.rights & AreaQuery::shared) == 0 &&
-              (!has_file || (huge && is_anonymous_hugetlb(descriptor, query.begin))),
-          query.inode};
+  const bool shared = (query.rights & AreaQuery::shared) != 0;
+  return {.range = {query.begin, query.end},
+          .writable = (query.rights & AreaQuery::writable) != 0,
+          .private_anonymous =
+              !shared &&
+              (!has_file || (huge && name_begins_with(descriptor, query.begin, anonymous_hugetlb))),
+          .shared_memfd = shared && name_begins_with(descriptor, query.begin, memfd_prefix),
+          .device = makedev(query.device_major, query.device_minor),
+          .inode = query.inode};
 }
 
 std::string_view take_field(std::string_view& line, char separator = ' ') noexcept {
@@ -86,12 +92,16 @@ Area area_from(std::string_view line) noexcept {
   const std::uintptr_t end = number_in(take_field(line), 16);
   const std::string_view rights = take_field(line);
   take_field(line);
-  const bool no_device = take_field(line) == "00:00";
+  const auto major = static_cast<unsigned>(number_in(take_field(line, ':'), 16));
+  const auto minor = static_cast<unsigned>(number_in(take_field(line), 16));
   const std::uint64_t inode = number_in(take_field(line), 10);
-  return {{begin, end},
-          rights.find('w') != std::string_view::npos,
-          rights.ends_with('p') && ((no_device && inode == 0) || line == anonymous_hugetlb),
-          inode};
+  const bool has_file = inode != 0 || major != 0 || minor != 0;
+  return {.range = {begin, end},
+          .writable = rights.find('w') != std::string_view::npos,
+          .private_anonymous = rights.ends_with('p') && (!has_file || line == anonymous_hugetlb),
+          .shared_memfd = rights.ends_with('s') && line.starts_with(memfd_prefix),
+          .device = makedev(major, minor),
+          .inode = inode};
 }
 
 }  // namespace

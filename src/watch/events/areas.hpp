@@ -15,7 +15,9 @@ struct Area {  // one line of /proc/self/maps
   Range range;
   bool writable;
   bool private_anonymous;  // hugetlb included
-  std::uint64_t inode;     // of its file, which hugetlb always has; or 0
+  bool shared_memfd;
+  std::uint64_t device;
+  std::uint64_t inode;  // of its file, which hugetlb always has; or 0
 };
 
 // Opens a descriptor for PROCMAP_QUERY (Linux 6.11), or returns -1 where there is none.
