@@ -49,6 +49,13 @@ bool is_requested(State& state, Range pages) noexcept {
   return state.events.requested().overlap(pages) == Overlap::whole;
 }
 
+bool is_covered_already(State& state, Range pages, Watch mode) noexcept {
+  return state.janitor.running() &&
+         (mode == Watch::manual ||
+          (state.fallback.reach(mode) == Reach::all && is_requested(state, pages) &&
+           state.events.libc_mappings().contains(pages)));
+}
+
 Result<void> start_watching(State& state, Watch mode) noexcept {
   PINYARD_TRY(state.janitor.start());
   if (mode == Watch::manual || state.fallback.reach(mode) != Reach::untried) return {};
@@ -152,11 +159,14 @@ Coverage cover(Range pages, Watch mode) noexcept {
   const bool owned = state->owned.cover(pages);
   if (owned && (mode == Watch::manual || state->fallback.reach(mode) != Reach::untried))
     return {Cover::owned};
-  const bool ready = mode == Watch::manual ||
-                     (state->fallback.reach(mode) == Reach::all && is_requested(*state, pages) &&
-                      state->events.libc_mappings().contains(pages));
-  return ready && state->janitor.running() ? Coverage{Cover::watched}
-                                           : cover_afresh(*state, pages, mode, owned);
+  if (!owned && is_covered_already(*state, pages, mode)) return {Cover::watched};
+  return cover_afresh(*state, pages, mode, owned);
+}
+
+[[gnu::flatten]] bool is_watched(Range pages, Watch mode) noexcept {
+  State* state = State::existing();
+  return state != nullptr && !state->owned.may_own(pages) &&
+         is_covered_already(*state, pages, mode);
 }
 
 bool defer_watching(Range pages, Watch mode) noexcept {

@@ -80,6 +80,10 @@ struct Coverage {
 // memory, for pages that were covered before, or under Watch::manual.
 [[nodiscard]] Coverage cover(Range pages, Watch mode) noexcept;
 
+// A short cut for a plain miss. If it is true, cover() would say Cover::watched, and neither that
+// nor pinning() need be called.
+[[nodiscard]] bool is_watched(Range pages, Watch mode) noexcept;
+
 // For a cache whose buffers die after one use, in place of cover(): watching them would cost two
 // system calls and gain nothing. If this is true, register the pages uncached. It is false when
 // they come a second time, when they are watched or a pool's anyway, and without hooks.

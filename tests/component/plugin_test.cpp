@@ -95,7 +95,8 @@ TEST(Plugin, ABackingServesPoolsAndIsOpenMeanwhile) {
 TEST(Plugin, OneThatIsNotReadyStopsACheckpointOnlyWhileInUse) {
   with_plugin(PLUGINS "doubles.so", [] {
     const auto block = must(must(Pool::create({.size = 4096})).allocate(100));
-    auto cache = must(make_cache(MlockRegistrar{}));
+    // Any other mode would open the plug-in's watcher, which is not ready either.
+    auto cache = must(make_cache(MlockRegistrar{}, {.watch = Watch::manual}));
     ASSERT_OK(cache.acquire(block.buffer(), Access::all));
     Pool pool = must(Pool::create({.size = 1 << 20, .shared = true}));
 

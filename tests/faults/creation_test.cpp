@@ -57,7 +57,8 @@ void watched_cache(Path) {
 void locked_pool(Path) {
   Pool pool = Pool::create({.size = 4 * MiB, .shared = true}).value();
   const Block block = pool.allocate(8 * KiB).value();
-  auto cache = EXPOSED(make_cache(MlockRegistrar{}));
+  // Patching libc takes many calls, which watched_cache() fails already.
+  auto cache = EXPOSED(make_cache(MlockRegistrar{}, {.watch = Watch::strict}));
   const auto held = EXPOSED(cache.acquire(block.buffer(), Access::none));
   require(held.key().size >= 8 * KiB && cache.stats().entries == 1, "the block is not locked");
   refuse_allocations();
@@ -195,7 +196,8 @@ void handles_in_c(Path) {
   EXPOSED_C(pinyard_receiver_receive(receiver, 0, block.out()));
   const pinyard_buffer buffer = pinyard_block_buffer(block);
   require(buffer.size == 100, "another block came");
-  EXPOSED_C(pinyard_cache_create_mlock(nullptr, cache.out()));
+  const pinyard_cache_options manual{.struct_size = sizeof manual, .watch = PINYARD_WATCH_MANUAL};
+  EXPOSED_C(pinyard_cache_create_mlock(&manual, cache.out()));
   EXPOSED_C(pinyard_cache_acquire_buffer(cache, buffer, 0, nullptr, held.out(), nullptr));
   require(pinyard_registration_range(held).size >= 100, "the block is not locked");
   pinyard_set_error(PINYARD_BUSY, "the thread keeps its last error", 0);

@@ -109,12 +109,15 @@ bool LibcMappings::is_marked(Range pages) const noexcept {
   if (pages.end > limit) return true;
   for (std::uintptr_t at = pages.begin; at < pages.end;) {
     const std::uint8_t state = table.slots[at >> leaf_bits].load();
-    if (state == none) return false;
-    const std::uintptr_t end = unit_end(at, state == all ? leaf_bits : word_bits, pages.end);
-    if (state != all) {
-      const Word& word = table.leaves[state - first_leaf][(at >> word_bits) % leaf_words];
-      if ((bits_of(at, end) & ~word.load(std::memory_order_relaxed)) != 0) return false;
+    if (state < first_leaf) {
+      if (state == none) return false;
+      at = unit_end(at, leaf_bits, pages.end);
+      continue;
     }
+    const Word& word = table.leaves[state - first_leaf][(at >> word_bits) % leaf_words];
+    const std::uint64_t missing = ~word.load(std::memory_order_relaxed);
+    const std::uintptr_t end = unit_end(at, word_bits, pages.end);
+    if (missing != 0 && (missing & bits_of(at, end)) != 0) return false;
     at = end;
   }
   return true;
