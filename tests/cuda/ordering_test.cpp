@@ -100,6 +100,19 @@ TEST_F(Ordering, AWaitEndsWhenTheOwnerDies) {
   EXPECT_FAILS(read.get(), Errc::gone);
 }
 
+TEST_F(Ordering, AWaitEndsWithTheTimeOutOfTheConnection) {
+  const ExportedBuffer lent = owner.lend_pending(MiB, 1);
+  Peer impatient;
+  ASSERT_TRUE(eventually([&] {
+    Result<Peer> made = endpoint.connect(owner.address(), 200ms);
+    if (made) impatient = *std::move(made);
+    return made.has_value();
+  }));
+  EXPECT_FAILS(impatient.map(lent.handle(), Access::remote_read), Errc::timed_out, "stream");
+  owner.finish_pending();
+  EXPECT_OK(impatient.map(lent.handle(), Access::remote_read));
+}
+
 TEST_F(Ordering, AWaitEndsWithTheExport) {
   const ExportedBuffer lent = owner.lend_pending(MiB, 1);
   auto view = expect_to_wait([&] { return peer.map(lent.handle(), Access::remote_read); });

@@ -54,7 +54,7 @@ TEST_F(DmaRules, MemoryWithoutAContextIsRegisteredWhileAnotherGpuIsCurrent) {
   CUcontext own = use_gpu(0);
   auto cache = must(make_cache(Any{}));
   for (const Buffer buffer : buffers) {
-    const auto held = must(cache.acquire(must(buffer.slice(100, 100)), Access::remote_read));
+    const auto held = must(cache.acquire(must(buffer.slice(100, 100)), Access::local_write));
     EXPECT_EQ(held.range().size(), buffer.size());
   }
   EXPECT_EQ(current_context(), own);

@@ -138,13 +138,16 @@ Result<void> await_event(CUevent event, const component::Remote& owner,
                          component::ExportId id) noexcept {
   using namespace std::chrono_literals;
   const auto start = Deadline::Clock::now();
-  for (;;) {
+  for (const Deadline timeout = owner.stream_deadline();;) {
     const CUresult code = cu().cuEventQuery(event);
     if (code == CUDA_SUCCESS) return {};
     if (code != CUDA_ERROR_NOT_READY) return driver_failure(code, "cuEventQuery");
     if (!owner.is_live(id)) {
       return Error::literal(owner.alive() ? Errc::stale : Errc::gone,
                             "the export ended before the owner's stream had filled the buffer");
+    }
+    if (timeout.passed()) {
+      return Error::literal(Errc::timed_out, "the owner's stream has not yet filled the buffer");
     }
     // Sleeping for a share of the time so far adds little to a wait of any length.
     const std::chrono::nanoseconds waited = Deadline::Clock::now() - start;
