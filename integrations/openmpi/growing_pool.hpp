@@ -5,8 +5,9 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <map>
+#include <deque>
 #include <mutex>
+#include <new>
 
 #include <pinyard/pool.hpp>
 
@@ -14,83 +15,98 @@ namespace pinyard::openmpi {
 
 struct GrowthStats {
   std::uint64_t pools = 0;
-  std::uint64_t trims = 0;     // of one pool each
   std::uint64_t refusals = 0;  // by a pool that was full
 };
 
 // For any number of threads at once. It must outlive every thread that has used it.
 class GrowingPool {
  public:
-  // options.size is the least size of a pool, or 0. Free pages stay, and so stay registered, until
-  // `spare_bytes` more have been in use than are now.
-  GrowingPool(const PoolOptions& options, std::size_t spare_bytes) noexcept;
+  // options.size is the least size of a pool, or 0.
+  explicit GrowingPool(const PoolOptions& options) : options_{options} {}
+
+  // Takes no lock. When it answers null, allocate() has the answer.
+  [[gnu::always_inline]] void* try_allocate(std::size_t size, std::size_t alignment) noexcept {
+    Pool* const pool = for_small_blocks_.load(std::memory_order_acquire);  // pairs with use()
+    if (pool == nullptr || size > largest_small_size || alignment > header_room ||
+        (alignment & (alignment - 1)) != 0) {
+      return nullptr;
+    }
+    Result<Block> block = pool->allocate(header_room + size);
+    if (!block) return nullptr;
+    count(size);
+    return Header::wrap(*block, header_room);
+  }
 
   // It adds no pool that would take the room in all of them beyond `max_capacity`.
   Result<void*> allocate(std::size_t size, std::size_t alignment, std::size_t max_capacity);
-  Result<void> free(void* address) noexcept;
+
+  // False unless a block that is in use starts there.
+  [[gnu::always_inline]] bool free(void* address) noexcept {
+    if (options_.memory != Memory::host) return static_cast<bool>(adopt(address));
+    Header* const header = Header::before(address);
+    if (header == nullptr) return false;
+    header->check = 0;
+    Block block = std::move(header->block);
+    if (block.buffer().size() > header_room + largest_small_size) keep_idle(std::move(block));
+    return true;
+  }
+
   Result<Buffer> block_at(void* address) noexcept;
-  void trim() noexcept;
   GrowthStats stats() noexcept;
 
  private:
-  struct Arena {
-    Pool pool;
-    std::uintptr_t begin = 0;  // of its extent
-    // A request of this size or more failed here, and too little has been freed since.
-    std::size_t refused_size = SIZE_MAX;
-    std::size_t freed_since_refusal = 0;
-    bool freed_since_trim = false;
-  };
+  static constexpr std::size_t header_room = 64;
+  static constexpr std::size_t largest_small_size = (std::size_t{1} << 20U) - header_room;
 
-  struct Recent {
+  // Host memory carries its own Block in front, so that a free needs no table and no lock.
+  struct Header {
+    [[gnu::always_inline]] static void* wrap(Block& block, std::size_t offset) noexcept {
+      const std::uintptr_t address = block.buffer().address() + offset;
+      new (reinterpret_cast<Header*>(address) - 1) Header{std::move(block), ~address};
+      return reinterpret_cast<void*>(address);
+    }
+
+    static Header* before(void* start) noexcept {
+      const auto address = reinterpret_cast<std::uintptr_t>(start);
+      Header* const header = static_cast<Header*>(start) - 1;
+      return address % header_room == 0 && header->check == ~address ? header : nullptr;
+    }
+
     Block block;
-    std::uintptr_t address = 0;  // 0 unless it has a block that is in use
+    std::uintptr_t check;
   };
-  struct Idle {
-    Recent* slot;
-    std::uintptr_t address;
-    std::size_t size;
-  };
+  static_assert(sizeof(Header) <= header_room);
 
-  bool is_small(std::size_t size, std::size_t alignment) const noexcept;
-  void count_small(std::uintptr_t address, std::ptrdiff_t bytes) noexcept;
-  void report_small(std::uintptr_t address, std::ptrdiff_t bytes) noexcept;
-  Result<void*> allocate_locked(std::size_t size, std::size_t alignment, std::size_t max_capacity);
-  Result<void> free_locked(std::uintptr_t address) noexcept;
+  // No atomic addition: a lost one only makes the next pool come a little early.
+  void count(std::size_t size) noexcept {
+    bytes_this_round_.store(bytes_this_round_.load(std::memory_order_relaxed) + header_room + size,
+                            std::memory_order_relaxed);
+  }
+
+  Result<Block> adopt(void* address) noexcept;
+  void keep_idle(Block block) noexcept;
 
   // These need the lock.
-  void* reuse_idle(std::size_t size, std::size_t alignment) noexcept;
-  void forget_idle(std::size_t position) noexcept;
-  void drop_idle() noexcept;
+  Block take_idle(std::size_t size, std::size_t alignment) noexcept;
+  Block remove_idle(std::size_t position) noexcept;
   Result<Block> new_block(std::size_t size, std::size_t alignment, std::size_t max_capacity);
-  Block try_arena(Arena& arena, std::size_t size, std::size_t alignment) noexcept;
+  Block try_pool(std::size_t index, std::size_t size, std::size_t alignment) noexcept;
   Result<Block> grow(std::size_t size, std::size_t alignment, std::size_t max_capacity);
-  Arena* arena_of(std::uintptr_t address) noexcept;
-  Recent& recent_slot(std::uintptr_t address) noexcept;
-  Result<Block> adopt(std::uintptr_t address) noexcept;
-  void* hand_out(Block& block) noexcept;
-  void drop(Block& block) noexcept;
-  void note_freed(std::uintptr_t address, std::size_t bytes) noexcept;
-  void count(std::ptrdiff_t bytes) noexcept;
-  void trim_arenas() noexcept;
+  void use(std::size_t index) noexcept;
 
   const PoolOptions options_;
-  const std::size_t spare_bytes_;
-  std::atomic<Pool*> small_blocks_from_{nullptr};
+  std::atomic<Pool*> for_small_blocks_{nullptr};  // the current pool, if it is host memory
+  std::atomic<std::size_t> bytes_this_round_{0};  // allocated since the last pool was last left
 
   std::mutex mutex_;
-  std::map<std::uintptr_t, Arena> arenas_;  // by the end of the extent; never erased
-  Arena* current_ = nullptr;                // it served the last request
-  // The latest blocks, by a hash of the address. Others are released to their pool and adopted
-  // again, which costs more than a whole malloc.
-  std::array<Recent, 256> recent_;
-  // Those of them that were freed last, oldest first. They wait for a request of about their size.
-  std::array<Idle, 8> idle_{};
-  std::size_t idle_count_ = 0;
+  std::deque<Pool> pools_;  // oldest first; each serves until it refuses, and then the next
+  std::size_t current_ = 0;
   std::size_t capacity_ = 0;
-  std::ptrdiff_t in_use_ = 0;
-  std::ptrdiff_t peak_since_trim_ = 0;
-  GrowthStats stats_;
+  std::uint64_t refusals_ = 0;
+  // The large blocks that were freed last, oldest first. A pool takes longer over one than malloc.
+  std::array<Block, 8> idle_;
+  std::size_t idle_count_ = 0;
+  std::size_t idle_bytes_ = 0;
 };
 
 }  // namespace pinyard::openmpi

@@ -24,7 +24,6 @@ constexpr std::size_t max_kinds_of_pool = 256;
 struct MpoolParameters {
   int priority = 100;
   const char* hints = "";
-  std::size_t spare_bytes = std::size_t{256} << 20U;
   bool print_stats = false;
 };
 
@@ -55,7 +54,7 @@ std::unique_ptr<Mpool> make_mpool(std::string_view text) {
   }
   if (options) {
     return std::make_unique<Mpool>(mca_mpool_pinyard_component, text, *options,
-                                   MpoolOptions{parameters.spare_bytes, parameters.print_stats});
+                                   parameters.print_stats);
   }
   report("mpool_hints left to Open MPI", options.error());
   return nullptr;
@@ -110,7 +109,7 @@ int close_component() noexcept try {
   Mpools& all = mpools();
   const std::lock_guard lock{all.mutex};
   for (const auto& [hints, mpool] : all.by_hints) {
-    if (mpool != nullptr) mpool->finalize();
+    if (mpool != nullptr && parameters.print_stats) mpool->print_stats();
   }
   mpool_without_hints.store(nullptr);  // a later session may have other parameters
   return OPAL_SUCCESS;
@@ -125,8 +124,6 @@ int register_parameters() {
                 MCA_BASE_VAR_TYPE_INT, &parameters.priority);
   add_parameter(self, "hints", "The hints for a request that has none, such as page_size=2M",
                 MCA_BASE_VAR_TYPE_STRING, &parameters.hints);
-  add_parameter(self, "spare_bytes", "Freed memory beyond this much goes back to the system",
-                MCA_BASE_VAR_TYPE_SIZE_T, &parameters.spare_bytes);
   add_parameter(self, "print_stats", "Print the counters of each kind of pool at the end",
                 MCA_BASE_VAR_TYPE_BOOL, &parameters.print_stats);
   return OPAL_SUCCESS;

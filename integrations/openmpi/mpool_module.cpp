@@ -15,8 +15,15 @@
 namespace pinyard::openmpi {
 namespace {
 
-constexpr std::size_t mmap_threshold = std::size_t{128} << 10U;  // glibc's
-constexpr std::size_t never_refused = std::size_t{16} << 20U;    // less than one pool takes
+// Without hints. For a tiny block, Open MPI's record costs more than malloc. For a larger one it
+// costs less than the page faults after glibc has shrunk its heap, which stock's records prevent.
+constexpr std::size_t largest_tiny_size = 256;
+// glibc unmaps a block above this size at its free. A pool keeps it for a second, and so takes only
+// as many as fit in so much room.
+constexpr std::size_t largest_heap_size = std::size_t{32} << 20U;
+constexpr std::size_t room_for_huge_blocks = std::size_t{256} << 20U;
+
+constexpr std::size_t never_refused = std::size_t{16} << 20U;  // less than one pool takes
 
 Mpool& mpool_of(mca_mpool_base_module_t* module) noexcept { return *static_cast<Mpool*>(module); }
 
@@ -64,12 +71,12 @@ void* allocate_for_caller(mca_mpool_base_module_t* module, std::size_t size, std
 }  // namespace
 
 Mpool::Mpool(mca_mpool_base_component_t& component, std::string_view hints, const PoolOptions& pool,
-             const MpoolOptions& options)
+             bool counts)
     : mca_mpool_base_module_t{},
       hints_{hints},
       on_host_{pool.memory == Memory::host},
-      options_{options},
-      pool_{hints.empty() ? with_pages_of_malloc(pool) : pool, options.spare_bytes},
+      counts_{counts},
+      pool_{hints.empty() ? with_pages_of_malloc(pool) : pool},
       largest_granted_{never_refused} {
   using Module = mca_mpool_base_module_t;
   mpool_component = &component;
@@ -78,33 +85,39 @@ Mpool::Mpool(mca_mpool_base_component_t& component, std::string_view hints, cons
     return mpool_of(self).reallocate(address, size);
   };
   mpool_free = [](Module* self, void* address) { mpool_of(self).free(address); };
-  mpool_finalize = [](Module* self) { mpool_of(self).pool_.trim(); };
+  mpool_finalize = [](Module*) {};
   flags = MCA_MPOOL_FLAGS_MPI_ALLOC_MEM;
   mpool_allocation_unit = 1;
   mpool_name = component.mpool_version.mca_component_name;
 }
 
-void* Mpool::allocate(std::size_t size, std::size_t alignment, const void* caller) noexcept {
-  const bool optional =
-      hints_.empty() && mca_mpool_base_default_module != this && falls_back_on_malloc(caller);
-  if (optional && (size < mmap_threshold || size > options_.spare_bytes)) return nullptr;
-  return allocate_from_pool(size, alignment, optional);
+[[gnu::always_inline]] inline bool Mpool::may_decline(const void* caller) const noexcept {
+  return hints_.empty() && mca_mpool_base_default_module != this && falls_back_on_malloc(caller);
 }
 
-[[gnu::noinline]] void* Mpool::allocate_from_pool(std::size_t size, std::size_t alignment,
-                                                  bool optional) noexcept try {
+void* Mpool::allocate(std::size_t size, std::size_t alignment, const void* caller) noexcept {
+  if (size <= largest_tiny_size && may_decline(caller)) return nullptr;
+  void* address = pool_.try_allocate(size, alignment);
+  if (address == nullptr) address = allocate_slowly(size, alignment, caller);
+  if (counts_ && address != nullptr) ++allocations_;
+  return address;
+}
+
+[[gnu::noinline]] void* Mpool::allocate_slowly(std::size_t size, std::size_t alignment,
+                                               const void* caller) noexcept try {
+  const bool optional = size > largest_heap_size && may_decline(caller);
+  if (optional && size > room_for_huge_blocks) return nullptr;
   // Then malloc fails too, and Open MPI answers MPI_ERR_NO_MEM.
   if (size > largest_granted_.load(std::memory_order_relaxed) && !may_overcommit(size)) {
     return nullptr;
   }
   const Result<void*> address =
-      pool_.allocate(size, alignment, optional ? options_.spare_bytes : SIZE_MAX);
+      pool_.allocate(size, alignment, optional ? room_for_huge_blocks : SIZE_MAX);
   if (address) [[likely]] {
-    if (options_.print_stats) ++allocations_;
     return *address;
   }
   // Open MPI falls back without a word, so the first failure is told.
-  if (!optional && !complained_.exchange(true)) {
+  if (!may_decline(caller) && !complained_.exchange(true)) {
     report("MPI_Alloc_mem falls back on malloc", address.error());
   }
   return nullptr;
@@ -138,23 +151,18 @@ void* Mpool::reallocate(void* address, std::size_t size) noexcept try {
 
 void Mpool::free(void* address) noexcept {
   if (address == nullptr) return;
-  const Result<void> freed = pool_.free(address);
-  if (!freed) [[unlikely]] {
-    return report("cannot free a block", freed.error());
+  if (!pool_.free(address)) [[unlikely]] {
+    return report("cannot free a block", Error::literal(Errc::invalid, "none in use starts there"));
   }
-  if (options_.print_stats) ++frees_;
+  if (counts_) ++frees_;
 }
 
-void Mpool::finalize() noexcept {
-  if (options_.print_stats) {
-    const GrowthStats stats = pool_.stats();
-    opal_output(0,
-                "pinyard mpool \"%s\": allocations=%" PRIu64 " frees=%" PRIu64 " pools=%" PRIu64
-                " trims=%" PRIu64 " refusals=%" PRIu64,
-                hints_.c_str(), allocations_.load(), frees_.load(), stats.pools, stats.trims,
-                stats.refusals);
-  }
-  pool_.trim();
+void Mpool::print_stats() noexcept {
+  const GrowthStats stats = pool_.stats();
+  opal_output(0,
+              "pinyard mpool \"%s\": allocations=%" PRIu64 " frees=%" PRIu64 " pools=%" PRIu64
+              " refusals=%" PRIu64,
+              hints_.c_str(), allocations_.load(), frees_.load(), stats.pools, stats.refusals);
 }
 
 }  // namespace pinyard::openmpi

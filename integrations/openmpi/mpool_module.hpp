@@ -12,17 +12,12 @@
 
 namespace pinyard::openmpi {
 
-struct MpoolOptions {
-  std::size_t spare_bytes = 0;
-  bool print_stats = false;
-};
-
-// Serves one text of hints. With no hints it keeps up to spare_bytes of the blocks that malloc
-// would unmap at each free, and leaves the others to malloc, which stock Open MPI uses for all.
+// Serves one text of hints. With none, it leaves tiny and huge blocks to malloc, which stock Open
+// MPI uses for all. Blocks that the program never frees stay usable after MPI_Finalize.
 class Mpool : public mca_mpool_base_module_t {
  public:
   Mpool(mca_mpool_base_component_t& component, std::string_view hints, const PoolOptions& pool,
-        const MpoolOptions& options);
+        bool counts);
 
   const std::string& hints() const noexcept { return hints_; }
 
@@ -30,20 +25,20 @@ class Mpool : public mca_mpool_base_module_t {
   void* allocate(std::size_t size, std::size_t alignment, const void* caller) noexcept;
   void* reallocate(void* address, std::size_t size) noexcept;
   void free(void* address) noexcept;
-  // Blocks that the program never freed stay usable after this, as those of malloc do.
-  void finalize() noexcept;
+  void print_stats() noexcept;
 
  private:
-  void* allocate_from_pool(std::size_t size, std::size_t alignment, bool optional) noexcept;
+  void* allocate_slowly(std::size_t size, std::size_t alignment, const void* caller) noexcept;
+  bool may_decline(const void* caller) const noexcept;
   bool may_overcommit(std::size_t size) noexcept;
 
   const std::string hints_;
   const bool on_host_;
-  const MpoolOptions options_;
+  const bool counts_;  // allocations and frees
   GrowingPool pool_;
   std::atomic<std::size_t> largest_granted_;  // by the kernel, to one private mapping
   std::atomic<bool> complained_{false};
-  std::atomic<std::uint64_t> allocations_{0};  // counted only for print_stats
+  std::atomic<std::uint64_t> allocations_{0};
   std::atomic<std::uint64_t> frees_{0};
 };
 

@@ -7,6 +7,7 @@
 #include <sys/sysinfo.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <span>
 #include <string_view>
 #include <thread>
@@ -14,6 +15,7 @@
 
 #include "base/arithmetic.hpp"
 #include "base/sanitizers.hpp"
+#include "support/child.hpp"
 #include "support/pattern.hpp"
 #include "support/usage.hpp"
 
@@ -35,6 +37,13 @@ std::span<std::byte> filled_block(Mpool* mpool, std::size_t size, std::size_t al
   auto* address = static_cast<std::byte*>(mpool->mpool_alloc(mpool, size, alignment, 0));
   if (address == nullptr) throw std::runtime_error{"no block"};
   fill_pattern({address, size}, size);
+  return {address, size};
+}
+
+std::span<std::byte> touched_block(Mpool* mpool, std::size_t size) {
+  auto* address = static_cast<std::byte*>(mpool->mpool_alloc(mpool, size, 8, 0));
+  if (address == nullptr) throw std::runtime_error{"no block"};
+  std::memset(address, 1, size);
   return {address, size};
 }
 
@@ -112,14 +121,25 @@ TEST(Mpool, ImpossibleRequestsChangeNothing) {
   EXPECT_NE(filled_block(mpool, 100).data(), block.data());
 }
 
-TEST(Mpool, GivesBackWhatIsBeyondItsSpare) {
-  set_mca("mpool_pinyard_spare_bytes", "16M");
-  Mpool* mpool = mpool_for("shared,size=64M");
+TEST(Mpool, FreePagesGoBackWithoutAnotherCall) {
+  Mpool* mpool = mpool_for("shared,size=256M");
   const std::size_t before = status_bytes("RssShmem");
-  mpool->mpool_free(mpool, filled_block(mpool, 12 * MiB).data());
-  EXPECT_GT(status_bytes("RssShmem"), before + 10 * MiB);
-  mpool->mpool_free(mpool, filled_block(mpool, 32 * MiB).data());
-  EXPECT_LT(status_bytes("RssShmem"), before + 8 * MiB);
+  for (const std::size_t size : {100 * MiB, 30 * KiB}) {
+    std::vector<std::span<std::byte>> blocks(100 * MiB / size);
+    for (auto& block : blocks) block = touched_block(mpool, size);
+    EXPECT_GT(status_bytes("RssShmem"), before + 95 * MiB);
+    for (const auto& block : blocks) mpool->mpool_free(mpool, block.data());
+    EXPECT_TRUE(eventually([&] { return status_bytes("RssShmem") < before + 48 * MiB; })) << size;
+  }
+}
+
+TEST(Mpool, AForkedChildHasItsOwnCopyOfABlockWithoutHints) {
+  const std::span<std::byte> block = filled_block(mpool_for(nullptr), 100 * KiB);
+  EXPECT_TRUE(in_child([&] {
+    EXPECT_TRUE(has_pattern(block, block.size()));
+    fill_pattern(block, 0);
+  }));
+  EXPECT_TRUE(has_pattern(block, block.size()));
 }
 
 // The line that the component prints as it closes.
@@ -160,29 +180,31 @@ TEST(Mpool, AFullPoolIsNotAskedAgainForEachRequest) {
   EXPECT_LT(std::stoul(line.substr(line.rfind('=') + 1)), 200U) << line;  // refusals
 }
 
-TEST(Mpool, WithoutHintsItKeepsItsSpareAndLeavesTheRestToMalloc) {
+TEST(Mpool, WithoutHintsItLeavesTinyAndHugeBlocksToMalloc) {
   set_mca("mpool_pinyard_print_stats", "1");
-  set_mca("mpool_pinyard_spare_bytes", "16M");
   mpool_for(nullptr);
   for (int round = 0; round < 2; ++round) {
     std::vector<void*> blocks;
-    for (const std::size_t size : {KiB, 40 * MiB, 6 * MiB, 64 * KiB, 6 * MiB, 6 * MiB, 6 * MiB}) {
+    // The first, the fourth and the last are malloc's.
+    for (const std::size_t size :
+         {std::size_t{64}, KiB, 6 * MiB, 300 * MiB, 150 * MiB, 150 * MiB}) {
       ASSERT_NE(blocks.emplace_back(mca_mpool_base_alloc(size, nullptr, nullptr)), nullptr);
     }
     for (void* block : blocks) mca_mpool_base_free(block);
   }
-  EXPECT_NE(final_counters().find("allocations=4 frees=4 pools=1 trims=0"), std::string::npos);
+  EXPECT_NE(final_counters().find("allocations=6 frees=6 pools=2"), std::string::npos);
 }
 
-TEST(Mpool, SmallBlocksAreGivenBackToo) {
-  set_mca("mpool_pinyard_spare_bytes", "4M");
-  Mpool* mpool = mpool_for("shared");
-  const std::size_t before = status_bytes("RssShmem");
-  std::vector<std::span<std::byte>> blocks(24'000);
-  for (auto& block : blocks) block = filled_block(mpool, 1000);
-  EXPECT_GT(status_bytes("RssShmem"), before + 22 * MiB);
-  for (const auto& block : blocks) mpool->mpool_free(mpool, block.data());
-  EXPECT_LT(status_bytes("RssShmem"), before + 12 * MiB);
+TEST(Mpool, ARepeatedBatchFitsInThePoolsThatItHas) {
+  set_mca("mpool_pinyard_print_stats", "1");
+  Mpool* mpool = mpool_for("size=4M");
+  std::vector<void*> blocks(800);
+  for (int round = 0; round < 50; ++round) {
+    for (void*& block : blocks) ASSERT_NE(block = mpool->mpool_alloc(mpool, 30'000, 8, 0), nullptr);
+    for (void* block : blocks) mpool->mpool_free(mpool, block);
+  }
+  const std::string line = final_counters();
+  EXPECT_NE(line.find("pools=4 "), std::string::npos) << line;
 }
 
 TEST(Mpool, ASecondFreeIsRefusedAtEverySize) {
