@@ -13,6 +13,6 @@ function(pinyard_add_benchmark name)
   add_dependencies(benchmarks ${name})
 endfunction()
 
-foreach(folder IN ITEMS c cache mpi pool python runner scale share uring watch)
+foreach(folder IN ITEMS c cache kvstore mpi pool python runner scale share uring watch)
   add_subdirectory(${folder})
 endforeach()

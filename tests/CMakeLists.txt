@@ -84,7 +84,7 @@ endfunction()
 
 set(folders backing base c cache component pool ranges share watch)
 if(NOT CMAKE_CROSSCOMPILING)  # these start programs
-  list(APPEND folders camera command cuda docs faults fuzz host mpi scale soak stream)
+  list(APPEND folders camera command cuda docs faults fuzz host kvstore mpi scale soak stream)
 endif()
 foreach(folder IN LISTS folders)
   add_subdirectory(${folder})

@@ -1,0 +1,10 @@
+if(NOT TARGET PkgConfig::URING)
+  message(STATUS "pinyard: no liburing, so examples/kvstore is not built")
+  return()
+endif()
+
+add_executable(kvstore-server server.cpp store.cpp spill_file.cpp)
+target_link_libraries(kvstore-server PRIVATE pinyard::pinyard PkgConfig::URING Threads::Threads)
+add_executable(kvstore-demo demo.cpp)
+target_link_libraries(kvstore-demo PRIVATE pinyard::pinyard)
+add_dependencies(examples kvstore-server kvstore-demo)
