@@ -1,7 +1,8 @@
 // The same pages by ucp_get_nbx(), all started before any is awaited. The client knows their
 // addresses already, so there is no request. The owner polls, in case UCX needs its help.
 //
-// With UCX_ALLOCATES=1 in the environment the store is UCX's own shared memory.
+// With SHARED_STORE=1 in the environment the store is UCX's own shared memory. ucp_get_nbx()
+// would still take CMA, so the client copies from ucp_rkey_ptr(), which is UCX's fastest way.
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <ucp/api/ucp.h>
@@ -10,6 +11,7 @@
 #include <array>
 #include <csignal>
 #include <cstdlib>
+#include <cstring>
 #include <stdexcept>
 
 #include "kvstore/requests.hpp"
@@ -20,6 +22,8 @@ namespace {
 void check(ucs_status_t status) {
   if (status != UCS_OK) throw std::runtime_error{ucs_status_string(status)};
 }
+
+bool allocates() { return std::getenv("SHARED_STORE") != nullptr; }
 
 struct Side {
   Side() {
@@ -50,9 +54,8 @@ struct Side {
 
 [[noreturn]] void be_owner(int socket) {
   const Side owner;
-  const bool allocates = std::getenv("UCX_ALLOCATES") != nullptr;
-  ucp_mem_h store =
-      owner.map(allocates ? nullptr : ordinary_pages(store_pages).data(), store_pages * page_size);
+  ucp_mem_h store = owner.map(allocates() ? nullptr : ordinary_pages(store_pages).data(),
+                              store_pages * page_size);
   ucp_mem_attr_t where{};
   where.field_mask = UCP_MEM_ATTR_FIELD_ADDRESS;
   check(ucp_mem_query(store, &where));
@@ -96,9 +99,16 @@ struct Reader {
     receive(bytes.data(), bytes.size());
     check(ucp_ep_rkey_unpack(endpoint, bytes.data(), &key));
     receive(&base, sizeof base);
+    if (allocates()) check(ucp_rkey_ptr(key, base, &mapped));
   }
 
   void fetch(std::span<const Wanted> request) {
+    if (mapped != nullptr) {
+      for (const auto& [page, offset] : request) {
+        std::memcpy(&memory[offset], static_cast<std::byte*>(mapped) + page * page_size, page_size);
+      }
+      return;
+    }
     ucp_request_param_t how{};
     how.op_attr_mask = UCP_OP_ATTR_FIELD_MEMH;
     how.memh = registered;
@@ -122,6 +132,7 @@ struct Reader {
   ucp_ep_h endpoint = nullptr;
   ucp_rkey_h key = nullptr;
   std::uint64_t base = 0;
+  void* mapped = nullptr;
   std::vector<void*> pending;
 };
 

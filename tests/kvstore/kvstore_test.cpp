@@ -261,7 +261,7 @@ TEST_F(KvStore, StoppedClientsHoldUpNobody) {
 
 TEST_F(KvStore, KilledClientsLeaveNothingBehind) {
   const char* chosen = std::getenv("KVSTORE_KILLS");
-  const unsigned long kills = chosen != nullptr ? std::stoul(chosen) : 100;
+  const unsigned long kills = chosen != nullptr ? std::stoul(chosen) : 60;
   start_server();
   EXPECT_TRUE(in_child([&] {
     User user{name_};

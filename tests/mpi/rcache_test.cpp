@@ -274,6 +274,17 @@ TEST(Rcache, ASingleThreadedTransportIsCalledOnItsOwnThread) {
   EXPECT_LE(transport.live, 1);
 }
 
+TEST(Rcache, AHitUnpinsFreedMemoryForASingleThreadedTransport) {
+  open_rcache();
+  TransportDouble transport;
+  std::byte* memory = map_pages(1);
+  transport.use(lone_page(0), page);
+  transport.use(memory, page);
+  ::munmap(memory, page);
+  EXPECT_EQ(transport.use(lone_page(0), page), 1);
+  EXPECT_EQ(transport.live, 1);
+}
+
 TEST(Rcache, ThreadsEvictAtOnce) {
   open_rcache();
   opal_set_using_threads(true);
