@@ -18,7 +18,7 @@ endif()
 
 Python_add_library(pinyard_python MODULE WITH_SOABI
   native/calls.cpp native/channels.cpp native/fork.cpp native/member.cpp native/module.cpp
-  native/queue.cpp native/reference.cpp native/sharing.cpp native/ticket_queue.cpp)
+  native/pickling.cpp native/reference.cpp native/sharing.cpp)
 target_link_libraries(pinyard_python PRIVATE pinyard::static pybind11::headers)
 # The library inside stays apart from any other copy of it in the process.
 target_link_options(pinyard_python PRIVATE LINKER:--exclude-libs,ALL)
@@ -37,18 +37,39 @@ if(SKBUILD)
   return()
 endif()
 
-file(GLOB modules CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/pinyard" pinyard/*.py)
-file(MAKE_DIRECTORY "${package}")
+file(GLOB_RECURSE modules CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/pinyard"
+  pinyard/*.py)
 foreach(module IN LISTS modules)
+  get_filename_component(folder "${package}/${module}" DIRECTORY)
+  file(MAKE_DIRECTORY "${folder}")
   file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/pinyard/${module}" "${package}/${module}" SYMBOLIC)
 endforeach()
 
-if(PINYARD_TESTS)
-  file(GLOB suites CONFIGURE_DEPENDS tests/test_*.py)
-  foreach(suite IN LISTS suites)
-    get_filename_component(name "${suite}" NAME_WE)
-    add_test(NAME python_${name} COMMAND "${Python_EXECUTABLE}" -B -m pytest "${suite}")
-    set_tests_properties(python_${name} PROPERTIES LABELS python TIMEOUT 400
-      ENVIRONMENT "PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR};PYTHONDONTWRITEBYTECODE=1")
-  endforeach()
+if(NOT PINYARD_TESTS)
+  return()
 endif()
+
+file(GLOB suites CONFIGURE_DEPENDS tests/test_*.py)
+set(environment "PYTHONPATH=${CMAKE_CURRENT_BINARY_DIR}" PYTHONDONTWRITEBYTECODE=1)
+if(PINYARD_SANITIZE MATCHES "address")
+  # The interpreter is not built with the sanitizer, so its runtime is loaded first, and with it the
+  # C++ library, whose exceptions it intercepts. Python frees little at its exit, and its own
+  # allocator would hide the ends of buffers.
+  if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")
+    set(runtime "libclang_rt.asan-${CMAKE_SYSTEM_PROCESSOR}.so")
+  else()
+    set(runtime libasan.so)
+  endif()
+  execute_process(COMMAND "${CMAKE_CXX_COMPILER}" "-print-file-name=${runtime}"
+    OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
+  list(APPEND environment "LD_PRELOAD=${runtime}:libstdc++.so.6" ASAN_OPTIONS=detect_leaks=0
+    PYTHONMALLOC=malloc)
+  # The others spend their time in PyTorch, or set limits under which the sanitizer cannot run.
+  list(FILTER suites INCLUDE REGEX "test_(pool|process|queue|share)\.py$")
+endif()
+foreach(suite IN LISTS suites)
+  get_filename_component(name "${suite}" NAME_WE)
+  add_test(NAME python_${name} COMMAND "${Python_EXECUTABLE}" -B -m pytest "${suite}")
+  set_tests_properties(python_${name} PROPERTIES LABELS python TIMEOUT 400
+    ENVIRONMENT "${environment}")
+endforeach()

@@ -1,10 +1,12 @@
 """One round of one case, for bench_compare: contender.py pinyard|standard --benchmark_...
 
 It takes Google Benchmark's options, and writes its report. Two workers produce, and the consumer
-reads every byte. The time is that of one batch or item.
+reads every byte. PyTorch is imported in each case. The time is that of one batch or item.
 """
 
 import argparse
+import dataclasses
+import datetime
 import functools
 import itertools
 import json
@@ -17,8 +19,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 import pinyard
+from pinyard.torch import DataLoader
 
 MiB = 1 << 20
 WORKERS = 2
@@ -60,10 +64,6 @@ class Images:
 
 def loader(ours: bool, seconds: float, size: int, decoding: float = 0, epoch: int = 0) -> float:
     """With `epoch`, new workers start after so many batches."""
-    import torch
-
-    from pinyard.torch import DataLoader
-
     image = torch.full((4, 128, size // BATCH // 512), 7, dtype=torch.uint8)
     kind = DataLoader if ours else torch.utils.data.DataLoader
     batches = kind(Images(image, BATCH * (epoch or 10**7), decoding), BATCH, num_workers=WORKERS)
@@ -71,22 +71,44 @@ def loader(ours: bool, seconds: float, size: int, decoding: float = 0, epoch: in
     return time_each(steps, epoch or 16, seconds)
 
 
+@dataclasses.dataclass
+class Span:
+    start: int
+    end: int
+    label: str
+
+
+class Repeated:
+    def __init__(self, make: Callable[[int], object]) -> None:
+        self.samples = [make(index) for index in range(256)]
+
+    def __len__(self) -> int:
+        return 10**7
+
+    def __getitem__(self, index: int) -> object:
+        return self.samples[index % 256]
+
+
+def loader_of_lists(ours: bool, seconds: float, make: Callable[[int], object]) -> float:
+    kind = DataLoader if ours else torch.utils.data.DataLoader
+    batches = kind(Repeated(make), 64, collate_fn=list, num_workers=WORKERS)
+    return time_each(map(len, batches), 16, seconds)
+
+
 def produce(queue: Any, item: object) -> None:
     while True:
         queue.put(item)
 
 
-def queue(ours: bool, seconds: float, size: int) -> float:
-    """A size of 0 stands for a small object."""
-    item = np.full(size, 7, np.uint8) if size else {"step": 1, "loss": 0.25, "name": "train"}
-    maxsize = 8 if size else 1000
+def queue(ours: bool, seconds: float, make: Callable[[], object], maxsize: int) -> float:
+    item = make()
     through: Any = pinyard.Queue[Any](maxsize) if ours else multiprocessing.Queue(maxsize)
     workers = [
         multiprocessing.Process(target=produce, args=(through, item)) for _ in range(WORKERS)
     ]
     for worker in workers:
         worker.start()
-    use: Callable[[Any], object] = read if size else len
+    use: Callable[[Any], object] = read if isinstance(item, np.ndarray) else id
     try:
         return time_each((use(through.get()) for _ in itertools.count()), 2 * maxsize, seconds)
     finally:
@@ -94,9 +116,32 @@ def queue(ours: bool, seconds: float, size: int) -> float:
             worker.kill()
 
 
-CASES: dict[str, Callable[[bool, float], float]] = {"queue_small": functools.partial(queue, size=0)}
+def making_a_queue(ours: bool, seconds: float) -> float:
+    kind: Any = pinyard.Queue if ours else multiprocessing.Queue
+    return time_each((kind().close() for _ in itertools.count()), 100, seconds)
+
+
+DAY = datetime.datetime(2030, 1, 1)
+SMALL_ITEMS: dict[str, tuple[Callable[[], object], int]] = {
+    "int": (lambda: 123_456, 1000),
+    "dict": (lambda: {"step": 1, "loss": 0.25, "name": "train"}, 1000),
+    "records": (lambda: [Span(n, n + 3, "name") for n in range(1000)], 16),
+    "datetimes": (lambda: [DAY + datetime.timedelta(n) for n in range(1000)], 16),
+    "arrays": (lambda: tuple(np.ones(16, np.float32) for _ in range(8)), 100),
+}
+SAMPLES: dict[str, Callable[[int], object]] = {
+    "objects": lambda n: {"id": n, "spans": [Span(n, n + k, "name") for k in range(8)]},
+    "ragged": lambda n: np.ones(10 + n * 37 % 500, np.float32),
+}
+
+CASES: dict[str, Callable[[bool, float], float]] = {"making_a_queue": making_a_queue}
+for name, (make_item, most) in SMALL_ITEMS.items():
+    CASES[f"queue_{name}"] = functools.partial(queue, make=make_item, maxsize=most)
+for name, make_sample in SAMPLES.items():
+    CASES[f"loader_{name}"] = functools.partial(loader_of_lists, make=make_sample)
 for mib in 1, 16:
-    CASES[f"queue_{mib}M"] = functools.partial(queue, size=mib * MiB)
+    make_item = functools.partial(np.full, mib * MiB, 7, np.uint8)
+    CASES[f"queue_{mib}M"] = functools.partial(queue, make=make_item, maxsize=8)
     CASES[f"loader_{mib}M"] = functools.partial(loader, size=mib * MiB)
     CASES[f"decoding_{mib}M"] = functools.partial(loader, size=mib * MiB, decoding=0.001)
     CASES[f"epochs_{mib}M"] = functools.partial(loader, size=mib * MiB, epoch=32)

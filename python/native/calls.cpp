@@ -47,13 +47,48 @@ void reacquire_gil(PyThreadState* thread) {
   }
 }
 
-HeldBuffer::HeldBuffer(py::handle object, bool writable) {
-  const int flags = PyBUF_C_CONTIGUOUS | (writable ? PyBUF_WRITABLE | PyBUF_FORMAT : 0);
+HeldBuffer::HeldBuffer(py::handle object, int flags) {
   if (PyObject_GetBuffer(object.ptr(), &view_, flags) != 0) throw py::error_already_set();
-  if (view_.format != nullptr && holds_python_objects(view_.format)) {
-    PyBuffer_Release(&view_);
+}
+
+// The shape and strides of a simple buffer point into its Py_buffer.
+HeldBuffer::HeldBuffer(HeldBuffer&& other) noexcept : view_{std::exchange(other.view_, {})} {
+  if (view_.shape == &other.view_.len) view_.shape = &view_.len;
+  if (view_.strides == &other.view_.itemsize) view_.strides = &view_.itemsize;
+}
+
+// NumPy's arrays are asked for their dtype, since those of dates have no struct format.
+HeldBuffer HeldBuffer::to_overwrite(py::handle object, int flags) {
+  const py::object has_object =
+      py::getattr(py::getattr(object, "dtype", py::none{}), "hasobject", py::none{});
+  HeldBuffer held{object, flags | PyBUF_WRITABLE | (has_object.is_none() ? PyBUF_FORMAT : 0)};
+  if (py::bool_{has_object} ||
+      (held.view_.format != nullptr && holds_python_objects(held.view_.format))) {
     throw py::type_error("an array of Python objects cannot be written as bytes");
   }
+  return held;
+}
+
+Pieces::Pieces(py::handle object) {
+  if (PyList_Check(object.ptr())) {
+    pieces_.reserve(py::len(object));
+    for (const py::handle piece : object) pieces_.emplace_back(piece, PyBUF_ANY_CONTIGUOUS);
+  } else {
+    pieces_.emplace_back(object);
+  }
+  for (const HeldBuffer& piece : pieces_) size_ += piece.bytes().size();
+}
+
+void Pieces::copy_to(std::span<std::byte> target) const {
+  if (target.size() != size_) {
+    throw BadResultAccess{{Errc::invalid, "the source and the target differ in size"}};
+  }
+  const auto copy = [&] {
+    std::byte* to = target.data();
+    for (const HeldBuffer& piece : pieces_) to = std::ranges::copy(piece.bytes(), to).out;
+    return to;
+  };
+  size_ < large_size ? copy() : without_gil(copy);
 }
 
 py::bytes to_bytes(Wire bytes) {

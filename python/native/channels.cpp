@@ -1,4 +1,7 @@
-// The ends of a channel. Python opens new ones in a forked child.
+// Sender and Receiver.
+#include <pybind11/stl.h>
+
+#include <functional>
 #include <mutex>
 
 #include "bindings.hpp"
@@ -7,82 +10,248 @@
 namespace pinyard::python {
 namespace {
 
-struct SendingEnd {
-  std::shared_ptr<Member> member;
-  Sender sender;
-};
-
-struct ReceivingEnd {
-  std::shared_ptr<Member> member;
-  Receiver receiver;
-  std::timed_mutex turn;  // a Receiver serves one thread at a time; taken without the GIL
-};
-
-// A clone, so that the caller's object keeps its bytes. A channel carries only whole blocks.
-Result<Block> block_for(Member& member, const HeldBuffer& data, nanoseconds timeout) {
-  const std::optional<Slice> slice = Slice::find(&member, data.bytes());
-  if (slice && slice->size == slice->reference->buffer.size()) {
-    if (Result<Block> clone = slice->reference->block.clone()) return clone;
-  }
-  return member.copy({&data, 1}, std::max(timeout, nanoseconds{1}));
+Error closed_meanwhile() noexcept {
+  return Error::literal(Errc::invalid, "another thread closed this end of the channel");
 }
 
-void send(SendingEnd& end, py::handle object, py::handle seconds) {
-  const nanoseconds timeout = to_timeout(seconds);
-  const auto start = std::chrono::steady_clock::now();
-  const HeldBuffer data{object};
-  Block block = data.bytes().empty() ? Block{} : block_for(*end.member, data, timeout).value();
-  const nanoseconds left = timeout - (std::chrono::steady_clock::now() - start);
-  wait_for(std::max(left, nanoseconds{}), [&](nanoseconds wait) {
-    return block ? end.sender.send(block, wait) : end.sender.send_empty(wait);
-  }).value();
-}
+// A Sender or a Receiver, which a forked child opens anew. Calls need the GIL.
+template <class Handle>
+class End : public OpensAtFork {
+ public:
+  using Opener = std::function<Result<Handle>(Pool&)>;
 
-Slice receive(ReceivingEnd& end, py::handle seconds) {
-  Block block = wait_for(to_timeout(seconds), [&](nanoseconds wait) -> Result<Block> {
-                  const std::unique_lock turn{end.turn, wait};
-                  if (turn) return end.receiver.receive(wait);
-                  return Error::literal(Errc::timed_out, "no block came down the channel in time");
-                }).value();
-  const std::size_t size = block.buffer().size();
-  return block ? Slice::of(end.member, std::move(block), 0, size) : Slice{};
-}
-
-int file_descriptor(ReceivingEnd& end) {
-  const auto open = [&] {
-    const std::lock_guard turn{end.turn};
-    return end.receiver.file_descriptor();
+  // Calls in progress keep it, since they run without the GIL.
+  struct Open {
+    std::shared_ptr<Member> member;
+    Handle handle;
+    std::atomic<bool> closed{false};
+    std::timed_mutex turn;  // a Receiver serves one thread at a time; awaited without the GIL
   };
-  return without_gil(open).value();
+
+  End(const std::shared_ptr<Member>& member, Handle handle, Opener opener)
+      : open_{new Open{member, std::move(handle)}}, opener_{std::move(opener)} {}
+  virtual ~End() = default;
+
+  static std::unique_ptr<End> make(const std::shared_ptr<Member>& member, Opener opener) {
+    Handle handle = without_gil([&, &pool = member->pool()] { return opener(pool); }).value();
+    return std::make_unique<End>(member, std::move(handle), std::move(opener));
+  }
+
+  std::shared_ptr<Open> open() {
+    if (!open_) throw BadResultAccess{closed_meanwhile()};
+    if (forks_ != fork_count) {
+      open_.reset(new Open{open_->member, opener_(open_->member->pool()).value()});
+      forks_ = fork_count;
+    }
+    return open_;
+  }
+
+  [[nodiscard]] std::shared_ptr<Member> member() const {
+    if (!open_) throw BadResultAccess{closed_meanwhile()};
+    return open_->member;
+  }
+
+  void open_in_child() noexcept override {
+    try {
+      open();
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): see OpensAtFork
+    }
+  }
+
+  // Once this has returned, no thread takes a message through this end.
+  void close() {
+    all().erase(this);
+    const std::shared_ptr<Open> last = std::exchange(open_, nullptr);
+    if (!last || forks_ != fork_count) return;
+    last->closed = true;
+    last->handle.interrupt();
+    if constexpr (std::is_same_v<Handle, Receiver>) {
+      without_gil([&] {
+        const std::lock_guard turn{last->turn};
+        last->handle.reset();
+        return true;
+      });
+    }
+  }
+
+ private:
+  std::shared_ptr<Open> open_;
+  Opener opener_;
+  unsigned forks_ = fork_count;
+};
+
+using PySender = End<Sender>;
+using PyReceiver = End<Receiver>;
+
+// One call of a Sender: makes its blocks, and sends them.
+class Sending {
+  template <class Attempt>
+  auto unless_closed(Attempt attempt) const {
+    return [this, attempt](nanoseconds wait) -> decltype(attempt(wait)) {
+      if (open_->closed) return closed_meanwhile();
+      auto result = attempt(wait);
+      if (!result && open_->closed) return closed_meanwhile();
+      return result;
+    };
+  }
+
+ public:
+  // The pool is given at least `grace` to find room, since another member may hold its lock.
+  Sending(PySender& sender, py::handle seconds, nanoseconds grace)
+      : open_{sender.open()},
+        deadline_{to_timeout(seconds)},
+        deadline_for_room_{std::max(to_timeout(seconds), grace)} {}
+
+  // A clone if it is a whole block of this pool, so that the caller's object keeps its bytes.
+  Block block_for(py::handle part) {
+    if (const Reference* const shared = whole_block(part)) {
+      Result<Block> clone = try_then_wait(
+          deadline_for_room_, unless_closed([&](auto wait) { return shared->block.clone(wait); }));
+      return std::move(clone).value();
+    }
+    const Pieces pieces{part};
+    if (pieces.size() == 0) return {};
+    const auto allocate = unless_closed([&, &pool = open_->member->pool()](auto wait) {
+      return pool.allocate(pieces.size(), 0, wait);
+    });
+    Block block = (pieces.size() < large_size ? try_then_wait(deadline_for_room_, allocate)
+                                              : wait_until(deadline_for_room_, allocate))
+                      .value();
+    pieces.copy_to(block.buffer().writable_bytes());
+    return block;
+  }
+
+  void send(std::span<Block> parts) {
+    Sender& sender = open_->handle;
+    try_then_wait(deadline_, unless_closed([&](auto wait) {
+                    if (parts.size() != 1) return sender.send(parts, wait);
+                    return parts[0] ? sender.send(parts[0], wait) : sender.send_empty(wait);
+                  }))
+        .value();
+  }
+
+  void flush() {
+    wait_until(deadline_, unless_closed([&](auto wait) { return open_->handle.flush(wait); }))
+        .value();
+  }
+
+ private:
+  [[nodiscard]] const Reference* whole_block(py::handle part) const {
+    if (PyList_Check(part.ptr())) return nullptr;
+    if (py::isinstance<PyBlock>(part)) {
+      const Reference* const own = part.cast<const PyBlock&>().reference.get();
+      return own != nullptr && own->block && own->member == open_->member ? own : nullptr;
+    }
+    const std::span<std::byte> bytes = HeldBuffer{part}.bytes();
+    const Reference* const found = Reference::find(
+        open_->member->id(), reinterpret_cast<std::uintptr_t>(bytes.data()), bytes.size());
+    return found != nullptr && found->buffer.size() == bytes.size() ? found : nullptr;
+  }
+
+  std::shared_ptr<PySender::Open> open_;
+  Deadline deadline_;
+  Deadline deadline_for_room_;
+};
+
+void send_parts(PySender& sender, const py::list& parts, py::handle seconds, py::handle grace) {
+  Sending sending{sender, seconds, to_timeout(grace)};
+  std::vector<Block> blocks;
+  blocks.reserve(parts.size());
+  for (const py::handle part : parts) {
+    blocks.push_back(sending.block_for(py::reinterpret_borrow<py::object>(part)));
+  }
+  sending.send(blocks);
+}
+
+template <class T>
+T receive_with(PyReceiver::Open& open, py::handle seconds,
+               Result<T> (Receiver::*receive)(nanoseconds) noexcept) {
+  const auto attempt = [&](nanoseconds wait) -> Result<T> {
+    std::unique_lock turn{open.turn, std::try_to_lock};
+    if (!turn && (wait.count() == 0 || !turn.try_lock_for(wait))) {
+      return Error::literal(Errc::timed_out, "no block came down the channel in time");
+    }
+    if (open.closed) return closed_meanwhile();
+    return (open.handle.*receive)(wait);
+  };
+  return try_then_wait(Deadline{to_timeout(seconds)}, attempt).value();
+}
+
+PyBlock receive(PyReceiver& receiver, py::handle seconds) {
+  const auto open = receiver.open();
+  return PyBlock::of(open->member, receive_with(*open, seconds, &Receiver::receive));
+}
+
+py::list receive_parts(PyReceiver& receiver, py::handle seconds) {
+  const auto open = receiver.open();
+  py::list parts;
+  for (Block& block : receive_with(*open, seconds, &Receiver::receive_parts)) {
+    parts.append(PyBlock::of(open->member, std::move(block)));
+  }
+  return parts;
+}
+
+int file_descriptor(PyReceiver& receiver) {
+  const auto open = receiver.open();
+  return without_gil([&]() -> Result<int> {
+           const std::lock_guard turn{open->turn};
+           if (open->closed) return closed_meanwhile();
+           return open->handle.file_descriptor();
+         })
+      .value();
+}
+
+PyReceiver::Opener receiver_opener(std::string name, ReceiverOptions options) {
+  return [name = std::move(name), options](Pool& pool) { return pool.receiver(name, options); };
+}
+
+std::unique_ptr<PyReceiver> make_inbox(const std::shared_ptr<Member>& member, bool shared,
+                                       std::size_t senders) {
+  const ReceiverOptions options{.shared = shared, .senders = senders, .keep_open = senders == 0};
+  Receiver inbox = without_gil([&, &pool = member->pool()] { return pool.inbox(options); }).value();
+  PyReceiver::Opener opener = receiver_opener(std::string{inbox.name()}, options);
+  return std::make_unique<PyReceiver>(member, std::move(inbox), std::move(opener));
+}
+
+template <class Type>
+py::class_<Type> bind_end(py::module_& module, const char* name) {
+  py::class_<Type> type{module, name};
+  type.def("backlog", [](Type& self) { return self.open()->handle.backlog(); })
+      .def_property_readonly("member", &Type::member)
+      .def("open_at_fork", [](Type& self) { OpensAtFork::all().insert(&self); })
+      .def("close", &Type::close);
+  return type;
 }
 
 }  // namespace
 
 void bind_channels(py::module_& module) {
-  py::class_<SendingEnd>(module, "SendingEnd")
-      .def(py::init([](const std::shared_ptr<Member>& member, const std::string& channel,
+  bind_end<PySender>(module, "Sender")
+      .def(py::init([](const std::shared_ptr<Member>& member, const std::string& name,
                        std::size_t depth, bool drop_oldest) {
         const SenderOptions options{depth, drop_oldest ? WhenFull::drop_oldest : WhenFull::wait};
-        const auto open = [&, &pool = member->pool()] { return pool.sender(channel, options); };
-        return SendingEnd{member, without_gil(open).value()};
+        return PySender::make(member, [=](Pool& pool) { return pool.sender(name, options); });
       }))
-      .def("send", send)
-      .def("backlog", [](const SendingEnd& self) { return self.sender.backlog(); })
-      .def("interrupt", [](SendingEnd& self) { self.sender.interrupt(); });
+      .def("send_parts", send_parts)
+      .def("flush",
+           [](PySender& self, py::handle seconds) {
+             Sending{self, seconds, {}}.flush();
+           })
+      .def("has_receiver", [](PySender& self) { return self.open()->handle.has_receiver(); });
 
-  py::class_<ReceivingEnd>(module, "ReceivingEnd")
-      .def(py::init([](const std::shared_ptr<Member>& member, const std::string& channel,
-                       bool shared, std::size_t senders) {
-        const ReceiverOptions options{
-            .shared = shared, .senders = senders, .keep_open = senders == 0};
-        const auto open = [&, &pool = member->pool()] { return pool.receiver(channel, options); };
-        Receiver receiver = without_gil(open).value();
-        return new ReceivingEnd{member, std::move(receiver)};
+  bind_end<PyReceiver>(module, "Receiver")
+      .def(py::init([](const std::shared_ptr<Member>& member, const std::string& name, bool shared,
+                       std::size_t senders) {
+        return PyReceiver::make(
+            member, receiver_opener(
+                        name, {.shared = shared, .senders = senders, .keep_open = senders == 0}));
       }))
+      .def("name",
+           [](PyReceiver& self) { return py::bytes{std::string{self.open()->handle.name()}}; })
       .def("receive", receive)
-      .def("fileno", file_descriptor)
-      .def("backlog", [](const ReceivingEnd& self) { return self.receiver.backlog(); })
-      .def("interrupt", [](ReceivingEnd& self) { self.receiver.interrupt(); });
+      .def("receive_parts", receive_parts)
+      .def("fileno", file_descriptor);
+  module.def("inbox", make_inbox);
 }
 
 }  // namespace pinyard::python

@@ -1,6 +1,7 @@
 // The parent gives a clone of each block that Python holds, and the child takes them. The parent
 // waits for that, and then takes back whatever is left, so a child that fails strands nothing.
 // Where the child gets no reference, as for a View, it makes a private copy while the parent waits.
+// In that time it also opens the channel ends that it must not be without.
 #include "fork.hpp"
 
 #include <fcntl.h>
@@ -13,6 +14,7 @@
 #include <cstdio>
 #include <cstring>
 
+#include "bindings.hpp"
 #include "reference.hpp"
 
 namespace pinyard::python {
@@ -28,7 +30,7 @@ void close_end(int& end) noexcept {
 
 // Runs inside fork(), not in Python's hook, since other threads can run and make blocks after that.
 void give_clones() noexcept {
-  if (!python_is_forking || Reference::all().empty()) return;
+  if (!python_is_forking || (Reference::all().empty() && OpensAtFork::all().empty())) return;
   const bool can_wait = ::pipe2(done_pipe.data(), O_CLOEXEC) == 0;
   for (const auto& [address, reference] : Reference::all()) {
     reference->for_child.reset();
@@ -56,12 +58,13 @@ void take_back_clones() noexcept {
   errno = forks_errno;
 }
 
-void make_private(std::uintptr_t begin, std::uintptr_t end) noexcept {
+void make_private(std::uintptr_t begin, std::uintptr_t end, bool read_only) noexcept {
   const std::size_t size = end - begin;
   auto* const pages = reinterpret_cast<void*>(begin);
   void* copy = ::mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (copy != MAP_FAILED) {
     std::memcpy(copy, pages, size);
+    if (read_only) ::mprotect(copy, size, PROT_READ);
     copy = ::mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, pages);
   }
   if (copy == MAP_FAILED) {
@@ -87,7 +90,6 @@ bool take_clone(Reference& reference) {
 
 // A copy takes whole pages, so blocks that share a page become private together.
 void take_clones() {
-  python_is_forking = false;
   const auto page = static_cast<std::uintptr_t>(::getpagesize());
   const Reference::Index& all = Reference::all();
   for (auto next = all.begin(); next != all.end();) {
@@ -95,14 +97,22 @@ void take_clones() {
     const std::uintptr_t begin = first->first & -page;
     std::uintptr_t end = begin + page;
     bool safe = true;
+    bool read_only = true;
     for (; next != all.end() && next->first < end; ++next) {
       end = std::max(end, (next->first + next->second->buffer.size() + page - 1) & -page);
+      read_only = read_only && next->second->buffer.read_only();
       safe = take_clone(*next->second) && safe;
     }
     if (safe) continue;
-    make_private(begin, end);
+    make_private(begin, end, read_only);
     for (; first != next; ++first) first->second->block.reset();
   }
+}
+
+void start_child() {
+  python_is_forking = false;
+  take_clones();
+  for (OpensAtFork* const end : OpensAtFork::all()) end->open_in_child();
   // A byte, since the child of another thread's fork() may hold the pipe open.
   if (done_pipe[1] >= 0) [[maybe_unused]]
     const auto written = ::write(done_pipe[1], "", 1);
@@ -113,17 +123,22 @@ void take_clones() {
 
 std::atomic<unsigned> fork_count{0};
 
+std::set<OpensAtFork*>& OpensAtFork::all() {
+  static auto& ends = *new std::set<OpensAtFork*>;
+  return ends;
+}
+
 void watch_forks() {
   static bool watching = false;
   watching = watching || ::pthread_atfork(give_clones, take_back_clones, [] { ++fork_count; }) == 0;
   if (!watching) throw std::bad_alloc{};
 }
 
-void bind_fork_hooks() {
+void bind_fork(py::module_& /*module*/) {
   py::module_::import("os").attr("register_at_fork")(
       py::arg("before") = py::cpp_function{[] { python_is_forking = true; }},
       py::arg("after_in_parent") = py::cpp_function{[] { python_is_forking = false; }},
-      py::arg("after_in_child") = py::cpp_function{take_clones});
+      py::arg("after_in_child") = py::cpp_function{start_child});
 }
 
 }  // namespace pinyard::python

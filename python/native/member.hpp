@@ -1,7 +1,7 @@
 #pragma once
 
 #include <memory>
-#include <vector>
+#include <string>
 
 #include <pinyard/pool.hpp>
 
@@ -22,41 +22,13 @@ class Member {
   ~Member();
 
   [[nodiscard]] const std::string& id() const noexcept { return id_; }
-  [[nodiscard]] bool has_joined() const noexcept;
   Result<void> join();
   Pool& pool();
 
-  // With a timeout of zero, a full pool is `exhausted`.
-  Result<Block> allocate(std::size_t size, nanoseconds timeout);
-  // A new block with these pieces end to end.
-  Result<Block> copy(std::span<const HeldBuffer> pieces, nanoseconds timeout);
-
-  // From now on, pages go back to the system when many blocks that Python held have ended.
-  void trim_automatically() noexcept { trims_ = true; }
-  void count_held(std::size_t bytes) noexcept;
-  void count_ended(std::size_t bytes) noexcept;
-
-  // The descriptor of the process through which we first joined, which may outlive this one.
-  std::vector<std::byte> origin;
-
  private:
-  struct Held {
-    std::size_t blocks = 0;
-    std::size_t bytes = 0;
-  };
-
-  Result<Block> allocate_within(std::size_t size, nanoseconds timeout);
-  [[nodiscard]] std::size_t end_of(const Block& block) const noexcept;
-
   Pool pool_;
   std::string id_;
   unsigned forks_;
-  std::size_t reclaim_above_ = 0;
-  bool trims_ = false;
-  Held held_;
-  Held peak_;
 };
-
-void bind_member(py::module_& module);
 
 }  // namespace pinyard::python

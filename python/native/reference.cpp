@@ -1,21 +1,21 @@
 #include "reference.hpp"
 
+#include "bindings.hpp"
+
 namespace pinyard::python {
 namespace {
 
-// The bytes that an array or a tensor spans; its own buffer may be strided, or missing.
-struct OwnedMemory {
-  std::uintptr_t address;
-  py::ssize_t size;
-  py::object owner;
-};
-
-py::buffer_info buffer_of(const Slice& slice) {
+py::buffer_info buffer_of(const Reference* reference) {
   static std::uint8_t nothing = 0;
-  if (!slice.reference) return {&nothing, 0, false};
-  const Buffer& whole = slice.reference->buffer;
-  return {reinterpret_cast<std::uint8_t*>(whole.address() + slice.offset),
-          static_cast<py::ssize_t>(slice.size), whole.read_only()};
+  if (reference == nullptr) return {&nothing, 0, false};
+  const Buffer& whole = reference->buffer;
+  return {reinterpret_cast<std::uint8_t*>(whole.address()), static_cast<py::ssize_t>(whole.size()),
+          whole.read_only()};
+}
+
+Reference& held_by(const PyBlock& block) {
+  if (!block.reference) throw py::attribute_error("the block is empty");
+  return *block.reference;
 }
 
 py::object export_dlpack(py::handle self, const py::args& args, const py::kwargs& options) {
@@ -26,14 +26,33 @@ py::object export_dlpack(py::handle self, const py::args& args, const py::kwargs
 template <class Type>
 py::class_<Type> bind_bytes(py::module_& module, const char* name, const char* doc) {
   py::class_<Type> type{module, name, doc, py::buffer_protocol(), py::is_final()};
-  type.def_buffer([](Type& self) { return buffer_of(self); })
-      .def("__len__", [](const Type& self) { return self.size; })
+  type.def_buffer([](Type& self) { return buffer_of(self.reference.get()); })
+      .def("__len__",
+           [](const Type& self) { return self.reference ? self.reference->buffer.size() : 0; })
       .def("__dlpack__", export_dlpack, "Export the bytes as a vector of uint8.")
       .def("__dlpack_device__", [](py::handle) { return py::make_tuple(1, 0); });  // the CPU
   type.attr("__module__") = "pinyard";
   // Or __new__() would give one that was never constructed.
   reinterpret_cast<PyTypeObject*>(type.ptr())->tp_new = nullptr;
   return type;
+}
+
+// The block that has all elements of an array, and the first element's offset in it; or None.
+py::object find_block(const std::string& pool_id, py::handle array) {
+  if (Reference::all().empty()) return py::none{};
+  const HeldBuffer held{array, PyBUF_STRIDES};
+  const Py_buffer& view = held.view();
+  if (view.len == 0) return py::none{};
+  const auto first = reinterpret_cast<std::uintptr_t>(view.buf);
+  std::uintptr_t begin = first;
+  std::uintptr_t end = first + static_cast<std::uintptr_t>(view.itemsize);
+  for (int axis = 0; axis < view.ndim; ++axis) {
+    const py::ssize_t reach = (view.shape[axis] - 1) * view.strides[axis];
+    (reach < 0 ? begin : end) += static_cast<std::uintptr_t>(reach);
+  }
+  Reference* const found = Reference::find(pool_id, begin, end - begin);
+  if (found == nullptr) return py::none{};
+  return py::make_tuple(PyBlock{found->shared_from_this()}, first - found->buffer.address());
 }
 
 }  // namespace
@@ -43,67 +62,58 @@ Reference::Index& Reference::all() {
   return index;
 }
 
-Reference::Reference(std::shared_ptr<Member> of, Block held)
-    : buffer{held.buffer()}, member{std::move(of)}, block{std::move(held)} {
-  member->count_held(buffer.size());
+// Blocks do not overlap, but Python may hold several references to one.
+Reference* Reference::find(std::string_view pool_id, std::uintptr_t address, std::size_t size) {
+  for (auto entry = all().upper_bound(address); entry != all().begin();) {
+    Reference& nearest = *(--entry)->second;
+    const std::size_t offset = address - entry->first;
+    if (offset >= nearest.buffer.size() || size > nearest.buffer.size() - offset) break;
+    if (nearest.block && nearest.is_shared_by_address && nearest.member->id() == pool_id) {
+      return &nearest;
+    }
+  }
+  return nullptr;
 }
+
+Reference::Reference(std::shared_ptr<Member> of, Block held)
+    : buffer{held.buffer()}, member{std::move(of)}, block{std::move(held)} {}
 
 Reference::Reference(View mapped) : buffer{mapped.buffer()}, view{std::move(mapped)} {}
 
 Reference::~Reference() {
   all().erase(entry_);
   if (is_kept_for_child) block.release();
-  block.reset();
-  if (member) member->count_ended(buffer.size());
 }
 
-Slice Slice::of(std::shared_ptr<Member> member, Block block, std::size_t offset, std::size_t size) {
-  block.buffer().slice(offset, size).value();
-  return {std::make_shared<Reference>(std::move(member), std::move(block)), offset, size};
+PyBlock PyBlock::of(std::shared_ptr<Member> member, Block block) {
+  if (!block) return {};
+  return {std::make_shared<Reference>(std::move(member), std::move(block))};
 }
 
-std::optional<Slice> Slice::find(const Member* member, std::span<const std::byte> bytes) {
-  const auto address = reinterpret_cast<std::uintptr_t>(bytes.data());
-  const Reference::Index& all = Reference::all();
-  auto entry = all.upper_bound(address);
-  if (entry == all.begin()) return std::nullopt;
-  Reference& nearest = *(--entry)->second;
-  const std::size_t offset = address - entry->first;
-  if (!nearest.block || nearest.member.get() != member || offset >= nearest.buffer.size() ||
-      bytes.size() > nearest.buffer.size() - offset) {
-    return std::nullopt;
-  }
-  return Slice{nearest.shared_from_this(), offset, bytes.size()};
-}
-
-void bind_slices(py::module_& module) {
-  bind_bytes<Slice>(module, "Block",
-                    "Bytes of a pool, with the buffer protocol and DLPack.\n\n"
-                    "They stay valid while this object, or any array or view of it, lives.")
-      .def("__reduce__", [](py::handle self) {
-        return py::make_tuple(py::module_::import("pinyard._pool").attr("restore_block"),
-                              py::make_tuple(to_bytes(HeldBuffer{self}.bytes())));
-      });
-  bind_bytes<MappedSlice>(module, "View",
-                          "Another process's buffer, with the buffer protocol and DLPack.\n\n"
-                          "It stays mapped while this object, or any array or view of it, lives.")
+void bind_reference(py::module_& module) {
+  bind_bytes<PyBlock>(module, "Block",
+                      "Bytes of a pool, with the buffer protocol and DLPack.\n\n"
+                      "They stay valid while this object, or any array or view of it, lives.")
+      .def_property_readonly("_member",
+                             [](const PyBlock& self) {
+                               const bool in_pool = self.reference && self.reference->block;
+                               return in_pool ? self.reference->member : nullptr;
+                             })
+      .def_property_readonly("_address",
+                             [](const PyBlock& self) { return held_by(self).buffer.address(); })
+      .def_property(
+          "_is_shared_by_address",
+          [](const PyBlock& self) { return held_by(self).is_shared_by_address; },
+          [](const PyBlock& self, bool shared) { held_by(self).is_shared_by_address = shared; });
+  bind_bytes<PyView>(module, "View",
+                     "Another process's buffer, with the buffer protocol and DLPack.\n\n"
+                     "It stays mapped while this object, or any array or view of it, lives.")
       .def("__reduce__",
            [](py::handle) { throw py::type_error("a View cannot be pickled; send its handle"); })
       .def_property_readonly(
-          "stale", [](const MappedSlice& self) { return self.reference->view.stale(); },
+          "stale", [](const PyView& self) { return self.reference->view.stale(); },
           "Whether the loan has ended, or the owner has gone.");
-
-  py::class_<OwnedMemory>(module, "memory_at", py::buffer_protocol())
-      .def(py::init<std::uintptr_t, py::ssize_t, py::object>())
-      .def_buffer([](const OwnedMemory& self) {
-        return py::buffer_info{reinterpret_cast<std::uint8_t*>(self.address), self.size, false};
-      });
-  module.def("address_of", [](py::handle buffer) {
-    return reinterpret_cast<std::uintptr_t>(HeldBuffer{buffer}.bytes().data());
-  });
-  module.def("holds", [](const Member& member, std::uintptr_t address, std::size_t size) {
-    return Slice::find(&member, {reinterpret_cast<const std::byte*>(address), size}).has_value();
-  });
+  module.def("find_block", find_block);
 }
 
 }  // namespace pinyard::python

@@ -18,6 +18,9 @@ class Reference : public std::enable_shared_from_this<Reference> {
   using Index = std::multimap<std::uintptr_t, Reference*>;
   static Index& all();  // by address
 
+  // The block of that pool which has these bytes, if Python holds one that is shared by address.
+  static Reference* find(std::string_view pool_id, std::uintptr_t address, std::size_t size);
+
   Reference(std::shared_ptr<Member> of, Block held);
   explicit Reference(View mapped);
   Reference(const Reference&) = delete;
@@ -29,6 +32,9 @@ class Reference : public std::enable_shared_from_this<Reference> {
   const std::shared_ptr<Member> member;  // null for a View
   Block block;                           // both are empty for a forked child's private copy
   View view;
+  // Whether any array over these bytes is sent by reference. Of a loader's batch only the tensors
+  // are, since PyTorch's batches too are copied when they are sent as NumPy's views.
+  bool is_shared_by_address = true;
   std::optional<Ticket> for_child;  // during fork()
   bool is_kept_for_child = false;   // a child may use the block without a reference of its own
 
@@ -36,21 +42,14 @@ class Reference : public std::enable_shared_from_this<Reference> {
   Index::iterator entry_ = all().emplace(buffer.address(), this);
 };
 
-// Python's Block: a part of a Reference, or nothing.
-struct Slice {
-  static Slice of(std::shared_ptr<Member> member, Block block, std::size_t offset,
-                  std::size_t size);
-  // Of the block that has these bytes, if Python holds one in that member's pool.
-  static std::optional<Slice> find(const Member* member, std::span<const std::byte> bytes);
+struct PyBlock {
+  static PyBlock of(std::shared_ptr<Member> member, Block block);
 
-  std::shared_ptr<Reference> reference;
-  std::size_t offset = 0;
-  std::size_t size = 0;
+  std::shared_ptr<Reference> reference;  // null if it has no bytes
 };
 
-// Python's View.
-struct MappedSlice : Slice {};
-
-void bind_slices(py::module_& module);
+struct PyView {
+  std::shared_ptr<Reference> reference;
+};
 
 }  // namespace pinyard::python

@@ -1,4 +1,4 @@
-// Endpoints, their loans and their peers.
+// Endpoint, Export and Peer.
 #include <list>
 #include <mutex>
 
@@ -16,10 +16,7 @@ struct Lent {
 // Buffers of loans that ended while a peer still wrote or viewed them.
 auto& lingering = *new std::list<Lent>;
 
-bool is_in_use(Lent& lent) noexcept {
-  const Result<void> ended = lent.loan.revoke({});
-  return !ended && ended.error().code() == Errc::timed_out;
-}
+bool is_in_use(Lent& lent) noexcept { return timed_out(lent.loan.revoke({})); }
 
 void release_lingering() {
   // Apart from the list, since the end of a buffer can run Python code that ends further loans.
@@ -30,11 +27,11 @@ void release_lingering() {
   }
 }
 
-class Loan {
+class PyExport {
  public:
-  Loan(Endpoint& endpoint, py::handle object, bool writable) {
+  PyExport(Endpoint& endpoint, py::handle object, bool writable) {
     release_lingering();
-    HeldBuffer memory{object, writable};
+    HeldBuffer memory = writable ? HeldBuffer::to_overwrite(object) : HeldBuffer{object};
     const std::span<std::byte> bytes = memory.bytes();
     const auto share = [&] {
       return writable ? endpoint.share(bytes, Access::remote_read | Access::remote_write)
@@ -43,9 +40,9 @@ class Loan {
     Export loan = without_gil(share).value();
     lent_.push_back({std::move(memory), std::move(loan)});
   }
-  Loan(const Loan&) = delete;
-  Loan& operator=(const Loan&) = delete;
-  ~Loan() {
+  PyExport(const PyExport&) = delete;
+  PyExport& operator=(const PyExport&) = delete;
+  ~PyExport() {
     lingering.splice(lingering.end(), lent_);
     release_lingering();
   }
@@ -55,7 +52,7 @@ class Loan {
   void revoke(py::handle seconds) {
     Export& loan = lent_.front().loan;
     if (forks_ != fork_count) loan.revoke({}).value();  // the mutex may be a parent's thread's
-    wait_for(to_timeout(seconds), [&](nanoseconds wait) {
+    wait_until(Deadline{to_timeout(seconds)}, [&](nanoseconds wait) {
       const std::lock_guard turn{turn_};
       return loan.revoke(wait);
     }).value();
@@ -72,7 +69,7 @@ std::string_view mechanism_of(const Peer& peer, py::handle handle) {
 }
 
 // Through XPMEM a View would show whatever the owner later puts at that address.
-MappedSlice map(Peer& peer, py::handle handle, bool writable) {
+PyView map(Peer& peer, py::handle handle, bool writable) {
   if (mechanism_of(peer, handle) != "mapped") {
     throw BadResultAccess{{Errc::unsupported,
                            "only memory of a Pool can be mapped, by the mechanism \"mapped\"; "
@@ -81,30 +78,67 @@ MappedSlice map(Peer& peer, py::handle handle, bool writable) {
   const HeldBuffer wire{handle};
   const Access access = writable ? Access::remote_read | Access::remote_write : Access::remote_read;
   View view = without_gil([&] { return peer.map(wire.bytes(), access); }).value();
-  const std::size_t size = view.buffer().size();
-  return {{std::make_shared<Reference>(std::move(view)), 0, size}};
+  return {std::make_shared<Reference>(std::move(view))};
 }
 
+// Any array but a contiguous one with no stride is taken by the rows of its first axis.
+Piece piece_of(const HeldBuffer& local, std::size_t offset, std::size_t stride) {
+  const Py_buffer& view = local.view();
+  if (view.len == 0 || view.ndim == 0 || (stride == 0 && PyBuffer_IsContiguous(&view, 'C') != 0)) {
+    return {.offset = offset, .local = local.bytes()};
+  }
+  py::ssize_t row = view.itemsize;
+  bool is_rows = true;
+  for (int axis = view.ndim - 1; axis > 0; row *= view.shape[axis--]) {
+    is_rows = is_rows && (view.shape[axis] == 1 || view.strides[axis] == row);
+  }
+  const py::ssize_t step = view.shape[0] == 1 ? row : view.strides[0];
+  if (!is_rows || step < row) {
+    throw BadResultAccess{{Errc::invalid, "the buffer is neither contiguous nor made of rows"}};
+  }
+  return {offset, local.bytes().first(static_cast<std::size_t>(row)),
+          static_cast<std::size_t>(view.shape[0]), stride, static_cast<std::size_t>(step)};
+}
+
+// `entries` are tuples of an offset, a buffer and a stride.
 template <bool reading>
-void transfer(Peer& peer, py::handle handle, py::handle object, std::size_t offset) {
+void transfer(Peer& peer, py::handle handle, const py::list& entries) {
   const HeldBuffer wire{handle};
-  const HeldBuffer local{object, reading};
+  std::vector<HeldBuffer> held;
+  std::vector<Piece> pieces;
+  held.reserve(entries.size());
+  for (const py::handle entry : entries) {
+    const auto [offset, object, stride] =
+        entry.cast<std::tuple<std::size_t, py::object, std::size_t>>();
+    held.push_back(reading ? HeldBuffer::to_overwrite(object, PyBUF_STRIDES)
+                           : HeldBuffer{object, PyBUF_STRIDES});
+    pieces.push_back(piece_of(held.back(), offset, stride));
+  }
   without_gil([&] {
-    return reading ? peer.read(wire.bytes(), offset, local.bytes())
-                   : peer.write(wire.bytes(), offset, local.bytes());
+    return reading ? peer.read(wire.bytes(), pieces) : peer.write(wire.bytes(), pieces);
   }).value();
+}
+
+Peer connect(Endpoint& endpoint, py::handle address, py::handle seconds) {
+  const HeldBuffer wire{address};
+  const nanoseconds timeout = to_timeout(seconds);
+  return without_gil([&, by_setting = seconds.is_none()] {
+           return by_setting ? endpoint.connect(wire.bytes())
+                             : endpoint.connect(wire.bytes(), timeout);
+         })
+      .value();
 }
 
 }  // namespace
 
 void bind_sharing(py::module_& module) {
-  py::class_<Peer>(module, "Connection")
+  py::class_<Peer>(module, "Peer")
       .def("read", transfer<true>)
       .def("write", transfer<false>)
       .def("map", map)
       .def("mechanism", mechanism_of);
 
-  py::class_<Endpoint>(module, "Listener")
+  py::class_<Endpoint>(module, "Endpoint")
       .def(py::init([](const std::string& mechanisms, const std::string& path,
                        bool allow_any_ptracer, bool allow_other_users) {
         const EndpointOptions options{mechanisms, path, allow_any_ptracer, allow_other_users};
@@ -113,15 +147,12 @@ void bind_sharing(py::module_& module) {
         return endpoint;
       }))
       .def("address", [](const Endpoint& self) { return to_bytes(self.address()); })
-      .def("connect", [](Endpoint& self, py::handle address) {
-        const HeldBuffer wire{address};
-        return without_gil([&] { return self.connect(wire.bytes()); }).value();
-      });
+      .def("connect", connect);
 
-  py::class_<Loan>(module, "Loan")
+  py::class_<PyExport>(module, "Export")
       .def(py::init<Endpoint&, py::handle, bool>())
-      .def("handle", &Loan::handle)
-      .def("revoke", &Loan::revoke);
+      .def("handle", &PyExport::handle)
+      .def("revoke", &PyExport::revoke);
 }
 
 }  // namespace pinyard::python

@@ -1,9 +1,12 @@
-"""Arrays between processes, with no copy.
+"""Arrays between processes, through shared memory.
 
 `pinyard.torch.DataLoader` and `pinyard.Queue` replace PyTorch's loader and
 `multiprocessing.Queue`. Both rest on a `Pool`: shared memory that survives killed processes. An
 `Endpoint` lends any other buffer to a `Peer`.
 """
+
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from . import _native, _threads
 from ._channel import Receiver, Sender
@@ -24,8 +27,13 @@ from ._errors import (
 )
 from ._native import Block, View
 from ._pool import Pool, PoolStats
-from ._queue import Queue
 from ._share import Endpoint, Export, Peer
+
+if TYPE_CHECKING:
+    from ._queue import Queue
+
+# These need multiprocessing, which takes longer to import than all of this package.
+_LOADED_AT_FIRST_USE = {"Queue": "._queue"}
 
 __all__ = [
     "Block",
@@ -59,6 +67,17 @@ __version__: str = _native.version()
 def configure(settings: str) -> None:
     """Change the library's settings for what is made afterwards, as in "log.level=info"."""
     _native.configure(settings)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LOADED_AT_FIRST_USE:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(_LOADED_AT_FIRST_USE[name], __name__), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
 
 
 _threads.prepare_for_forks()

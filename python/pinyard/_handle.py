@@ -1,9 +1,11 @@
 """What the package's closable objects have in common."""
 
+import functools
 import operator
 import sys
-from multiprocessing import context
-from typing import Generic, SupportsIndex, TypeVar
+import weakref
+from collections.abc import Callable
+from typing import Any, Generic, SupportsIndex, TypeVar
 
 from ._errors import InvalidError
 
@@ -39,11 +41,27 @@ class Handle(Generic[Native]):
         self.close()
 
 
-def keep_for_spawned_child(thing: object) -> None:
-    """Keep it as long as the Process that it is being pickled for, which joins pools through us."""
-    popen = context.get_spawning_popen()
-    if popen is not None:
-        vars(popen).setdefault("pinyard_kept", []).append(thing)
+def keep_for_spawned_child(make: Callable[[], object]) -> None:
+    """While a Process is being pickled: keep what `make` returns until that has ended.
+
+    The child joins pools and opens inboxes later, and they must not end before.
+    """
+    context = sys.modules.get("multiprocessing.context")
+    popen = None if context is None else context.get_spawning_popen()
+    if popen is None:
+        return
+    if "pinyard_kept" not in vars(popen):
+        popen.pinyard_kept = []
+        popen.poll = functools.partial(_poll_and_release, weakref.ref(popen))
+    popen.pinyard_kept.append(make())
+
+
+def _poll_and_release(weak_popen: Callable[[], Any], *arguments: Any, **options: Any) -> Any:
+    popen = weak_popen()
+    exit_code = type(popen).poll(popen, *arguments, **options)
+    if exit_code is not None:
+        popen.pinyard_kept.clear()
+    return exit_code
 
 
 def checked_count(what: str, value: SupportsIndex) -> int:

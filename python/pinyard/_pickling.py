@@ -1,126 +1,93 @@
-"""Splits an object into a pickle and the buffers that travel beside it."""
+"""Pickles what `multiprocessing` can, into a message whose large buffers are not yet copied."""
 
 from __future__ import annotations
 
 import functools
-import sys
-from collections.abc import Iterable
+import pickle
 from multiprocessing.reduction import ForkingPickler
-from pickle import PickleBuffer
 from typing import Any
 
-import numpy as np
-
 from . import _native
-from ._errors import ExhaustedError
+from ._message import Message, loads, stays_in_pickle
 
-# Smaller buffers are cheaper inside the pickle, unless they are in the pool already.
-LARGE = 8 << 10
-
-
-class Message(list[Any]):
-    """The pieces of a pickle, as the file that it is written to, and its buffers."""
-
-    __slots__ = ("buffers", "members")
-    write = list.append
-
-    def __init__(self, members: tuple[_native.Member, ...]) -> None:
-        self.members = members
-        self.buffers: list[Any] = []
-
-    def in_pool(self, address: int, size: int) -> bool:
-        return any(_native.holds(member, address, size) for member in self.members)
-
-    def stays_in_pickle(self, buffer: PickleBuffer) -> bool:
-        raw = buffer.raw()
-        if raw.nbytes < LARGE and not self.in_pool(_native.address_of(raw), raw.nbytes):
-            return True
-        self.buffers.append(raw)
-        return False
-
-    def scratch(self, size: int) -> Any:
-        """Room for something that has to be gathered; in the pool, that is its only copy."""
-        try:
-            return self.members[0].allocate(size, 0) if size >= LARGE else bytearray(size)
-        except ExhaustedError:
-            return bytearray(size)
+__all__ = ["Message", "dumps", "loads"]
 
 
-class _Pickler(ForkingPickler):
-    """Pickles what `multiprocessing` can."""
+class _Pickler(pickle.Pickler):
+    """The extension calls the methods below, and runs no Python code for any other object.
+
+    `registered` is the reducer that `multiprocessing` has for the object's type, or None.
+    """
+
+    reducer_override = _native.make_reducer_override(ForkingPickler._extra_reducers)  # type: ignore[attr-defined]
 
     message: Message
+    pool_id: bytes
+    batch: bool
+    tensors: Any = None
 
-    def reducer_override(self, obj: Any) -> Any:
-        kind = type(obj)
-        if kind is np.ndarray:
-            return _reduce_array(obj, self.message)
-        if kind is _native.Block:
-            return _as_block, (PickleBuffer(obj),)
-        if not callable(obj) and sys.modules.get("torch"):
-            return _tensors().reduce(obj, self.message)
-        return NotImplemented
+    def reduce_registered(self, obj: Any, registered: Any) -> Any:
+        if registered is None:
+            return NotImplemented
+        self.message.reductions.append(registered(obj))
+        return self.message.reductions[-1]
+
+    def reduce_array(self, array: Any, registered: Any) -> Any:
+        if registered is not None or type(array) in _copyreg_reducers:
+            return self.reduce_registered(array, registered)
+        return _array_reducer()(array, self.message, self.pool_id)
+
+    def reduce_block(self, block: _native.Block, registered: Any) -> Any:
+        if block._member is None or block._member.id != self.pool_id:
+            return NotImplemented
+        return _same, (self.message.add(block),)
+
+    def reduce_tensor(self, tensor: Any, registered: Any) -> Any:
+        if registered is None and type(tensor) in _copyreg_reducers:
+            return NotImplemented
+        return self._tensors().reduce(tensor, registered)
+
+    def reduce_storage(self, storage: Any, registered: Any) -> Any:
+        reduction = self._tensors().reduce_storage(storage)
+        # Importing _tensors may have registered another reducer.
+        registered = ForkingPickler._extra_reducers.get(type(storage))  # type: ignore[attr-defined]
+        return reduction or self.reduce_registered(storage, registered)
+
+    def _tensors(self) -> Any:
+        if self.tensors is None:
+            self.tensors = _tensors_class()(self.message, self.pool_id, self.batch)
+        return self.tensors
+
+
+_copyreg_reducers = ForkingPickler._copyreg_dispatch_table  # type: ignore[attr-defined]
 
 
 @functools.cache
-def _tensors() -> Any:
-    from . import _tensors as module
+def _array_reducer() -> Any:
+    from ._arrays import reduce
 
-    return module
+    return reduce
 
 
-def dump(obj: Any, members: tuple[_native.Member, ...]) -> Message:
-    message = Message(members)
-    pickler = _Pickler(message, 5, True, message.stays_in_pickle)  # type: ignore[call-arg,arg-type]
-    pickler.message = message
+@functools.cache
+def _tensors_class() -> Any:
+    from ._tensors import Tensors
+
+    return Tensors
+
+
+def _same(block: _native.Block) -> _native.Block:
+    return block
+
+
+def dumps(obj: Any, pool_id: bytes = b"", *, batch: bool = False) -> Message:
+    """Blocks of the pool with this id, and arrays and tensors in those, go by reference.
+
+    All else arrives as the receiver's own, but for tensors that are shared already. Those of a
+    `batch` arrive as shared ones, as from PyTorch's loader.
+    """
+    message = Message()
+    pickler = _Pickler(message.parts[0], 5, buffer_callback=stays_in_pickle)
+    pickler.message, pickler.pool_id, pickler.batch = message, pool_id, batch
     pickler.dump(obj)
-    return message
-
-
-def as_buffer(data: Any) -> Any:
-    """The object itself, or the bytes of a tensor, which lacks the buffer protocol."""
-    if sys.modules.get("torch") and isinstance(data, sys.modules["torch"].Tensor):
-        return _tensors().bytes_of(data)
-    return data
-
-
-def extent(shape: Iterable[int], strides: Iterable[int], item_size: int) -> tuple[int, int]:
-    """The bytes that an array with elements spans: how many precede its first element, and all."""
-    reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
-    before = sum([-reach for reach in reaches if reach < 0])
-    return before, sum(reaches) + 2 * before + item_size
-
-
-def _reduce_array(array: Any, message: Message) -> Any:
-    """NumPy's own reduction copies strided arrays and dates, and makes copies read-only."""
-    if array.dtype.hasobject or array.nbytes == 0:
-        return array.__reduce__()
-    before, size = extent(array.shape, array.strides, array.itemsize)
-    start = array.__array_interface__["data"][0] - before
-    shared = message.in_pool(start, size)
-    if not shared and array.nbytes < LARGE:
-        return array.__reduce__()
-    if shared or array.flags.forc:
-        memory = _native.memory_at(start, size, array)
-    else:
-        memory, before = message.scratch(array.nbytes), 0
-        gathered: Any = np.ndarray(array.shape, array.dtype, memory)
-        gathered[...] = array
-        array = gathered
-    writable = array.flags.writeable or not shared
-    layout = array.shape, array.dtype, before, array.strides, writable
-    return _restore_array, (PickleBuffer(memory), *layout)
-
-
-def _restore_array(
-    block: Any, shape: Any, dtype: Any, offset: int, strides: Any, writable: bool
-) -> Any:
-    array: Any = np.ndarray(shape, dtype, block, offset, strides)
-    array.flags.writeable = writable
-    return array
-
-
-def _as_block(data: Any) -> _native.Block:
-    from ._pool import restore_block
-
-    return data if isinstance(data, _native.Block) else restore_block(data)
+    return message if pickler.tensors is None else pickler.tensors.wrap()  # type: ignore[no-any-return]

@@ -2,27 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import errno
 import math
 import os
-import resource
 import sys
 from collections.abc import Iterable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, SupportsIndex
-
-import numpy as np
+from typing import Any, NamedTuple, SupportsIndex
 
 from . import _native
-from ._channel import Receiver, Sender
+from ._channel import Receiver, Sender, checked_name
 from ._errors import GoneError, InvalidError, NotFoundError
-from ._handle import Handle, checked_count, keep_for_spawned_child
-
-if TYPE_CHECKING:
-    from ._native import Block, Member
-
-GiB = 1 << 30
+from ._handle import Handle, checked_count
+from ._members import create_automatic
+from ._native import Block, Member
 
 
 class PoolStats(NamedTuple):
@@ -34,12 +26,15 @@ class PoolStats(NamedTuple):
     members: int
 
 
-class Pool(Handle["Member"]):
+class Pool(Handle[Member]):
     """Memory that processes share, any of which may be killed. It takes pages as they are used.
 
     ``Pool(size)`` makes an anonymous pool, which ends with its last process. Without a size it can
     grow to the machine's memory, up to 64 GiB. ``Pool(name=...)`` and ``Pool(path=...)`` join an
     existing pool; given a size too, they make it if nobody has.
+
+    An `elastic` pool gives back the pages that stay free for about a second. ``Pool()`` is one.
+    Another user's file is joined only with `any_owner`.
 
     A pool can be inherited, or pickled while this process keeps it. Each process joins it once.
     """
@@ -50,6 +45,8 @@ class Pool(Handle["Member"]):
         *,
         name: str | None = None,
         path: str | bytes | os.PathLike[str] | None = None,
+        elastic: bool | None = None,
+        any_owner: bool = False,
     ) -> None:
         if name is not None and path is not None:
             raise InvalidError("a pool has a name or a path, not both")
@@ -58,13 +55,19 @@ class Pool(Handle["Member"]):
         raw_name = b"" if name is None else _checked_text("name", name)
         raw_path = b"" if path is None else _checked_text("path", path)
         if size is not None:
-            member = _native.create(checked_count("a pool's size", size), raw_name, raw_path)
+            member = _native.create(
+                checked_count("a pool's size", size),
+                name=raw_name,
+                path=raw_path,
+                elastic=bool(elastic),
+                any_owner=bool(any_owner),
+            )
         elif raw_path:
-            member = _native.open(raw_path)
+            member = _native.open(raw_path, bool(any_owner))
         elif raw_name:
             member = _find(raw_name)
         else:
-            member = _native.create(automatic_size(64 * GiB), b"", b"")
+            member = create_automatic(64 << 30, elastic is None or bool(elastic))
         self._native = member
         self._id = member.id
 
@@ -102,11 +105,13 @@ class Pool(Handle["Member"]):
         sizes = shape if isinstance(shape, Iterable) else (shape,)
         dimensions = tuple(checked_count("a dimension", size) for size in sizes)
         if sys.modules.get("torch") and isinstance(dtype, sys.modules["torch"].dtype):
-            from . import _tensors
+            from . import _storages
 
-            return _tensors.empty(
+            return _storages.empty(
                 lambda size: self.allocate(size, timeout=timeout), dimensions, dtype
             )
+        import numpy as np
+
         dtype = np.dtype(dtype)
         if dtype.hasobject:
             raise TypeError(f"the dtype {dtype} holds pointers, which processes cannot share")
@@ -118,10 +123,10 @@ class Pool(Handle["Member"]):
     def sender(self, channel: str, *, depth: int = 0, drop_oldest: bool = False) -> Sender:
         """A sending end of the channel of this name.
 
-        For this sender it is full at `depth` blocks, or else at 1,024. `send` then waits, or with
-        `drop_oldest` frees the oldest block.
+        For this sender it is full at `depth` messages, or else at 1,024. `send` then waits, or with
+        `drop_oldest` frees the oldest message.
         """
-        return Sender(self._copy(), channel, checked_count("a depth", depth), bool(drop_oldest))
+        return Sender(self._open(), channel, (checked_count("a depth", depth), bool(drop_oldest)))
 
     def receiver(self, channel: str, *, shared: bool = False, senders: int = 0) -> Receiver:
         """A receiving end of the channel of this name.
@@ -129,7 +134,18 @@ class Pool(Handle["Member"]):
         Several `shared` receivers may be open, and each block goes to one. With `senders`, the
         channel ends once so many have opened it and all have closed or died; without, never.
         """
-        return Receiver(self._copy(), channel, bool(shared), checked_count("senders", senders))
+        return Receiver(self._open(), channel, (bool(shared), checked_count("senders", senders)))
+
+    def inbox(self, *, shared: bool = False, senders: int = 0) -> Receiver:
+        """A new channel, which ends with its last receiver. Senders open it by its `name`.
+
+        What then waits in it is freed, and senders get `GoneError`.
+        """
+        return Receiver._inbox(self._open(), bool(shared), checked_count("senders", senders))
+
+    def remove_channel(self, channel: str) -> int:
+        """Free what waits in a channel, and return those bytes. `BusyError`: it has a live end."""
+        return self._open().remove_channel(checked_name(channel))
 
     def stats(self) -> PoolStats:
         """The pool's figures. `used` includes dead processes' blocks until they are reclaimed."""
@@ -143,9 +159,6 @@ class Pool(Handle["Member"]):
         """Give free pages back to the system, and return those bytes."""
         return self._open().trim()
 
-    def _copy(self) -> Pool:
-        return Pool._of(self._open())
-
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Pool) and self._id == other._id
 
@@ -156,17 +169,7 @@ class Pool(Handle["Member"]):
         return f"<pinyard.Pool {self._id.hex()}{', closed' if self.closed else ''}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        keep_for_spawned_child(self._open())
-        return _rejoin, (self._id, self.descriptor(), self._open().origin)
-
-
-def _rejoin(pool_id: bytes, descriptor: bytes, origin: bytes) -> Pool:
-    try:
-        return Pool._of(_native.joined(pool_id) or _native.attach(descriptor))
-    except GoneError:
-        if not origin:
-            raise
-    return Pool._of(_native.attach(origin))
+        return Pool._of, (self._open(),)
 
 
 def _find(name: bytes) -> Member:
@@ -181,40 +184,3 @@ def _checked_text(what: str, text: str | bytes | os.PathLike[str]) -> bytes:
     if not raw or b"\0" in raw:
         raise InvalidError(f"a pool's {what} can be neither empty nor hold a null byte: {text!r}")
     return raw
-
-
-def automatic_size(most: int) -> int:
-    """A size that costs only address space, within what this process may have of that."""
-    page = resource.getpagesize()
-    size = min(most, os.sysconf("SC_PHYS_PAGES") * page)
-    if (allowed := resource.getrlimit(resource.RLIMIT_AS)[0]) != resource.RLIM_INFINITY:
-        mapped = int(Path("/proc/self/statm").read_bytes().split()[0]) * page
-        size = min(size, max((allowed - mapped) // 16, page))
-    if (allowed := resource.getrlimit(resource.RLIMIT_FSIZE)[0]) != resource.RLIM_INFINITY:
-        size = min(size, allowed // 2)
-    # Where the kernel never overcommits, a pool is reserved whole.
-    with contextlib.suppress(OSError):
-        if Path("/proc/sys/vm/overcommit_memory").read_bytes().startswith(b"2"):
-            size //= 64
-    return size
-
-
-# A forked child makes its own, so that what its death leaves in transit ends with it.
-_common_pool_ids: dict[int, bytes] = {}
-
-
-def common_pool() -> Pool:
-    """The pool of this process's loaders and unpickled blocks. It lasts while any of those does."""
-    member = _native.joined(_common_pool_ids.get(os.getpid(), b""))
-    if member is None:
-        member = _native.create(automatic_size(1024 * GiB), b"", b"")
-        member.trim_automatically()
-        _common_pool_ids[os.getpid()] = member.id
-    return Pool._of(member)
-
-
-def restore_block(data: bytes) -> Block:
-    """A pickle holds a copy of a block's bytes, so it can be loaded at any time, and often."""
-    block = common_pool().allocate(len(data))
-    memoryview(block)[:] = data  # type: ignore[arg-type]
-    return block

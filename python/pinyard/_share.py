@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import importlib
 import os
 from typing import Any, NoReturn
 
 from . import _native
+from ._buffers import as_buffer
+from ._errors import InvalidError
 from ._handle import Handle, checked_count
-from ._pickling import as_buffer
 
 
-class Endpoint(Handle[_native.Listener]):
+class Endpoint(Handle[_native.Endpoint]):
     """Where this process lends buffers, and borrows those of others. It runs one thread.
 
     `mechanisms` narrows the ways to copy, as in "cma,relay". `path` is a socket file, for peers in
@@ -26,7 +28,7 @@ class Endpoint(Handle[_native.Listener]):
         allow_other_users: bool = False,
     ) -> None:
         self._mechanisms = mechanisms
-        self._native = _native.Listener(
+        self._native = _native.Endpoint(
             mechanisms, os.fsencode(path), bool(allow_any_ptracer), bool(allow_other_users)
         )
 
@@ -37,23 +39,23 @@ class Endpoint(Handle[_native.Listener]):
 
     def share(self, buffer: Any, *, writable: bool = False) -> Export:
         """Lend a contiguous array, tensor or other buffer, which the loan keeps alive."""
-        return Export(_native.Loan(self._open(), as_buffer(buffer), bool(writable)))
+        return Export(_native.Export(self._open(), as_buffer(buffer), bool(writable)))
 
-    def connect(self, address: bytes) -> Peer:
-        """Connect to the endpoint that has this address."""
-        return Peer(address, mechanisms=self._mechanisms, _through=self._open())
+    def connect(self, address: bytes, timeout: float | None = None) -> Peer:
+        """Connect to the endpoint that has this address, as `Peer` does."""
+        return Peer(address, timeout, mechanisms=self._mechanisms, _through=self._open())
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("an Endpoint cannot be pickled; send its address")
 
 
-class Export(Handle[_native.Loan]):
+class Export(Handle[_native.Export]):
     """A loan, from `Endpoint.share`. Send its `handle` to the peers.
 
     Closing ends it without waiting. The buffer is kept for as long as a peer still uses it.
     """
 
-    def __init__(self, loan: _native.Loan) -> None:
+    def __init__(self, loan: _native.Export) -> None:
         self._native = loan
         self.handle: bytes = loan.handle()
 
@@ -68,35 +70,50 @@ class Export(Handle[_native.Loan]):
         raise TypeError("an Export cannot be pickled; send its handle")
 
 
-class Peer(Handle[_native.Connection]):
+class Peer(Handle[_native.Peer]):
     """A connection to the endpoint at an address.
 
-    Another process that inherits or unpickles it connects anew.
+    `timeout`, in place of the setting share.timeout_ms, bounds the connecting and each later wait
+    for the owner. Another process that inherits or unpickles it connects anew.
     """
 
     def __init__(
-        self, address: bytes, *, mechanisms: str = "", _through: _native.Listener | None = None
+        self,
+        address: bytes,
+        timeout: float | None = None,
+        *,
+        mechanisms: str = "",
+        _through: _native.Endpoint | None = None,
     ) -> None:
+        self._timeout = timeout
         self._address, self._mechanisms = bytes(memoryview(address)), mechanisms
         self._connect(_through)
 
-    def _connect(self, through: _native.Listener | None = None) -> None:
+    def _connect(self, through: _native.Endpoint | None = None) -> None:
         through = through or Endpoint(mechanisms=self._mechanisms)._open()
-        self._native = through.connect(self._address)
+        self._native = through.connect(self._address, self._timeout)
         self._pid = os.getpid()
 
-    def _open(self) -> _native.Connection:
+    def _open(self) -> _native.Peer:
         if not self.closed and self._pid != os.getpid():
             self._connect()
         return super()._open()
 
     def read(self, handle: bytes, into: Any, offset: int = 0) -> None:
-        """Fill a contiguous array from the lent buffer, starting at a byte offset in that."""
-        self._open().read(handle, as_buffer(into), checked_count("an offset", offset))
+        """Fill an array of any strides, in C order, from the lent buffer at a byte offset.
+
+        `into` may be a list, which is read in one call. Each entry is an array, which follows the
+        one before; `(offset, array)`; or `(offset, array, stride)`, whose rows lie `stride` bytes
+        apart in the lent buffer. Every range is checked before any byte is copied.
+        """
+        pieces, staged = _pieces(into, offset, reading=True)
+        self._open().read(handle, pieces)
+        for array, copy in staged:
+            array[...] = copy
 
     def write(self, handle: bytes, data: Any, offset: int = 0) -> None:
-        """Copy a contiguous array into the lent buffer, at a byte offset."""
-        self._open().write(handle, as_buffer(data), checked_count("an offset", offset))
+        """Copy an array, or a list as in `read`, into the lent buffer."""
+        self._open().write(handle, _pieces(data, offset, reading=False)[0])
 
     def map(self, handle: bytes, *, writable: bool = False) -> _native.View:
         """The lent buffer itself, with no copy. It must be memory of a `Pool`."""
@@ -107,8 +124,38 @@ class Peer(Handle[_native.Connection]):
         return self._open().mechanism(handle)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _reconnect, (self._address, self._mechanisms)
+        return _reconnect, (self._address, self._timeout, self._mechanisms)
 
 
-def _reconnect(address: bytes, mechanisms: str) -> Peer:
-    return Peer(address, mechanisms=mechanisms)
+def _reconnect(address: bytes, timeout: float | None, mechanisms: str) -> Peer:
+    return Peer(address, timeout, mechanisms=mechanisms)
+
+
+def _pieces(local: Any, offset: int, reading: bool) -> tuple[list[Any], list[tuple[Any, Any]]]:
+    """Offsets, buffers and strides; and the arrays that a contiguous copy stands for."""
+    position = offset = checked_count("an offset", offset)
+    pieces, staged = [], []
+    for entry in local if isinstance(local, list) else [local]:
+        data, stride = entry, 0
+        if isinstance(entry, tuple):
+            at, data, stride = entry if len(entry) == 3 else (*entry, 0)
+            position = offset + checked_count("an offset", at)
+            stride = checked_count("a stride", stride)
+        data = as_buffer(data)
+        if isinstance(data, memoryview) and not data.c_contiguous:
+            data = importlib.import_module("numpy").asarray(data)
+        if hasattr(data, "flags") and not (data.flags.c_contiguous or _has_long_rows(data)):
+            if reading and not data.flags.writeable:
+                raise InvalidError("the array to read into is read-only")
+            staged.append((data, data.copy()))
+            data = staged[-1][1]
+        pieces.append((checked_count("an offset", position), data, stride))
+        size = data.nbytes if hasattr(data, "nbytes") else memoryview(data).nbytes
+        position += stride * len(data) if stride else size
+    return pieces, staged
+
+
+def _has_long_rows(array: Any) -> bool:
+    """Whether the library can copy it row by row, and that is faster than gathering it first."""
+    row = array[0, ...]
+    return bool(row.flags.c_contiguous and array.strides[0] >= row.nbytes >= 256)

@@ -1,97 +1,217 @@
-"""PyTorch's tensors in pool memory. Imported only once the program has imported PyTorch."""
+"""Pickles PyTorch's tensors and storages. Imported only once a message has one.
+
+| The storage                             | travels                                     |
+| is in the message's pool                | as a reference to its block                 |
+| is otherwise shared, or not on the CPU  | as PyTorch sends it                         |
+| is any other                            | as a copy of what the message's views need  |
+
+What to copy is known only when all of the object has been pickled. So that pickle is wrapped in a
+second one, which makes the storages first.
+"""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable
-from pickle import HIGHEST_PROTOCOL, PickleBuffer
+import pickle
 from typing import Any
 
 import torch
 
-from . import _native
-from ._errors import InvalidError
-from ._pickling import Message, extent
+from . import _native, _storages, _views
+from ._buffers import is_dense
+from ._message import LARGE, Call, Message, stays_in_pickle
+from ._views import View
+
+# Each takes a storage, an offset, a shape and strides, and then further arguments.
+_REBUILDERS = [
+    getattr(torch._utils, name)
+    for name in ("_rebuild_tensor_v2", "_rebuild_tensor_v3", "_rebuild_qtensor")
+    if hasattr(torch._utils, name)
+]
+_QUIET = {"_internal": True} if hasattr(torch.Tensor, "untyped_storage") else {}
+_has_names = getattr(torch.Tensor, "has_names", lambda tensor: False)
 
 
-def empty(allocate: Callable[[int], Any], shape: tuple[int, ...], dtype: Any) -> Any:
-    size = math.prod(shape) * torch.empty(0, dtype=dtype).element_size()
-    if size == 0:
-        return torch.empty(shape, dtype=dtype)
-    return torch.frombuffer(allocate(size), dtype=dtype).view(shape)
+class _Copied:
+    """A storage of which a message has a copy."""
+
+    def __init__(self, number: int, memory: memoryview) -> None:
+        self.number, self.memory = number, memory
+        self.views: dict[View, None] = {}
 
 
-def storage_over(buffer: Any) -> Any:
-    """An untyped storage that keeps the buffer alive."""
-    if len(buffer) == 0:
-        return torch.UntypedStorage()
-    tensor = torch.frombuffer(buffer, dtype=torch.uint8)
-    if hasattr(tensor, "untyped_storage"):
-        return tensor.untyped_storage()
-    return tensor.storage().untyped()  # before PyTorch 2
+class Tensors:
+    """The tensors of one message. The copies in a `batch` arrive as shared storages."""
+
+    def __init__(self, message: Message, pool_id: bytes, batch: bool) -> None:
+        self._message, self._pool_id, self._batch = message, pool_id, batch
+        self._ways: dict[int, _Copied | Call | None] = {}  # by _cdata; None: PyTorch's way
+        self._copied: list[_Copied] = []
+
+    def reduce(self, tensor: Any, registered: Any) -> Any:
+        if registered is None:  # a subclass
+            return self._with_places(tensor.__reduce_ex__(5), tensor)
+        if not (tensor.is_cpu and getattr(registered, "__module__", "").startswith("torch.")):
+            return registered(tensor)
+        dense = is_dense(tensor)
+        if not tensor.is_leaf or (dense and (tensor.requires_grad or _has_names(tensor))):
+            registered(tensor)  # for its errors and warnings
+        if not dense:
+            return self._with_places(tensor.__reduce_ex__(5), tensor)
+        shape = tuple(tensor.shape)
+        view = View(tensor.storage_offset(), shape, tensor.stride(), tensor.element_size())
+        marks = tensor.requires_grad, tensor.is_conj(), tensor.is_neg()
+        is_parameter = type(tensor) is torch.nn.Parameter
+        place = self.place(_storages.storage_of(tensor), view)
+        return _rebuild_tensor, (place, tensor.dtype, shape, is_parameter, *marks)
+
+    def reduce_storage(self, storage: Any) -> Any:
+        """None for one that goes PyTorch's way."""
+        if self._way_of(storage) is None:
+            return None
+        return _first, (self.place(storage, View(0, (storage.nbytes(),), (1,), 1)),)
+
+    def place(self, storage: Any, view: View) -> Any:
+        """What is unpickled as a storage, with the view's offset and strides in it."""
+        way = self._way_of(storage)
+        if not isinstance(way, _Copied):
+            return way or storage, view.offset, view.strides
+        if view.end() > len(way.memory):
+            raise RuntimeError("the tensor reaches beyond its storage, which has been shrunk")
+        way.views[view] = None
+        return self._message.add((way.number, view))
+
+    def wrap(self) -> Message:
+        """The message to send, now that the object has been pickled."""
+        if not self._copied:
+            return self._message
+        outer = Message()
+        outer.reductions = self._message.reductions
+        pickled = outer.add_copy(self._message.parts[0])
+        storages, places = [], []
+        for copied in self._copied:
+            pieces, moved = _views.pack(copied.memory, list(copied.views))
+            storages.append(outer.add_copy(pieces, 1 if self._batch else LARGE))
+            places.append(moved)
+        buffers = []
+        for part in self._message.parts[1:]:
+            if type(part) is tuple:
+                number, view = part
+                buffers.append((number, *places[number].get(view, (view.offset, view.strides))))
+            else:
+                buffers.append(outer.add_copy(part) if isinstance(part, list) else outer.add(part))
+        call = Call(_load, pickled, storages, buffers, self._batch)
+        pickle.Pickler(outer.parts[0], 5, buffer_callback=stays_in_pickle).dump(call)
+        return outer
+
+    def _way_of(self, storage: Any) -> _Copied | Call | None:
+        key = storage._cdata
+        if key not in self._ways:
+            self._ways[key] = self._choose_way(storage)
+        return self._ways[key]
+
+    def _choose_way(self, storage: Any) -> _Copied | Call | None:
+        """A Call is pickled next, and once, so its block is in its turn, and views share it."""
+        if (block := _storages.block_of(storage)) is not None:
+            if (member := block._member) is None or member.id != self._pool_id:
+                return None
+            return Call(_storages.share, self._message.add(block), block._is_shared_by_address)
+        size = storage.nbytes()
+        if size == 0 or storage.device.type != "cpu" or storage.is_shared():
+            return None
+        memory = memoryview(_native.RawBytes(storage.data_ptr(), size, storage))
+        if found := _native.find_block(self._pool_id, memory):
+            return Call(_storage_within, self._message.add(found[0]), found[1], size)
+        self._copied.append(_Copied(len(self._copied), memory))
+        return self._copied[-1]
+
+    def _with_places(self, reduction: Any, tensor: Any) -> Any:
+        """PyTorch's reduction, wherever a subclass has put it, sends a view, not its storage."""
+        if type(reduction) is not tuple:
+            return reduction
+        items = list(reduction)
+        found = [at for at, item in enumerate(items) if any(item is f for f in _REBUILDERS)]
+        for at in range(found[0] + 1, len(items)) if found else ():
+            if (view := _view_in(items[at], tensor)) is not None:
+                storage, _, shape, _, *rest = items[at]
+                dtype = storage.dtype if isinstance(storage, torch.TypedStorage) else None
+                place = _LatePlace(self, _untyped(storage), view)
+                items[at] = place, items[found[0]], dtype, shape, rest
+                items[found[0]] = _rebuild_view
+                return tuple(items)
+        return tuple([self._with_places(item, tensor) for item in items])
 
 
-def bytes_of(tensor: Any) -> Any:
-    if not (_is_dense(tensor) and tensor.is_contiguous()):
-        raise InvalidError("only a contiguous tensor on the CPU can be used as bytes")
-    # NumPy's view keeps the storage from being resized.
-    return tensor.detach().reshape(-1).view(torch.uint8).numpy()
+class _LatePlace:
+    """Takes its number when the pickler comes to it, since arrays may precede it."""
+
+    def __init__(self, tensors: Tensors, storage: Any, view: View) -> None:
+        self._tensors, self._storage, self._view = tensors, storage, view
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, (self._tensors.place(self._storage, self._view),)
 
 
-def reduce(obj: Any, message: Message) -> Any:
-    """In place of PyTorch's reducers for the CPU, which make a segment in /dev/shm each time."""
-    if isinstance(obj, torch.Tensor):
-        if obj.device.type != "cpu":
-            return NotImplemented
-        if obj.is_conj() or obj.is_neg():  # PyTorch 1 pickles them without their sign
-            obj = obj.resolve_conj().resolve_neg()
-        plain = type(obj) is torch.Tensor and not vars(obj) and _is_dense(obj)
-        if plain and obj.numel() != 0 and not _has_names(obj):
-            return _reduce_tensor(obj, message)
-        # This comes back here with the tensor's parts or its storage.
-        return obj.__reduce_ex__(HIGHEST_PROTOCOL)
-    if isinstance(obj, torch.TypedStorage):
-        untyped = vars(obj).get("_untyped_storage", vars(obj).get("_storage"))
-        if untyped.device.type == "cpu":
-            return _restore_typed_storage, (untyped, obj.dtype)
-    elif isinstance(obj, torch.UntypedStorage) and obj.device.type == "cpu":
-        size = obj.nbytes()
-        memory = _native.memory_at(obj.data_ptr(), size, obj) if size else bytearray()
-        return storage_over, (PickleBuffer(memory),)
-    return NotImplemented
+def _view_in(arguments: Any, tensor: Any) -> View | None:
+    if type(arguments) is not tuple or len(arguments) < 4:
+        return None
+    storage, offset, shape, strides = arguments[:4]
+    if isinstance(storage, torch.TypedStorage):
+        dtype = storage.dtype
+    elif isinstance(storage, torch.UntypedStorage):
+        dtype = tensor.dtype
+    else:
+        return None
+    if dtype != tensor.dtype or dtype in (torch.quint4x2, torch.quint2x4):  # below a byte each
+        return None
+    return View(offset, tuple(shape), tuple(strides), tensor.element_size())
 
 
-def _has_names(tensor: Any) -> bool:
-    return any(getattr(tensor, "names", ()))
+def _untyped(storage: Any) -> Any:
+    if isinstance(storage, torch.TypedStorage):
+        return storage._untyped_storage if _QUIET else storage._storage
+    return storage
 
 
-def _is_dense(tensor: Any) -> bool:
-    """Whether its bytes, its strides and its dtype say all about its values."""
-    return (
-        tensor.device.type == "cpu"
-        and tensor.layout is torch.strided
-        and not (tensor.is_quantized or tensor.is_nested or tensor.is_conj() or tensor.is_neg())
-    )
+def _load(pickled: Any, copies: list[Any], buffers: list[Any], batch: bool) -> Any:
+    storages = [
+        _storages.share(data, False) if batch and type(data) is _native.Block else _private(data)
+        for data in copies
+    ]
+    ready = [(storages[item[0]], *item[1:]) if type(item) is tuple else item for item in buffers]
+    return pickle.loads(pickled, buffers=ready)
 
 
-def _reduce_tensor(tensor: Any, message: Message) -> Any:
-    """Sends what the tensor spans, not its storage, which may be a whole data set."""
-    shape, item_size = tuple(tensor.shape), tensor.element_size()
-    requires_grad = tensor.requires_grad
-    size = extent(shape, tensor.stride(), 1)[1] * item_size
-    if size > tensor.numel() * item_size and not message.in_pool(tensor.data_ptr(), size):
-        tensor = empty(message.scratch, shape, tensor.dtype).copy_(tensor.detach())
-        size = tensor.numel() * item_size
-    memory = PickleBuffer(_native.memory_at(tensor.data_ptr(), size, tensor))
-    return _restore_tensor, (memory, tensor.dtype, shape, tensor.stride(), requires_grad)
+def _private(data: Any) -> Any:
+    storage = torch.UntypedStorage(len(data), device="cpu")
+    if len(data):
+        _native.copy(_native.RawBytes(storage.data_ptr(), len(data), storage), data)
+    return storage
 
 
-def _restore_tensor(buffer: Any, dtype: Any, shape: Any, strides: Any, requires_grad: bool) -> Any:
-    # Detached, or autograd would take it for a view.
-    tensor = torch.frombuffer(buffer, dtype=dtype).as_strided(shape, strides).detach()
-    return tensor.requires_grad_() if requires_grad else tensor
+def _storage_within(block: Any, start: int, size: int) -> Any:
+    return _storages.over(memoryview(block)[start : start + size])
 
 
-def _restore_typed_storage(untyped: Any, dtype: Any) -> Any:
-    quiet = {"_internal": True} if hasattr(torch.Tensor, "untyped_storage") else {}
-    return torch.TypedStorage(wrap_storage=untyped, dtype=dtype, **quiet)
+def _first(place: Any) -> Any:
+    return place[0]
+
+
+def _rebuild_tensor(
+    place: Any, dtype: Any, shape: Any, is_parameter: bool, grad: bool, conj: bool, neg: bool
+) -> Any:
+    storage, offset, strides = place
+    tensor = torch.empty(0, dtype=dtype, device="cpu").set_(storage, offset, shape, strides)
+    if conj:
+        torch._C._set_conj(tensor, True)
+    if neg:
+        torch._C._set_neg(tensor, True)
+    if is_parameter:
+        return torch.nn.Parameter(tensor, requires_grad=grad)
+    return tensor.requires_grad_() if grad else tensor
+
+
+def _rebuild_view(place: Any, rebuild: Any, dtype: Any, shape: Any, rest: list[Any]) -> Any:
+    storage, offset, strides = place
+    if dtype is not None:
+        storage = torch.TypedStorage(wrap_storage=storage, dtype=dtype, **_QUIET)
+    return rebuild(storage, offset, shape, strides, *rest)

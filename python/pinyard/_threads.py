@@ -4,19 +4,11 @@ import contextlib
 import os
 import sys
 import warnings
-from pathlib import Path
-
-from . import _native
-from ._errors import Error
 
 _FORK_WARNING = r"This process \(pid=\d+\) is multi-threaded(?#pinyard)"
 
 
 def prepare_for_forks() -> None:
-    # Without the socket an anonymous pool has no thread. A bad setting is reported at first use.
-    if "PINYARD_POOL_SOCKET" not in os.environ:
-        with contextlib.suppress(Error):
-            _native.configure("pool.socket=false")
     if sys.version_info >= (3, 12):
         os.register_at_fork(before=_filter_fork_warning)
 
@@ -25,8 +17,9 @@ def _other_threads() -> list[bytes]:
     names = []
     with contextlib.suppress(OSError):
         for thread in set(os.listdir("/proc/self/task")) - {_this_thread()}:
-            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
-                names.append(Path("/proc/self/task", thread, "comm").read_bytes())
+            ended = contextlib.suppress(FileNotFoundError, ProcessLookupError)
+            with ended, open(f"/proc/self/task/{thread}/comm", "rb") as name:
+                names.append(name.read())
     return names
 
 

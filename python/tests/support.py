@@ -4,13 +4,17 @@ import contextlib
 import gc
 import multiprocessing
 import os
+import resource
 import signal
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 import traceback
 from pathlib import Path
+
+import pinyard
 
 PATIENCE = 60  # seconds for what should take none, on a loaded machine
 MiB = 1 << 20
@@ -102,6 +106,36 @@ def resident():
                 files[link.stat().st_ino] = link.stat().st_blocks * 512
     assert files
     return sum(files.values())
+
+
+def common_pool():
+    return pinyard.Queue().pool
+
+
+def limit_address_space(more):
+    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (mapped + more, mapped + more))
+
+
+def left_waiting(call, close):
+    """How many of four threads that wait in `call` do not get ValueError from `close`."""
+    started, refused = threading.Semaphore(0), []
+
+    def wait():
+        started.release()
+        try:
+            call()
+        except ValueError as error:
+            refused.append("closed" in str(error))
+
+    threads = [threading.Thread(target=wait, daemon=True) for _ in range(4)]
+    for thread in threads:
+        thread.start()
+        started.acquire()
+    close()
+    for thread in threads:
+        thread.join(PATIENCE)
+    return 4 - sum(refused)
 
 
 def overwrite_free_memory(pool, size):

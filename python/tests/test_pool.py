@@ -15,6 +15,8 @@ from support import (
     START_METHODS,
     MiB,
     descriptors,
+    eventually,
+    left_waiting,
     overwrite_free_memory,
     resident,
     run,
@@ -48,7 +50,9 @@ def test_empty_is_shaped_as_numpys(pool, shape, dtype):
         (lambda pool: pool.allocate(17 * MiB, timeout=None), MemoryError, "MiB"),
         (lambda pool: pool.allocate(1, timeout=float("nan")), ValueError, "timeout"),
         (lambda pool: pool.sender(""), ValueError, "name"),
-        (lambda pool: pool.sender("a", depth=5000), ValueError, "depth"),
+        (lambda pool: pool.sender("a", depth=-1), ValueError, "depth"),
+        (lambda pool: pool.sender("a").send_parts([b"a", b""]), ValueError, "empty"),
+        (lambda pool: pool.remove_channel(1), TypeError, "str"),
         (lambda pool: pool.receiver(b"a"), TypeError, "str"),
         (lambda pool: pool.sender("a").send("text"), TypeError, "bytes-like"),
         (lambda pool: pool.sender("a").send(np.eye(4)[:, 0]), ValueError, "contiguous"),
@@ -188,7 +192,7 @@ def leave_holding(pool):
 
 
 def test_a_huge_pool_reuses_what_dead_processes_held():
-    pool = pinyard.Pool()
+    pool = pinyard.Pool(1 << 34)
     for _ in range(2):
         run(leave_holding, pool)
     before = resident()
@@ -254,10 +258,73 @@ def test_a_child_opens_the_ends_that_it_is_given(pool, method):
             assert bytes(receiver.receive(0)) == b"abc"
 
 
-def test_closing_ends_another_threads_wait(pool):
-    receiver = pool.receiver("a")
-    closing = threading.Timer(0.05, receiver.close)
-    closing.start()
-    with pytest.raises(ValueError, match="closed"):
-        receiver.receive(PATIENCE)
-    closing.join()
+def test_closing_ends_each_threads_wait(pool):
+    receiver, sender = pool.receiver("empty"), pool.sender("full", depth=1)
+    sender.send(b"first")
+    assert left_waiting(receiver.receive, receiver.close) == 0
+    assert left_waiting(lambda: sender.send(b"more"), sender.close) == 0
+    held, sender = pool.allocate(12 * MiB), pool.sender("no room")
+    assert left_waiting(lambda: sender.send(bytes(len(held))), sender.close) == 0
+
+
+def test_a_closed_receiver_takes_no_message(pool):
+    sender = pool.sender("a")
+    for count in range(1, 20):
+        receiver = pool.receiver("a")  # so the one before has ended, too
+        assert (
+            left_waiting(receiver.receive, lambda r=receiver: (r.close(), sender.send(b"1"))) == 0
+        )
+        assert bytes(pool.receiver("a").receive(0)) == b"1", count
+
+
+def test_a_message_of_parts_arrives_whole(pool):
+    receiver, array = pool.receiver("a"), pool.empty(3, "u1")
+    receiver.sender().send_parts([b"head", array, [b"gath", b"ered"]])
+    array[:] = 7
+    pytest.raises(ValueError, receiver.receive, 0).match("parts")
+    assert [bytes(part) for part in receiver.receive_parts(0)] == [b"head", b"\7\7\7", b"gathered"]
+
+
+def test_flush_waits_until_all_was_received(pool):
+    sender = pool.sender("a", depth=5000)
+    for _ in range(5000):
+        sender.send(b"", 0)
+    pytest.raises(TimeoutError, sender.flush, 0.01)
+    with running(lambda: [end.receive(0) for end in [pool.receiver("a")] * 5000]):
+        sender.flush(PATIENCE)
+    assert sender.backlog() == 0
+
+
+def test_an_inbox_ends_with_its_receiver(pool):
+    inbox = pool.inbox()
+    sender = pool.sender(inbox.name)
+    sender.send(bytes(MiB))
+    assert sender.has_receiver() and pool.inbox().name != inbox.name
+    inbox.close()
+    assert not sender.has_receiver() and used(pool) == 0
+    pytest.raises(pinyard.GoneError, sender.send, b"late")
+    pytest.raises(pinyard.GoneError, pool.sender, inbox.name)
+
+
+def test_removing_a_channel_frees_what_waits(pool):
+    with pool.sender("a") as sender:
+        sender.send(bytes(MiB))
+        pytest.raises(pinyard.BusyError, pool.remove_channel, "a")
+    assert (pool.remove_channel("a"), used(pool)) == (MiB, 0)
+
+
+@pytest.mark.parametrize("options", [{}, {"size": 256 * MiB, "elastic": True}])
+def test_an_elastic_pool_gives_pages_back(options):
+    pool = pinyard.Pool(**options)
+    pool.empty(100 * MiB, "u1")[:] = 1
+    peak = resident()
+    eventually(lambda: resident() < peak - 60 * MiB)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file to another user")
+@pytest.mark.parametrize("size", [None, MiB])
+def test_another_users_file_is_joined_only_on_request(size, tmp_path):
+    pinyard.Pool(MiB, path=tmp_path / "pool").close()
+    os.chown(tmp_path / "pool", 65534, -1)
+    pytest.raises(PermissionError, pinyard.Pool, size, path=tmp_path / "pool")
+    assert pinyard.Pool(size, path=tmp_path / "pool", any_owner=True).stats().members == 1

@@ -186,7 +186,7 @@ def test_a_child_that_dies_before_it_takes_its_references_strands_none():
     """)
 
 
-def test_pools_and_queues_start_no_thread_and_forks_warn_only_of_the_programs():
+def test_forks_warn_only_of_the_programs_own_threads():
     run_program("""
         import os, pickle, sys, threading, uuid, warnings
         os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"
@@ -200,7 +200,6 @@ def test_pools_and_queues_start_no_thread_and_forks_warn_only_of_the_programs():
 
         queue = pinyard.Queue(pool=pinyard.Pool())
         queue.put(pickle.dumps(queue))
-        assert len(os.listdir("/proc/self/task")) == 1
         threaded = pinyard.Endpoint(), pinyard.Pool(1 << 20, name=uuid.uuid4().hex)
         assert not fork_warns()
         threading.Thread(target=threading.Event().wait, daemon=True).start()
@@ -225,6 +224,12 @@ def wait_to_send():
     sender.send(b"2")
 
 
+def wait_to_flush():
+    sender = pinyard.Pool().sender("a")
+    sender.send(b"1")
+    sender.flush()
+
+
 def wait_to_revoke():
     endpoint = pinyard.Endpoint()
     loan = endpoint.share(pinyard.Pool().allocate(100))
@@ -233,6 +238,7 @@ def wait_to_revoke():
 
 WAITS = {
     "allocate": wait_to_allocate,
+    "flush": wait_to_flush,
     "get": lambda: pinyard.Queue().get(timeout=10 * PATIENCE),
     "put": wait_to_put,
     "receive": lambda: pinyard.Pool().receiver("a").receive(),
@@ -278,17 +284,20 @@ def test_the_package_works_without_pytorch():
     """)
 
 
-@pytest.mark.parametrize("limit", ["RLIMIT_AS", "RLIMIT_FSIZE"])
-def test_a_queue_fits_under_a_resource_limit(limit):
-    def child():
-        mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-        allowed = 1024 * MiB + (mapped if limit == "RLIMIT_AS" else 0)
-        resource.setrlimit(getattr(resource, limit), (allowed, allowed))
+def test_importing_is_light_and_changes_no_setting(tmp_path):
+    (tmp_path / "settings").write_text("pool.socket = true")
+    run_program(f"""
+        import os, sys
+        os.environ["PINYARD_CONFIG"] = "{tmp_path}/settings"
+        import pinyard
+        assert not {{"multiprocessing", "numpy", "torch"}} & set(sys.modules)
+        pool = pinyard.Pool(1 << 20)
+        pool.descriptor()
+        assert len(os.listdir("/proc/self/task")) == 2  # that of the socket
         queue = pinyard.Queue()
-        queue.put(np.ones(MiB))
-        assert queue.get().sum() == MiB
-
-    assert succeeded(fork(child))
+        queue.put(1)
+        assert queue.get() == 1 and "numpy" not in sys.modules
+    """)
 
 
 def test_the_manuals_programs_run(tmp_path):

@@ -1,4 +1,6 @@
 import collections
+import contextlib
+import copyreg
 import gc
 import itertools
 import multiprocessing.queues
@@ -21,11 +23,14 @@ from support import (
     Signal,
     descriptors,
     eventually,
+    fork,
+    left_waiting,
     overwrite_free_memory,
     resident,
     run,
     run_program,
     running,
+    succeeded,
     used,
 )
 
@@ -49,8 +54,10 @@ def test_it_has_the_standard_interface():
     for put in bounded.put_nowait, lambda x: bounded.put(x, timeout=-1):
         pytest.raises(queue.Full, put, 3)
     assert [bounded.get(), bounded.get(timeout=float("inf"))] == [1, 2]
+    bounded.put(3)
     bounded.close()
     bounded.join_thread()
+    assert (bounded.qsize(), bounded.empty(), bounded.full()) == (1, False, False)
     for call in bounded.get, lambda: bounded.put(1), lambda: pickle.dumps(bounded):
         pytest.raises(ValueError, call).match("closed")
 
@@ -127,14 +134,56 @@ def test_other_arrays_arrive(array):
     assert (type(got), got.shape, got.tolist()) == (type(array), array.shape, array.tolist())
 
 
-def test_an_ordinary_array_is_copied_once_and_read_in_place():
+@pytest.mark.parametrize("size", [100, 100_000])
+@pytest.mark.parametrize("step", [1, 2])
+def test_the_byte_order_is_kept(size, step):
+    sent = np.arange(size, dtype=">i4")[::step]
+    got = passed_through(sent)
+    assert (got.dtype.str, got.tobytes()) == (">i4", sent.tobytes())
+
+
+def test_what_get_returns_keeps_nothing_of_the_pool():
     through = pinyard.Queue(pool=pinyard.Pool())
-    through.put([np.ones(MiB, "u1"), pickle.PickleBuffer(bytes(MiB))])
-    assert through.pool.stats().in_transit == 2 * MiB
-    array, raw = through.get()
-    assert isinstance(array.base, pinyard.Block) and bytes(raw) == bytes(MiB)
-    del array, raw
+    through.put([np.ones(MiB, "u1"), pickle.PickleBuffer(bytearray(MiB)), b"\1" * MiB])
+    assert 3 * MiB < through.pool.stats().in_transit < 3 * MiB + 1000
+    array, raw, text = through.get()
     assert used(through.pool) == 0
+    assert (array.sum(), raw, text) == (MiB, bytearray(MiB), b"\1" * MiB)
+
+
+def test_a_message_has_any_number_of_large_arrays(monkeypatch):
+    monkeypatch.setattr("pinyard._message.MOST_PARTS", 8)
+    arrays = [np.full(10_000, number, order="F").reshape(100, 100).T for number in range(20)]
+    through = pinyard.Queue()
+    assert len(pinyard._pickling.dumps(arrays).parts) == 4
+    assert np.array_equal(passed_through(arrays, through), arrays)
+
+
+class Custom:
+    pass
+
+
+def test_the_reducers_of_multiprocessing_and_copyreg_are_obeyed():
+    def child():
+        through = pinyard.Queue()
+        multiprocessing.reduction.register(Custom, lambda _: (str, ("registered",)))
+        copyreg.pickle(np.ndarray, lambda array: (list, (array.tolist(),)))
+        assert passed_through([Custom(), np.arange(2)], through) == ["registered", [0, 1]]
+
+    assert succeeded(fork(child))
+
+
+def test_a_put_that_times_out_keeps_no_copy_of_a_connection():
+    run_program("""
+        import multiprocessing, queue, pinyard
+        full, (reader, writer) = pinyard.Queue(1), multiprocessing.Pipe(False)
+        full.put(0)
+        try:
+            full.put(writer, timeout=0.01)
+        except queue.Full:
+            writer.close()
+        assert reader.poll(60)  # its end
+    """)
 
 
 def test_the_sender_keeps_what_it_put_and_can_put_it_again():
@@ -199,17 +248,18 @@ def test_each_item_reaches_one_of_many_consumers_in_order(maxsize):
 
 
 def churn(through, started):
-    # So many parts that most of the time is spent under the queue's lock.
-    parts = [through.pool.allocate(64) for _ in range(300)]
+    # So many parts that most of the time is spent in the library.
+    message = pinyard._pickling.dumps(
+        [through.pool.allocate(64) for _ in range(300)], through.pool._id
+    )
     transport = through._open()
-    message = pinyard._pickling.dump(parts, transport.members)
     started.set()
     while True:
-        transport.end.put(message, message.buffers, 0)
-        transport.end.get(0)
+        transport.sender.send_parts(message.parts)
+        transport.receiver.receive_parts()
 
 
-def test_killed_processes_never_wedge_it():
+def test_killed_processes_neither_wedge_it_nor_strand_a_block():
     through, kills = pinyard.Queue(4, pool=pinyard.Pool()), 60
     chance = random.Random(1)
     for _ in range(kills):
@@ -222,8 +272,7 @@ def test_killed_processes_never_wedge_it():
         while (item := through.get(timeout=PATIENCE)) != "after":
             assert len(item) == 300
     item = None
-    # A kill between giving a block and noting its ticket strands that one block.
-    assert used(through.pool) <= kills * 64
+    assert used(through.pool) == 0
 
 
 def test_a_killed_waiter_takes_no_item_with_it():
@@ -238,6 +287,7 @@ def test_a_killed_waiter_takes_no_item_with_it():
 
 def test_a_stopped_process_does_not_outlast_a_timeout():
     through, started = pinyard.Queue(), Signal()
+    bounded, unbounded, shared = pinyard.Queue(1), pinyard.Queue(), through.pool.empty(10)
     with running(churn, through, started) as process:
         started.wait()
         for _ in range(3):
@@ -248,8 +298,15 @@ def test_a_stopped_process_does_not_outlast_a_timeout():
             with pytest.raises(queue.Empty):
                 while True:
                     through.get(timeout=0.01)
+            # A wait for the pool's lock that ignored the time-out would end in BusyError.
+            for item in np.ones(MiB), shared:
+                with contextlib.suppress(queue.Full):
+                    bounded.put(item, timeout=0.01)
+                    bounded.get_nowait()
+                unbounded.put_nowait(item)
             os.kill(process.pid, signal.SIGCONT)
         process.kill()
+    assert [len(unbounded.get(timeout=PATIENCE)) for _ in range(6)] == [MiB, 10] * 3
 
 
 def test_the_last_process_frees_what_nobody_got():
@@ -269,38 +326,86 @@ def test_the_last_process_frees_what_nobody_got():
     assert used(pool) == 0
 
 
+def test_a_queue_whose_processes_were_killed_frees_what_nobody_got():
+    pool, filled = pinyard.Pool(), Signal()
+
+    def child():
+        through = pinyard.Queue(pool=pool)
+        through.put(np.ones(MiB))
+        filled.set()
+        signal.pause()
+
+    with running(child) as process:
+        filled.wait()
+        process.kill()
+    eventually(lambda: pool.stats().used == 0)
+
+
+def test_a_forked_child_gets_a_queue_that_its_parent_closes_at_once():
+    source, closed = pinyard.Queue(), Signal()
+    source.put("item")
+    source.put("left")
+
+    def child():
+        closed.wait()
+        assert source.get_nowait() == "item"
+
+    with running(child):
+        source.close()
+        assert source.qsize() == 2
+        closed.set()
+
+
+def test_closing_ends_each_threads_wait():
+    empty, full = pinyard.Queue(), pinyard.Queue(1)
+    full.put(1)
+    assert left_waiting(empty.get, empty.close) == 0
+    assert left_waiting(lambda: full.put(2), full.close) == 0
+
+
 def relay(source, sink):
     sink.put(source.get(timeout=PATIENCE))
 
 
 def test_a_spawned_child_gets_a_queue_that_its_parent_has_closed():
-    source, sink = pinyard.Queue(), pinyard.Queue()
+    pool = pinyard.Pool()
+    source, sink = pinyard.Queue(pool=pool), pinyard.Queue()
     source.put("item")
-    with running(relay, source, sink, method="spawn"):
-        source.close()
-    assert sink.get_nowait() == "item"
+    source.put("left")
+    process = multiprocessing.get_context("spawn").Process(target=relay, args=(source, sink))
+    process.start()
+    source.close()
+    process.join()
+    assert sink.get_nowait() == "item" and used(pool) == 0
 
 
-def test_queues_leave_no_descriptors():
+def test_thousands_of_queues_and_their_results_take_no_descriptors():
+    pinyard.Queue()
     gc.collect()
     before = descriptors()
-    for _ in range(20):
-        with pinyard.Queue() as through:
-            pickle.loads(pickle.dumps(through)).put(np.ones(10_000))
-    assert descriptors() == before
+    queues = [pinyard.Queue() for _ in range(3000)]
+    for number, through in enumerate(queues):
+        pickle.loads(pickle.dumps(through)).put(np.full(10, number))
+    assert succeeded(fork(lambda: queues[0].get_nowait()))
+    assert [through.get_nowait()[0] for through in queues[1:]] == list(range(1, 3000))
+    assert descriptors() <= before + 16  # those of another pool, on a machine with little memory
 
 
-def test_an_idle_consumer_gives_back_the_memory_of_a_burst():
-    through, array = pinyard.Queue(), np.ones(32 * MiB, "u1")
-    for _ in range(8):
+def test_the_memory_of_a_burst_goes_back_with_no_further_call():
+    through, array = pinyard.Queue(), np.ones(16 * MiB, "u1")
+    for _ in range(12):
         through.put(array)
-    for _ in range(8):
-        through.get()
-    peak = resident()
-    waiting = threading.Thread(target=through.get)
-    waiting.start()
-    try:
-        eventually(lambda: resident() < peak - 200 * MiB)
-    finally:
-        through.put(None)
-        waiting.join()
+    assert resident() >= 192 * MiB
+    kept = [through.get() for _ in range(12)][5]
+    eventually(lambda: resident() < 64 * MiB)
+    assert kept.all()
+
+
+def test_consumers_that_ended_with_their_arrays_keep_no_memory():
+    through, held = pinyard.Queue(), []
+    for _ in range(30):
+        shared = through.pool.empty(4 * MiB, "u1")
+        shared[:] = 1
+        through.put([shared, shared.copy()])
+        run(lambda: held.append(through.get()))
+    eventually(lambda: resident() < 64 * MiB)

@@ -1,4 +1,7 @@
+import ctypes
+import os
 import pickle
+import signal
 import weakref
 
 import numpy as np
@@ -42,6 +45,68 @@ def test_a_peer_reads_and_writes_an_ordinary_array(endpoint, peer, method):
     with endpoint.share(array, writable=True) as loan:
         run(double_second_half, peer, loan.handle, method=method)
     assert array.tolist() == [1] * 500 + [2] * 500
+
+
+LAYOUTS = {
+    "rows": lambda array: array[::2, :40],
+    "columns": lambda array: array[:, ::3],
+    "transposed": lambda array: array.T,
+    "reversed": lambda array: array[::-1],
+    "dates": lambda array: array.view("M8[s]")[:, 1:],
+    "memoryview": lambda array: memoryview(array[0])[::2],
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_strided_array_is_read_and_written_in_c_order(endpoint, peer, layout):
+    lent, whole = np.arange(1, 4000), np.zeros((50, 60), "i8")
+    local = LAYOUTS[layout](whole)
+    count = np.size(local)
+    with endpoint.share(lent, writable=True) as loan:
+        peer.read(loan.handle, local, 8)
+        assert np.asarray(local).astype("i8").ravel().tolist() == list(range(2, 2 + count))
+        assert np.count_nonzero(whole) == count
+        peer.write(loan.handle, local)
+    assert lent[: count + 1].tolist() == [*range(2, 2 + count), count + 1]
+
+
+def test_a_list_is_read_and_written_in_one_call_or_not_at_all(endpoint, peer):
+    lent = np.arange(100, dtype="u1")
+    first, second, rows = bytearray(2), np.zeros(3, "u1"), np.zeros((3, 2), "u1")
+    with endpoint.share(lent, writable=True) as loan:
+        peer.read(loan.handle, [(10, first), second, (20, rows, 10)], 1)
+        assert [*first, *second, *rows.flat] == [11, 12, 13, 14, 15, 21, 22, 31, 32, 41, 42]
+        pytest.raises(ValueError, peer.write, loan.handle, [(0, first), (99, first)])
+        pytest.raises(ValueError, peer.write, loan.handle, [(0, rows, 2**62)])
+        assert lent.tolist() == list(range(100))
+        peer.write(loan.handle, [(0, rows, 3), (98, b"ab")])
+    assert [*lent[:8], *lent[98:]] == [21, 22, 2, 31, 32, 5, 41, 42, *b"ab"]
+
+
+def test_connecting_to_a_stopped_owner_times_out():
+    addresses = pinyard.Queue()
+    with running(lend, pinyard.Pool(4 * MiB), addresses) as owner:
+        address, _ = addresses.get(timeout=PATIENCE)
+        os.kill(owner.pid, signal.SIGSTOP)
+        os.waitpid(owner.pid, os.WUNTRACED)
+        pytest.raises(TimeoutError, pinyard.Peer, address, timeout=0.05).match("50 ms")
+        owner.kill()
+
+
+@pytest.mark.parametrize("forked", [False, True])
+def test_a_view_for_reading_cannot_be_written_even_by_its_address(endpoint, peer, forked):
+    array = pinyard.Pool(4 * MiB).empty(MiB, "u1")
+    with endpoint.share(array, writable=True) as loan:
+        view = np.frombuffer(peer.map(loan.handle), "u1")
+
+        def write():
+            # As torch.from_numpy allows. The kernel answers EFAULT where a store would be killed.
+            alias = (ctypes.c_char * MiB).from_address(view.ctypes.data)
+            with open("/dev/zero", "rb", buffering=0) as zeroes:
+                pytest.raises(OSError, zeroes.readinto, alias).match("Bad address")
+
+        assert not view.flags.writeable
+        assert succeeded(fork(write)) if forked else write() is None
 
 
 def test_a_loan_keeps_its_buffer_alive_and_in_place(endpoint, peer):

@@ -85,7 +85,8 @@ def test_bytes_stay_right_and_usage_stays_flat():
     earlier = kept = None
     slack = {"private bytes": 8 * MiB, "pool bytes": 8 * MiB, "mappings": 16}
     third = len(samples) // 3
-    print(len(samples), "rounds;", used(pool), "bytes stranded")
+    assert used(pool) == 0
+    print(len(samples), "rounds")
     for name in samples[0]:
         early = max(sample[name] for sample in samples[:third])
         late = min(sample[name] for sample in samples[-third:])

@@ -2,6 +2,7 @@ import copy
 import ctypes
 import functools
 import gc
+import multiprocessing
 import os
 import re
 import resource
@@ -19,9 +20,20 @@ from torch.utils.data import default_collate
 
 import pinyard
 from datasets import Samples, Stream, Tagged, dies_at_five, fails_at_five, image, nested
-from pinyard._pool import common_pool
 from pinyard.torch import DataLoader
-from support import PATIENCE, MiB, descriptors, fork, resident, succeeded, used
+from support import (
+    PATIENCE,
+    MiB,
+    common_pool,
+    descriptors,
+    eventually,
+    fork,
+    overwrite_free_memory,
+    resident,
+    running,
+    succeeded,
+    used,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 ROOT = Path(__file__).parents[2]
@@ -124,8 +136,8 @@ def test_every_dtype():
     assert_equal(ours, list(torch.utils.data.DataLoader(dataset, 2)))
 
 
-def tagged(tensor):
-    tensor = tensor.as_subclass(Tagged)
+def tagged(tensor, kind=Tagged):
+    tensor = tensor.as_subclass(kind)
     tensor.note = "a note"
     return tensor
 
@@ -174,10 +186,113 @@ def test_a_row_travels_without_the_rest_of_its_data_set(pool):
     assert torch.equal(torch.stack(rows), table[:3])
 
 
-def test_workers_stack_straight_into_the_pool(pool):
+class Wrapped(torch.Tensor):
+    def __reduce_ex__(self, protocol):
+        return unwrap, (np.ones(10_000), super().__reduce_ex__(protocol))
+
+
+def unwrap(array, reduction):
+    assert array.sum() == 10_000
+    return reduction[0](*reduction[1])
+
+
+SELECTIONS = {
+    "far rows": lambda table: [table[0], table[-1], table[-1, 5:9]],
+    "subclass rows": lambda table: [tagged(table[0]), tagged(table[-1], Wrapped)],
+    "columns": lambda table: [table[:, n] for n in range(8)] + [table[:, 0].expand(2, -1)],
+    "crops": lambda table: [table[:, 3:6].t(), table[:900, 8:12], table[1:800, 9:14]],
+    "other types": lambda table: [table[9].view(torch.uint8)[1:], table[9, 1:], table[-1, :0]],
+    "quantized": lambda table: [torch.quantize_per_tensor(table, 1, 0, torch.qint32)[7]],
+}
+
+
+@pytest.mark.parametrize("selection", SELECTIONS)
+def test_views_of_a_data_set_take_little_and_overlap_as_they_did(selection):
+    table, queue = torch.arange(1000 * 1000.0).view(1000, 1000), pinyard.Queue()
+    sent = SELECTIONS[selection](table)
+    queue.put(sent)
+    assert queue.pool.stats().in_transit < 100_000 + 80_000 * (selection == "subclass rows")
+    got = queue.get()
+    assert_equal(got, sent)
+    assert len({tensor.storage()._cdata for tensor in got}) == 1
+    for number in range(len(sent) * (selection != "quantized")):
+        for views in sent, got:
+            views[number].detach().numpy()[...] = number
+        assert_equal(got, sent)
+
+
+def test_a_gathered_crop_keeps_its_memory_format():
+    images = torch.rand(2, 3, 400, 400).contiguous(memory_format=torch.channels_last)
+    queue = pinyard.Queue()
+    queue.put(images[:, :, 4:20, 4:20])
+    got = queue.get()
+    assert got.is_contiguous(memory_format=torch.channels_last)
+    assert torch.equal(got, images[:, :, 4:20, 4:20])
+
+
+def test_freed_storages_and_results_of_autograd_do_as_with_pytorch():
+    freed, queue = torch.ones(100_000), pinyard.Queue()
+    freed.storage().resize_(0)
+    queue.put(freed)
+    assert queue.get().shape == freed.shape
+    pytest.raises(RuntimeError, queue.pool.sender("a").send, freed)
+    pytest.raises(RuntimeError, queue.put, torch.ones(1, requires_grad=True) * 2).match("non-leaf")
+
+
+def add_one(queue):
+    queue.get(timeout=PATIENCE).add_(1)
+
+
+@pytest.mark.parametrize("kind", [multiprocessing.Queue, pinyard.Queue], ids=["standard", "ours"])
+def test_a_shared_tensor_is_shared_through_any_queue(kind):
+    (batch,) = DataLoader(Samples(1, lambda _: torch.zeros(9)), num_workers=1)
+    in_pool = pinyard.Pool(MiB).empty(9, torch.float32).zero_()
+    for tensor in batch, in_pool, torch.zeros(9).share_memory_():
+        view, queue = tensor.numpy(), kind()
+        with running(add_one, queue):
+            queue.put(tensor)
+        assert tensor.is_shared() and (view == 1).all()
+
+
+def test_a_numpy_view_outlives_a_move_of_its_storage():
+    pool = pinyard.Pool(4 * MiB)
+    tensor = pool.empty(MiB, torch.uint8).fill_(7)
+    view = tensor.numpy()
+    tensor.storage()._share_fd_cpu_()
+    overwrite_free_memory(pool, MiB)
+    assert (view == 7).all() and (tensor == 7).all()
+    del tensor, view
+    pool.empty(1, torch.uint8)
+    assert used(pool) == 0
+
+
+def test_storage_from_new_shared_is_zero():
+    def dirty_and_count(samples):
+        storage = torch.UntypedStorage._new_shared(samples[0])
+        tensor = torch.empty(0, dtype=torch.uint8).set_(storage)
+        return int(tensor.count_nonzero()), tensor.fill_(1).numel()
+
+    sizes = [0, 100, 100, 100_000, 100_000, 2 * MiB, 2 * MiB]
+    loader = DataLoader(sizes, num_workers=1, collate_fn=dirty_and_count)
+    assert list(loader) == [(0, size) for size in sizes]
+
+
+def test_the_class_can_take_the_place_of_pytorchs(monkeypatch):
+    monkeypatch.setattr(torch.utils.data, "DataLoader", DataLoader)
+    assert torch.cat(list(torch.utils.data.DataLoader(range(4), 2, num_workers=1))).sum() == 6
+
+
+def test_a_kept_label_keeps_no_memory_of_the_pass():
+    dataset = Samples(24, lambda index: (image(index, 8 * MiB), index))
+    labels = [label for _, label in list(DataLoader(dataset, num_workers=2))]
+    eventually(lambda: resident() < 64 * MiB)
+    assert torch.cat(labels).tolist() == list(range(24))
+
+
+def test_workers_stack_straight_into_the_pool():
     def collate(samples):
         batch = default_collate(samples)
-        return batch, pinyard._native.holds(pool._open(), batch.data_ptr(), batch.numel())
+        return batch, pinyard._storages.block_of(pinyard._storages.storage_of(batch)) is not None
 
     assert [
         held for _, held in DataLoader(Samples(4, image), 2, num_workers=1, collate_fn=collate)
@@ -210,7 +325,7 @@ def test_5000_batches_outlive_their_loader_with_256_descriptors():
         ]
         peak = resident()
         batches.clear()
-        assert resident() < peak / 2
+        eventually(lambda: resident() < peak / 2)
 
     assert succeeded(fork(child))
 
@@ -269,7 +384,7 @@ def test_workers_end_when_their_parent_is_killed():
 
 
 def test_a_full_pool_only_costs_a_copy(monkeypatch):
-    monkeypatch.setattr(pinyard.torch, "common_pool", lambda: pinyard.Pool(MiB))
+    monkeypatch.setattr(pinyard._members, "_common", [pinyard.Pool(MiB)._open()])
     dataset = Samples(12, functools.partial(image, size=200_000))
     ours = list(DataLoader(dataset, 2, num_workers=2))
     assert_equal(ours, list(torch.utils.data.DataLoader(dataset, 2)))

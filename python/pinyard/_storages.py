@@ -1,0 +1,139 @@
+"""PyTorch's storages in blocks, which behave as its own shared storages do.
+
+PyTorch knows only its own kind of shared memory, and would move such a storage there to share it,
+freeing the block under any NumPy view. So importing this module wraps four methods of
+`UntypedStorage`, and its reducer for `multiprocessing`. Other storages pass through unchanged.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import math
+import os
+import weakref
+from collections.abc import Callable
+from multiprocessing.reduction import ForkingPickler
+from typing import Any
+
+import torch
+from torch.multiprocessing import reductions
+
+from . import _native
+from ._channel import Receiver
+from ._errors import Error
+from ._native import Block, Member
+
+# Tensor.untyped_storage came with PyTorch 2.
+storage_of: Callable[[Any], Any] = getattr(torch.Tensor, "untyped_storage", None) or (
+    torch.Tensor._storage
+)
+
+_blocks: weakref.WeakValueDictionary[int, Block] = weakref.WeakValueDictionary()  # by _cdata
+_moved: collections.deque[tuple[Any, Block]] = collections.deque()  # with the storage, weakly
+_leases: set[Receiver] = set()
+os.register_at_fork(after_in_child=_leases.clear)
+
+
+def over(buffer: Any) -> Any:
+    """An untyped storage that keeps the buffer alive."""
+    return storage_of(torch.frombuffer(buffer, dtype=torch.uint8))
+
+
+def share(block: Block, by_address: bool) -> Any:
+    """A shared storage. Unless `by_address`, NumPy's views of it are copied when they are sent."""
+    if _moved:
+        _release_moved()
+    block._is_shared_by_address = by_address
+    storage = over(block)
+    _blocks[storage._cdata] = block
+    return storage
+
+
+def block_of(storage: Any) -> Block | None:
+    """The block of a storage that came from `share`."""
+    block = _blocks.get(storage._cdata)
+    # A new storage may have the _cdata of one that has ended.
+    if block is None or block._address != storage.data_ptr():
+        return None
+    return block
+
+
+def empty(allocate: Callable[[int], Block], shape: tuple[int, ...], dtype: Any) -> Any:
+    tensor = torch.empty(0, dtype=dtype, device="cpu")
+    size = math.prod(shape) * tensor.element_size()
+    return tensor.set_(share(allocate(size), True), 0, shape) if size else tensor.new_empty(shape)
+
+
+class Lease:
+    """A reference to a block, for the process that unpickles it.
+
+    As with the descriptors that PyTorch passes, the sender must live until then, and keeps what is
+    never unpickled until it ends.
+    """
+
+    def __init__(self, member: Member, block: Block) -> None:
+        _leases.difference_update([inbox for inbox in list(_leases) if not inbox.backlog()])
+        inbox = Receiver._inbox(member)
+        inbox.sender().send(block)
+        _leases.add(inbox)
+        self.member, self.name = member, inbox.name
+
+    def detach(self) -> Block:
+        return Receiver(self.member, self.name, (True, 0)).receive(0)
+
+
+def _reduce(storage: Any) -> Any:
+    block = block_of(storage)
+    if block is not None and (member := block._member) is not None:
+        with contextlib.suppress(Error):
+            return _rebuild, (Lease(member, block), block._is_shared_by_address)
+    return _stock_reduce(storage)
+
+
+def _rebuild(lease: Lease, by_address: bool) -> Any:
+    """Views that were pickled one by one get one storage."""
+    block = lease.detach()
+    key = "pinyard", block._address
+    storage = reductions.storage_from_cache(torch.UntypedStorage, key)
+    if storage is None or storage.data_ptr() != key[1]:
+        storage = share(block, by_address)
+        reductions.shared_cache[key] = reductions.StorageWeakRef(storage)
+    return storage
+
+
+def _release_moved() -> None:
+    """Looks at a few each time, so that many cost no more."""
+    with contextlib.suppress(IndexError):
+        for _ in range(min(len(_moved), 4)):
+            entry = _moved.popleft()
+            if not entry[0].expired():
+                _moved.append(entry)
+
+
+def _keep_for_views(storage: Any, block: Block) -> None:
+    _release_moved()
+    _moved.append((reductions.StorageWeakRef(storage), block))
+
+
+def _wrap(name: str, answer: Callable[[Any, Block], Any]) -> None:
+    """For a storage in a block, the method returns `answer`, unless that is None."""
+    stock = getattr(torch.UntypedStorage, name)
+
+    @functools.wraps(stock)
+    def method(storage: Any, *arguments: Any, **options: Any) -> Any:
+        block = block_of(storage)
+        result = None if block is None else answer(storage, block)
+        return stock(storage, *arguments, **options) if result is None else result
+
+    setattr(torch.UntypedStorage, name, method)
+
+
+_wrap("is_shared", lambda storage, block: True)
+_wrap("share_memory_", lambda storage, block: storage)
+# Whoever asks for a descriptor or a file gets one, and the storage moves.
+_wrap("_share_fd_cpu_", _keep_for_views)
+_wrap("_share_filename_cpu_", _keep_for_views)
+_stock_reduce = ForkingPickler._extra_reducers[torch.UntypedStorage]  # type: ignore[attr-defined]
+ForkingPickler.register(torch.UntypedStorage, _reduce)
