@@ -125,7 +125,8 @@ bool Admission::defer(Range pages) noexcept {
   });
 }
 
-// Each miss searches the set, so a large one takes whole watched ranges. Losses refine it again.
+// Each miss searches the requested set. Once that set is large, a request adds the whole watched
+// range around its pages, which keeps the set from growing. Later losses take unused parts out.
 Coverage Admission::request(Range pages) const noexcept {
   constexpr std::size_t exact_requests = 64;
   if (events_.requested().size() >= exact_requests) pages = events_.watched().extended(pages);
@@ -159,8 +160,9 @@ Coverage Admission::admit_areas(Range pages) noexcept {
   return {Cover::watched};
 }
 
-// Only the caller's pages hold still; other threads may reshape the rest of the area at any time.
-// An area is registered as a whole or not at all, so the one around those pages afterwards is safe.
+// Other threads may unmap or replace any part of the area but the caller's pages. The kernel
+// registers an area whole or not at all, so only the area that holds those pages after the ioctl is
+// known to be registered.
 Coverage Admission::subscribe(Area& area, Range pages) const noexcept {
   if (!userfault_.running()) return {Cover::watched};
   if (const Range part = area.range.intersection(pages);
@@ -182,8 +184,8 @@ Coverage Admission::subscribe(Area& area, Range pages) const noexcept {
   return error == 0 ? Coverage{Cover::watched} : refusal_for(error);
 }
 
-// Watching must not use up vm.max_map_count. One admission keeps at most two neighbours from
-// merging, which says how long a count stays good.
+// Watching must not use up vm.max_map_count. One admission adds two mappings at most, so the next
+// count is due when half of the remaining room could be gone.
 void Admission::count_mappings_if_due() noexcept {
   if (admissions_until_count_.fetch_sub(1) > 0) return;
   const std::int64_t count = count_mappings();

@@ -41,7 +41,8 @@ void Delivery::lose_watched(Range range) noexcept {
   events_.set(shut::delivering, false);
 }
 
-// The sets go first: a miss that still finds its range there has marked it as pending already.
+// The range leaves the sets before the listeners hear of it. A miss that still found it in a set
+// had reserved its entry before that, so lost() marks that entry as stale.
 void Delivery::apply(Loss loss) noexcept {
   if (loss.unannounced && was_raw(loss.pages)) events_.set(shut::raw_calls, true);
   RangeSet& watched = events_.watched();
@@ -68,8 +69,9 @@ bool Delivery::was_raw(Range unmapped) noexcept {
          events_.requested().overlap(unmapped) != Overlap::none && in_use(unmapped);
 }
 
-// Evictions leave the requested set alone, so it is put right where losses show that it matters.
-// Each side gives up at least half of what it could. A miss that begins meanwhile meets the edit.
+// An eviction does not take its pages out of the requested set, so a loss takes out the unused
+// pages beside it: at least half of them on each side. A miss meanwhile sees the edit, and takes
+// the lock.
 void Delivery::forget_unused_beside(Range pages) noexcept {
   const Range around = events_.requested().extended(pages);
   if (around == pages) return;

@@ -7,8 +7,8 @@
 namespace pinyard::watch {
 namespace {
 
-// Each watched range can cost two mappings. Past the first figure, a miss watches its whole area
-// again, which joins them.
+// Each watched range can cost two mappings. Beyond ranges_kept_apart, a miss watches its whole area
+// again, so that the kernel merges the pieces.
 constexpr std::size_t ranges_kept_apart = 1024;
 constexpr std::size_t most_ranges_by_pruning = 8192;
 
@@ -82,7 +82,7 @@ void Pruner::prune(Range within) noexcept {
   for (Range part; !(part = events_.watched().first_within(within)).empty();) unwatch(part);
 }
 
-// The set goes even if the kernel refuses, since it may have done a part.
+// The pages leave the watched set even if the kernel refuses, since it may have unregistered some.
 void Pruner::unwatch(Range pages) noexcept {
   RangeSet::Edit{events_.watched()}.erase(pages);
   if (!userfault_.running() || !userfault_.unwatch_if_ours(pages)) return;

@@ -18,15 +18,15 @@ class Pruner {
   Pruner(Events& events, Delivery& delivery, Userfault& userfault) noexcept
       : events_(events), delivery_(delivery), userfault_(userfault) {}
 
-  // These three are on the event path. A hook is about to lose watched pages; the reader has news.
-  void before_call(Range pages) noexcept;
-  void after_event(Range pages) noexcept;
+  // These three are on the event path.
+  void before_call(Range pages) noexcept;  // a hooked call is about to lose these watched pages
+  void after_event(Range pages) noexcept;  // the reader has heard of a loss that nobody requested
   [[nodiscard]] bool has_pruned(Range pages) const noexcept {
     return pruned_.overlap(pages) != Overlap::none;
   }
 
-  // Inside Delivery::edit(). Whether to watch no more of an area than is asked for, since pruning
-  // it again would walk its page tables again; and news that pages are watched once more.
+  // Both run inside Delivery::edit(). A miss in an area that was pruned watches only its own pages,
+  // since pruning the rest again would walk its page tables again.
   [[nodiscard]] bool keeps_unwatched(Range area) const noexcept;
   void note_watched(Range pages) noexcept;
 
@@ -53,7 +53,7 @@ class Pruner {
   std::size_t caches_ = 0;
   std::array<Recent, 16> recent_{};
   std::size_t oldest_ = 0;
-  RangeSet pruned_;  // a hint: nobody reports its end
+  RangeSet pruned_;  // only a hint: an unmap does not update it
 };
 
 }  // namespace pinyard::watch

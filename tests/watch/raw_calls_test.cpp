@@ -150,6 +150,7 @@ TEST(LibcMappings, AgreeWithAListOfTheCallsAcrossEveryBorder) {
   constexpr std::uintptr_t base = 4096 * GiB;
   EXPECT_TRUE(mappings.contains(Range::of(base, 4096))) << "nothing is known yet";
   mappings.take_stock();
+  mappings.remove(Range::of(base, 4 * GiB));  // a sanitizer maps these addresses
 
   std::vector<std::uintptr_t> borders;
   for (std::uintptr_t leaf = 0; leaf < 4; ++leaf) {

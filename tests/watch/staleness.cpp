@@ -87,10 +87,14 @@ void take_every_route(Mode mode, Judge& judge) {
   for (const auto routes : {library_routes(), kernel_routes()}) {
     for (const Route& route : routes) {
       if (under_sanitizer && route.is(Route::glibc_malloc)) continue;
+      bool skipped = false;
       for (std::size_t way = 0; way < (route.is(Route::every_way) ? ways.size() : 1); ++way) {
         SCOPED_TRACE(std::string{route.name} + way_names[way]);
         const auto trial = take(route, ways[way], mode, judge);
+        skipped = skipped || !trial;
         if (!trial) continue;
+        EXPECT_FALSE(skipped && ways[way] == Via::instruction)
+            << "the kernel has what libc refused";
         expect_verdict(mode, route, *trial);
         ++taken;
         stale += trial->stale ? 1 : 0;

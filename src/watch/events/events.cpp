@@ -124,7 +124,8 @@ Events::InFlight::InFlight(Events& events) noexcept : events_(events) {
 bool Events::InFlight::claim(InFlightSlot& slot, Range range) noexcept {
   std::uint64_t turn = slot.turn.load(std::memory_order_relaxed);
   if (turn % 2 != 0 || !slot.turn.compare_exchange_strong(turn, turn + 1)) return false;
-  // Whoever still sees the slot's last range has come before the system call, or after the report.
+  // A lookup may still read the slot's previous range. It then precedes our system call, and so
+  // need not wait for it.
   slot.begin.store(range.begin, std::memory_order_release);  // both pair with await_in_flight()
   slot.end.store(range.end, std::memory_order_release);
   events_.gate_.fetch_add(shut::one_in_flight);

@@ -125,7 +125,8 @@ Result<void> test_hooks() noexcept {
   return {};
 }
 
-// It is called only if no other library is on the way, since that might hold a lock.
+// The trial leaves brk() by longjmp, which would skip the unlock in another library's hook. So it
+// runs only if brk() leads straight to our site.
 Result<void> test_brk_hook() noexcept {
   const LibcFunction& brk = *std::ranges::find(survey().functions, SYS_brk, &LibcFunction::number);
   if (is_diverted(SYS_brk) && brk_reaches_hook(brk.code.begin)) return {};

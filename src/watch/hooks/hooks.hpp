@@ -11,7 +11,7 @@
 
 namespace pinyard::watch {
 
-// Patches libc. They stay for the life of the process, and cost little while nothing is watched.
+// Patches libc, for the life of the process. The hooks cost little while nothing is watched.
 Result<void> install_hooks(Interceptor interceptor);
 
 // Calls each function that can lose pages, as libc itself would and as an application would, and

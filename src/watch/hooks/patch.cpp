@@ -29,7 +29,8 @@ std::size_t distance(std::uintptr_t a, std::uintptr_t b) noexcept {
   return std::max(a, b) - std::min(a, b);
 }
 
-// It touches a mapping on the site's side, so it is not in the way of a growing stack or heap.
+// The page lies at the end of its gap that is nearer the site, out of the way of a growing stack or
+// heap.
 std::uintptr_t nearest_free_page(std::uintptr_t site) noexcept {
   std::uintptr_t nearest = 0;
   std::uintptr_t gap = 0;
