@@ -19,6 +19,14 @@ Result<void> require_setting(const settings::Flag& flag) noexcept {
   return fail(Errc::unsupported, "the setting ", flag.declaration().key, " is off; turn it on");
 }
 
+Result<void> require_trust_in_libc() noexcept {
+  if (settings::watch_trust_libc.get()) return {};
+  return Error::literal(
+      Errc::unsupported,
+      "raw system calls would go unseen, so Watch::automatic caches only pools; if every "
+      "memory call goes through libc, use Watch::hooks, or set watch.trust_libc=true");
+}
+
 const char* obstacle_to_patching() {
   if (!arch::supported) return "libc is patched on x86-64 and aarch64 only";
   if (survey().sanitizer) return "no code is patched under a sanitizer; use a build without one";
@@ -101,6 +109,7 @@ void Fallback::start(Watch mode) {
         if (watcher == &userfault_watcher()) status_.userfaultfd = tried.back().second;
       }
       tried.emplace_back("userfaultfd alone", require_pins_to_survive_mprotect());
+      if (status_.userfaultfd) status_.strict_mode = tried.back().second;
       strict_.store(status_.userfaultfd && tried.back().second ? Reach::all : Reach::none);
     }
     if (mode != Watch::strict && automatic_.load() == Reach::untried) {
@@ -145,19 +154,21 @@ void Fallback::choose_level() noexcept {
   if (status_.hooks && (rewritten || !libc.has_stock())) libc.take_stock();
 
   Reach reach = Reach::all;
+  status_.automatic_mode = status_.heap = {};
   if (status_.userfaultfd && (status_.hooks || pins_survive_mprotect())) {
     status_.level = status_.hooks ? Level::full : Level::strict;
   } else if (status_.hooks) {
     status_.level = Level::hooks_only;
-    if (!test_brk_hook()) reach = Reach::all_but_the_heap;
+    status_.automatic_mode = require_trust_in_libc();
+    status_.heap = test_brk_hook();
+    if (!status_.heap) reach = Reach::all_but_the_heap;
   } else {
     status_.level = Level::uncached;
     reach = Reach::none;
   }
   events_.set(shut::no_hooks, status_.level == Level::strict);
-  const bool unvouched = status_.level == Level::hooks_only && !settings::watch_trust_libc.get();
   hooks_.store(reach);
-  automatic_.store(unvouched ? Reach::none_unless_vouched : reach);
+  automatic_.store(status_.automatic_mode ? reach : Reach::none_unless_vouched);
   // With nothing behind the hooks, nobody knows what went unseen since the code was rewritten.
   const bool backed_up = status_.userfaultfd && pins_survive_mprotect();
   if (reach == Reach::none || (rewritten && !backed_up)) delivery_.lose_watched();
@@ -188,12 +199,12 @@ std::string_view name_of(Level level) noexcept {
   return "none";
 }
 
-std::string_view cost_of(Level level) noexcept {
-  switch (level) {
+std::string_view cost_of(const Status& status) noexcept {
+  switch (status.level) {
     case Level::full: return {};
     case Level::strict: return "each cache hit makes a system call";
     case Level::hooks_only:
-      if (!settings::watch_trust_libc.get()) break;
+      if (!status.automatic_mode) break;
       return "memory that is unmapped without libc can stay in a cache, stale";
     case Level::uncached: break;
   }

@@ -8,7 +8,7 @@
 #include "component/watcher.hpp"
 #include "watch/admission.hpp"
 #include "watch/delivery.hpp"
-#include "watch/watchers.hpp"
+#include "watch/status.hpp"
 
 namespace pinyard::watch {
 

@@ -5,7 +5,7 @@
 #include "base/log.hpp"
 #include "watch/owner.hpp"
 #include "watch/state.hpp"
-#include "watch/watchers.hpp"
+#include "watch/status.hpp"
 
 void pinyard::pages_lost(const void* address, std::size_t size) noexcept {
   watch::State* state = watch::State::existing();

@@ -7,7 +7,7 @@
 #include "watch/memory.hpp"
 #include "watch/snapshot.hpp"
 #include "watch/staleness.hpp"
-#include "watch/watchers.hpp"
+#include "watch/status.hpp"
 
 namespace pinyard::test {
 

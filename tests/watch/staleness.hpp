@@ -5,7 +5,7 @@
 
 #include "support/userfaultfd.hpp"
 #include "watch/judge.hpp"
-#include "watch/watchers.hpp"
+#include "watch/status.hpp"
 
 namespace pinyard::test {
 

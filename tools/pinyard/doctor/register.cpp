@@ -15,10 +15,7 @@
 #include "os/library.hpp"
 #include "os/mapping.hpp"
 #include "output.hpp"
-#include "settings/watch.hpp"
-#include "watch/events/pin_trial.hpp"
-#include "watch/hooks/hooks.hpp"
-#include "watch/watchers.hpp"
+#include "watch/status.hpp"
 
 namespace pinyard::tool {
 namespace {
@@ -69,22 +66,12 @@ Finding try_watcher() {
     finding = {status.level == watch::Level::full ? Verdict::works : Verdict::limited,
                concat(name_of(status.level), "; a buffer hit, and missed once remapped")};
   }
-  finding.cost = cost_of(status.level);
+  finding.cost = cost_of(status);
   add_reason(finding, "Hooks", status.hooks);
   add_reason(finding, "userfaultfd", status.userfaultfd);
-  if (status.userfaultfd) {
-    add_reason(finding, "Watch::strict caches only pools",
-               watch::require_pins_to_survive_mprotect());
-  } else if (status.hooks) {
-    if (!settings::watch_trust_libc.get()) {
-      finding.detail +=
-          ". Raw system calls would go unseen, so Watch::automatic does not rely on the hooks";
-      finding.cure += concat(finding.cure.empty() ? "" : " Or: ",
-                             "If every memory call goes through libc, make caches with "
-                             "Watch::hooks, or set watch.trust_libc=true.");
-    }
-    add_reason(finding, "The brk heap is not cached", watch::test_brk_hook());
-  }
+  add_reason(finding, "Watch::strict caches only pools", status.strict_mode);
+  add_reason(finding, "Without userfaultfd", status.automatic_mode);
+  add_reason(finding, "The brk heap is not cached", status.heap);
   return finding;
 }
 
