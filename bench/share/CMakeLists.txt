@@ -1,7 +1,7 @@
 include("${PROJECT_SOURCE_DIR}/bench/cache/UcxPeer.cmake")
 
 pinyard_add_benchmark(bench_share SOURCES pinyard.cpp LIBRARIES pinyard::pinyard)
-pinyard_add_benchmark(bench_share_plain SOURCES plain.cpp)
+pinyard_add_benchmark(bench_share_plain SOURCES plain.cpp LIBRARIES pinyard::pinyard)
 pinyard_add_ucx_benchmark(bench_share SOURCES ucx.cpp)
 
 foreach(mpi IN ITEMS ompi-c mpich)

@@ -4,6 +4,7 @@
 #include <pinyard/share.hpp>
 
 #include "share/mailbox.hpp"
+#include "share/scattered.hpp"
 
 namespace {
 
@@ -82,5 +83,24 @@ void map(benchmark::State& state) { map_blocks(state, 1, state.range(0)); }
 void map_many(benchmark::State& state) { map_blocks(state, state.range(0), 4096); }
 BENCHMARK(map)->Arg(4 << 10)->Arg(256 << 20);
 BENCHMARK(map_many)->Arg(1000);
+
+void copy_lists(benchmark::State& state, int flags) {
+  using bench::Scattered;
+  const Scattered work{static_cast<std::size_t>(state.range(0)), flags};
+  Endpoint endpoint = Endpoint::create({.mechanisms = "mapped,cma"}).value();
+  const Export loan =
+      endpoint.share(work.arena, Access::remote_read | Access::remote_write).value();
+  Peer peer = endpoint.connect(endpoint.address()).value();
+  // Each call first fills in its list, as a caller must.
+  std::vector<Piece> list(Scattered::pieces);
+  for (std::size_t i = 0; i < list.size(); ++i) list[i].local = {work.here(i), work.size};
+  work.run(state, [&](std::size_t first) {
+    for (Piece& piece : list) piece.offset = work.offsets[first++];
+    ((flags & Scattered::writes) != 0 ? peer.write(loan.handle(), list)
+                                      : peer.read(loan.handle(), list))
+        .value();
+  });
+}
+const bool lists_registered = bench::register_scattered(copy_lists);
 
 }  // namespace

@@ -2,6 +2,7 @@
 #include <sys/uio.h>
 
 #include "share/mailbox.hpp"
+#include "share/scattered.hpp"
 
 namespace {
 
@@ -70,5 +71,37 @@ void pool(benchmark::State& state) {
 void heap(benchmark::State& state) { bench::run_ping_pong<BareCma>(state); }
 BENCHMARK(pool)->Apply(bench::ping_pong_sizes);
 BENCHMARK(heap)->Apply(bench::ping_pong_sizes);
+
+using bench::Scattered;
+
+void copy_by_processor(benchmark::State& state, const Scattered& work) {
+  const bool writes = (work.flags & Scattered::writes) != 0;
+  work.run(state, [&, size = work.size, arena = work.arena.data()](std::size_t first) {
+    std::byte* here = work.here(0);
+    for (const std::size_t offset : std::span{&work.offsets[first], Scattered::pieces}) {
+      std::memcpy(writes ? arena + offset : here, writes ? here : arena + offset, size);
+      here += size;
+    }
+  });
+}
+
+// The local side is one range, which is the kernel's best case.
+void copy_by_kernel(benchmark::State& state, const Scattered& work) {
+  const auto call =
+      (work.flags & Scattered::writes) != 0 ? ::process_vm_writev : ::process_vm_readv;
+  const iovec here{work.here(0), work.local.bytes().size()};
+  std::vector<iovec> there(Scattered::pieces);
+  work.run(state, [&, pid = ::getpid()](std::size_t first) {
+    for (iovec& piece : there) piece = {&work.arena[work.offsets[first++]], work.size};
+    const ssize_t copied = call(pid, &here, 1, there.data(), there.size(), 0);
+    bench::require(copied == static_cast<ssize_t>(here.iov_len), "process_vm_readv or writev");
+  });
+}
+
+void copy_lists(benchmark::State& state, int flags) {
+  const Scattered work{static_cast<std::size_t>(state.range(0)), flags};
+  ((flags & Scattered::heap) != 0 ? copy_by_kernel : copy_by_processor)(state, work);
+}
+const bool lists_registered = bench::register_scattered(copy_lists);
 
 }  // namespace
