@@ -184,6 +184,11 @@ class Link {
     return Error::literal(Errc::unsupported, "it copies, and cannot map");
   }
   virtual void unmap(void* /*hold*/) noexcept {}
+  // These two are for a Link whose Aliases have hazards. The first exchanges a hold for one that
+  // may be kept for later Views of its export. The second gives each of those its hazard, or none
+  // if there is no room; the caller then checks the export. `viewed` is in this process.
+  virtual void* prolong(void* hold) noexcept { return hold; }
+  virtual Hazard protect(void* /*hold*/, Range /*viewed*/) { return {}; }
   // False once the owner has other memory, or none, where the Alias came from.
   virtual bool is_current(void* /*hold*/) const noexcept { return true; }
 

@@ -129,7 +129,7 @@ TEST_P(MapsAPart, OfABufferOrOfAllMemory) {
   const Bytes buffer = side.next_handle();
   const Bytes all = side.next_handle();
   const auto address = side.owner.link().receive_value<std::size_t>();
-  {
+  for (int round = 0; round < 5; ++round) {  // the last ones come from the cache of mappings
     const View part = must(side.peer.map(buffer, 5000, 9000, Access::remote_read));
     EXPECT_TRUE(part.buffer().size() == 9000 && part.buffer().read_only());
     EXPECT_TRUE(has_pattern(part.buffer().bytes(), 2));

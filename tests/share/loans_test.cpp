@@ -165,6 +165,8 @@ TEST_P(Views, ForReadingHaveReadOnlyPagesBesideWritableOnes) {
       const Bytes handle = link.receive();
       const auto offset = link.receive_value<std::size_t>();
       const View before = must(peer.map(handle, offset, 5000, read_write));
+      for (int round = 0; round < 3; ++round)
+        must(peer.map(handle, offset, 5000, Access::remote_read));
       const View view = must(peer.map(handle, offset, 5000, Access::remote_read));
       const View after = must(peer.map(handle, offset, 5000, read_write));
       fill_pattern(before.buffer().writable_bytes(), 2);

@@ -149,11 +149,17 @@ TEST(Mapped, ANewPoolAtAnOldAddressIsNotMistakenForIt) {
   }
 }
 
-TEST(Mapped, AnExportThatHasBeenMappedStillGetsEveryCheck) {
+// From its third map() on, an export is served from the mapping cache.
+View map_often(Peer& peer, Wire handle, Access access = Access::remote_read) {
+  for (int round = 0; round < 3; ++round) must(peer.map(handle, access));
+  return must(peer.map(handle, access));
+}
+
+TEST(Mapped, AnExportThatIsMappedOftenGetsEveryCheck) {
   Side own{{.mechanisms = "mapped"}};
   Export loan = must(own.endpoint.share(own.allocate(100, 1), Access::remote_read));
   Peer peer = must(own.endpoint.connect(own.endpoint.address()));
-  must(peer.map(loan.handle(), Access::remote_read));
+  map_often(peer, loan.handle());
   EXPECT_FAILS(peer.map(loan.handle(), read_write), Errc::denied);
   for (std::size_t at = 0; at < loan.handle().size(); ++at) {
     Bytes garbled = copy_of(loan.handle());
@@ -171,18 +177,18 @@ TEST(Mapped, AnExportThatHasBeenMappedStillGetsEveryCheck) {
   EXPECT_FAILS(peer.map(loan.handle(), Access::remote_read), Errc::stale);
 }
 
-TEST(Mapped, OnlyAViewKeepsItsPoolAndItsConnection) {
+TEST(Mapped, AnExportThatIsMappedOftenKeepsNothingAliveButForItsView) {
   const TempFolder folder;
   Borrower side{"mapped", [&](Owner& owner) {
                   lend_from_pools(owner, folder, 2);
                   owner.link.await();
                 }};
-  must(side.peer.map(side.next_handle(), Access::remote_read));
+  map_often(side.peer, side.next_handle());
   const Bytes handle = side.next_handle();
-  View view = must(side.peer.map(handle, Access::remote_read));
+  View view = map_often(side.peer, handle);
   EXPECT_FAILS(checkpoint(Checkpoint::prepare), Errc::busy, "1 View is held");
   view.reset();
-  view = must(side.peer.map(handle, Access::remote_read));
+  view = map_often(side.peer, handle);
 
   side.resume();
   EXPECT_TRUE(eventually([&] { return view.stale() && pools_mapped_in(folder) == 1; }));
@@ -195,6 +201,7 @@ TEST(Mapped, OnlyAViewKeepsItsPoolAndItsConnection) {
   side.finish();
 }
 
+// Each pool's end flushes the mapping cache under the feet of threads that map a lasting export.
 TEST(Mapped, ThreadsMapWhilePoolsComeAndGoAndViewsOutliveThePeer) {
   Side own{{.mechanisms = "mapped"}};
   Export loan = must(own.endpoint.share(own.allocate(64, 1), Access::remote_read));
@@ -213,8 +220,7 @@ TEST(Mapped, ThreadsMapWhilePoolsComeAndGoAndViewsOutliveThePeer) {
   }
   for (int round = 0; round < 20; ++round) {
     const Block block = must(must(Pool::create({.size = MiB, .shared = true})).allocate(100));
-    const Export passing = must(own.endpoint.share(block.buffer(), Access::remote_read));
-    must(peer.map(passing.handle(), Access::remote_read));
+    map_often(peer, must(own.endpoint.share(block.buffer(), Access::remote_read)).handle());
   }
   mappers.clear();
   peer.reset();

@@ -61,6 +61,7 @@ class ViewedBlock : public testing::TestWithParam<std::size_t> {
     Child borrower{[&](Link& link) {
       prepare();
       Peer peer = connect(owner);
+      for (int round = 0; round < 3; ++round) must(peer.map(owner.handles[0], Access::remote_read));
       const View view = must(peer.map(owner.handles[0], Access::remote_read));
       for (;; link.await()) link.send_value(has_pattern(view.buffer().bytes(), 0));
     }};
@@ -109,7 +110,7 @@ TEST_P(ViewedBlock, OutlivesItsOwnerWhileTheOthersAreFreed) {
     RunningOwner owner = lend(3, as_clones);
     Peer peer = connect(owner);
     View view = must(peer.map(owner.handles[1], Access::remote_read));
-    must(peer.map(owner.handles[2], read_write));
+    for (int round = 0; round < 4; ++round) must(peer.map(owner.handles[2], read_write));
     owner.process.kill();
 
     EXPECT_EQ(must(pool.reclaim()), 2 * size);

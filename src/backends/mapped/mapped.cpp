@@ -59,13 +59,22 @@ class PoolLink final : public component::Link {
       return Error{Errc::unsupported, "no address space for a read-only mapping of the pool",
                    ENOMEM};
     }
-    const component::Hazard hazard = protect(exported, resolved, range.size());
+    const component::Hazard hazard = protect_if_live(exported, resolved, range.size());
     if (!hazard) return why_unprotected(exported, resolved);
     return component::Alias{.address = mapping.range().begin + resolved.offset,
                             .hold = std::move(resolved.pool).untyped().into_handle(),
                             .hazard = hazard};
   }
   void unmap(void* hold) noexcept override { ranges::Hold::from_handle(hold); }
+  // A count, since a thread has few hazard pointers for the table.
+  void* prolong(void* hold) noexcept override {
+    return ranges::Hold{&ranges::Hold::from_handle(hold).into_reference(), nullptr}.into_handle();
+  }
+  component::Hazard protect(void* hold, Range viewed) override {
+    const MappedPool& pool = ranges::Held<MappedPool>::value_in(ranges::Hold::entry_of(hold));
+    const os::Mapping& mapping = pool.range().contains(viewed.begin) ? pool : pool.read_only;
+    return pool.borrower->protect(viewed.begin - mapping.range().begin, viewed.size());
+  }
   bool is_current(void* hold) const noexcept override {
     const MappedPool& pool = ranges::Held<MappedPool>::value_in(ranges::Hold::entry_of(hold));
     return !directory_.is_open() || directory_.lists(pool.payload);
@@ -133,7 +142,7 @@ class PoolLink final : public component::Link {
     const copying::MappedExport mapped{
         owner_, exported.id, resolved.pool->range().begin + resolved.offset - offsets.begin};
     if (direction == Direction::write) {
-      const component::Hazard hazard = protect(exported, resolved, offsets.size());
+      const component::Hazard hazard = protect_if_live(exported, resolved, offsets.size());
       if (!hazard) return why_unprotected(exported, resolved);
       const AtScopeEnd release{[&] { hazard.release(); }};
       return copy_bytes(mapped);
@@ -177,8 +186,9 @@ class PoolLink final : public component::Link {
   }
 
   // The export may have ended, and its block been freed, before the hazard could be seen.
-  [[gnu::always_inline]] component::Hazard protect(const RemoteBuffer& exported,
-                                                   const Resolved& resolved, std::size_t size) {
+  [[gnu::always_inline]] component::Hazard protect_if_live(const RemoteBuffer& exported,
+                                                           const Resolved& resolved,
+                                                           std::size_t size) {
     const MappedPool& pool = *resolved.pool;
     const component::Hazard hazard = pool.borrower->protect(resolved.offset, size);
     if (is_live(exported, pool)) [[likely]] {

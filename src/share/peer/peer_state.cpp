@@ -74,7 +74,9 @@ Result<void> PeerState::supports(std::string_view mechanism) const {
 }
 
 void PeerState::release_peer() noexcept {
-  if (!mark_.inherited()) release(peer_bit);
+  if (mark_.inherited()) return;
+  mappings_.flush(users_);
+  release(peer_bit);
 }
 
 void PeerState::readable() {
@@ -91,6 +93,7 @@ void PeerState::readable() {
   if (connection_.leases().take_overflow()) {
     for (const auto& route : routes_) route->link().forget_all();
   }
+  mappings_.flush(users_);  // afterwards, or a map() could cache the pool again in between
   connection_.leases().acknowledge(invalidation.id.serial);
 }
 
@@ -98,11 +101,13 @@ void PeerState::owner_gone(share::Connection::End reason) noexcept {
   subscription_.mute();
   if (!connection_.end(reason)) return;
   for (const auto& route : routes_) route->link().forget_all();
+  mappings_.flush(users_);
 }
 
 // Sequentially consistent, as is map(): either this sees its View, or it sees the flag.
 Result<void> PeerState::freeze() {
   frozen_.store(true);
+  mappings_.flush(users_);
   const std::uint64_t views = users_.load() & ~peer_bit;
   if (views == 0) return {};
   frozen_.store(false);

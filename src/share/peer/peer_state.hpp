@@ -7,6 +7,7 @@
 
 #include "checkpoints/checkpoint.hpp"
 #include "component/reasons.hpp"
+#include "share/peer/mapping_cache.hpp"
 #include "share/peer/route.hpp"
 
 namespace pinyard::detail {
@@ -51,6 +52,9 @@ class PeerState final : os::Reader, checkpoints::Participant {
   static constexpr std::uint64_t peer_bit = std::uint64_t{1} << 63U;
   static constexpr std::uint64_t one_view = 1;
 
+  // As a View's route. Its hold is then the CachedMapping.
+  static constexpr std::uint32_t from_cache = UINT32_MAX;
+
   Result<void> open_routes(const share::Address& address);
   void release(std::uint64_t user) noexcept {
     if (users_.fetch_sub(user) != user) return;
@@ -59,6 +63,12 @@ class PeerState final : os::Reader, checkpoints::Participant {
   }
   template <share::Direction direction, class Copy>
   Result<void> copy_by_best_route(const share::Handle& handle, bool on_host, Copy copy);
+  void leave(share::CachedMapping& cached) noexcept {
+    if (cached.leave()) release(one_view);
+  }
+  Result<View> map_uncached(Wire wire, Access access, const MapOptions& options);
+  void cache_mapping(Wire wire, const share::Handle& handle, Access access,
+                     const share::Route& route) noexcept;
   Result<View> map_checked(const share::Handle& handle, Range range, Access needed,
                            const MapOptions& options);
   bool check_handle(Wire wire, Access needed, share::Handle& handle) const noexcept;
@@ -80,6 +90,7 @@ class PeerState final : os::Reader, checkpoints::Participant {
   share::Connection connection_;
   std::vector<std::unique_ptr<share::Route>> routes_;  // best first; fixed after connect()
   component::Reasons absent_;
+  share::MappingCache mappings_{connection_.leases()};
   std::atomic<bool> frozen_{false};
   alignas(64) std::atomic<std::uint64_t> users_{peer_bit};  // apart, as each map() writes it
   os::EventLoop::Subscription subscription_;

@@ -180,13 +180,50 @@ template Result<void> PeerState::transfer<Direction::read>(Wire, std::size_t, Bu
 template Result<void> PeerState::transfer<Direction::write>(Wire, std::size_t, Buffer);
 
 Result<View> PeerState::map(Wire wire, Access access, const MapOptions& options) {
+  const component::ExportId id = share::Handle::unchecked_id(wire);
+  share::CachedMapping* const cached = mappings_.find(id);
+  if (cached != nullptr && !mark_.inherited() && cached->enter(id)) {
+    AtScopeEnd missed{[&] { leave(*cached); }};
+    const component::Hazard hazard =
+        cached->serves(wire, access) ? cached->protect() : component::Hazard{};
+    if (hazard && connection_.is_live(id) && !frozen_.load()) [[likely]] {
+      missed.dismiss();
+      return View{cached->buffer(),
+                  {this, cached, hazard.handle(), id.serial, id.slot, from_cache}};
+    }
+    hazard.release();
+  }
+  return map_uncached(wire, access, options);
+}
+
+[[gnu::noinline]] Result<View> PeerState::map_uncached(Wire wire, Access access,
+                                                       const MapOptions& options) {
   const Access needed = needed_to_map(access);
   share::Handle handle;
   if (!check_handle(wire, needed, handle)) return why_refused(wire, needed);
   if (component::is_all_memory(handle.buffer())) [[unlikely]] {
     return Error::literal(Errc::unsupported, "this export is all of a process; give map() a range");
   }
-  return map_checked(handle, Range::of(handle.buffer()), needed, options);
+  Result<View> view = map_checked(handle, Range::of(handle.buffer()), needed, options);
+  if (view && view->state_.hazard != nullptr && mappings_.is_repeat(handle.id())) [[unlikely]] {
+    cache_mapping(wire, handle, access, *routes_[view->state_.route]);
+  }
+  return view;
+}
+
+// The cache gets an alias of its own. Nothing is lost if this fails.
+void PeerState::cache_mapping(Wire wire, const share::Handle& handle, Access access,
+                              const share::Route& route) noexcept {
+  if (wire.size() > share::CachedMapping::longest_handle || handle.buffer().size() == 0) return;
+  share::CachedMapping& cached = mappings_.of(handle.id());
+  if (!cached.enter(handle.id())) return;
+  const Access rights = rights_of_view(needed_to_map(access));
+  const auto alias =
+      guarded([&] { return route.link().map(handle.exported(route.index()), rights, {}); });
+  if (alias) {
+    cached.keep(wire, access, buffer_of(*alias, handle.buffer(), rights), route.link(), *alias);
+  }
+  leave(cached);
 }
 
 Result<View> PeerState::map(Wire wire, std::size_t offset, std::size_t size, Access access,
@@ -198,7 +235,7 @@ Result<View> PeerState::map(Wire wire, std::size_t offset, std::size_t size, Acc
   if (component::is_all_memory(handle.buffer())) {
     return map_checked(handle, Range::of(offset, size), needed, options);
   }
-  Result<View> view = map_checked(handle, Range::of(handle.buffer()), needed, options);
+  Result<View> view = map(wire, access, options);
   if (view) view->buffer_ = *view->buffer_.slice(offset, size);
   return view;
 }
@@ -242,6 +279,7 @@ void PeerState::release_view(const ViewState& view) noexcept {
   if (mark_.inherited()) return;
   // In this order, so that the invalidation which follows the last lease finds the mapping idle.
   component::Hazard{view.hazard}.release();
+  if (view.route == from_cache) return leave(*static_cast<share::CachedMapping*>(view.hold));
   routes_[view.route]->link().unmap(view.hold);
   connection_.leases().give_back({view.serial, view.slot}, Use::view);
   release(one_view);
@@ -251,7 +289,7 @@ bool PeerState::stale(const ViewState& view) const noexcept {
   // Pairs with the fence in ExportTable::end(): a View that is not stale has shown good bytes.
   share::memory_fence(std::memory_order_acquire);
   if (mark_.inherited() || !connection_.is_live({view.serial, view.slot})) return true;
-  return !routes_[view.route]->link().is_current(view.hold);
+  return view.route != from_cache && !routes_[view.route]->link().is_current(view.hold);
 }
 
 Result<std::string_view> PeerState::mechanism(Wire wire) const {

@@ -20,6 +20,8 @@ enum class Use : std::uint8_t {
 
 class LeaseTable {
  public:
+  static constexpr std::size_t cached_mapping_count = 1024;
+
   static Result<os::Descriptor> make_file() noexcept {
     return os::sealed_memfd("pinyard-leases", sizeof(Layout));
   }
@@ -55,6 +57,15 @@ class LeaseTable {
     }
   }
 
+  // 0, or the tag of the export that is viewed through this cached mapping, above the borrower's
+  // own flags.
+  std::atomic<std::uint64_t>& cached_mapping_cell(std::size_t index) const noexcept {
+    return layout().cached_mappings[index].cell;
+  }
+  static std::uint64_t tag_of(component::ExportId id) noexcept {
+    return id.serial << (count_bits + 1);
+  }
+
   // From now on the owner sends this mechanism's invalidations.
   void subscribe(MechanismIndex index) noexcept {
     if (!subscribed(index)) [[unlikely]] {
@@ -72,7 +83,8 @@ class LeaseTable {
 
   void note_overflow() const noexcept { layout().overflowed.store(1); }
   bool views(component::ExportId id) const noexcept {
-    return count_in(cell_of(id, Use::view).load(), id) != 0;
+    return count_in(cell_of(id, Use::view).load(), id) != 0 ||
+           count_in(cached_mapping_cell(id.slot % cached_mapping_count).load(), id) != 0;
   }
   // Use::write unless all the writes in progress are fenced; nothing if there are none.
   std::optional<Use> writes(component::ExportId id) const noexcept {
@@ -94,6 +106,9 @@ class LeaseTable {
   static constexpr std::uint64_t max_count = (std::uint64_t{1} << count_bits) - 1;
   static constexpr std::uint64_t unfenced = max_count + 1;
 
+  struct alignas(64) CachedMappingLine {
+    std::atomic<std::uint64_t> cell;
+  };
   struct Cells {
     std::atomic<std::uint64_t> views;
     std::atomic<std::uint64_t> writes;
@@ -103,12 +118,10 @@ class LeaseTable {
     std::atomic<std::uint32_t> subscriptions;  // a bit for each MechanismIndex
     std::atomic<std::uint32_t> overflowed;     // the socket had no room for an invalidation
     std::atomic<std::uint64_t> acknowledged;   // the last invalidation that has been acted on
+    std::array<CachedMappingLine, cached_mapping_count> cached_mappings;
     alignas(128) std::array<Cells, export_slots> cells;
   };
 
-  static std::uint64_t tag_of(component::ExportId id) noexcept {
-    return id.serial << (count_bits + 1);
-  }
   static std::uint64_t count_in(std::uint64_t cell, component::ExportId id) noexcept {
     return (cell & ~(unfenced | max_count)) == tag_of(id) ? cell & max_count : 0;
   }

@@ -1,0 +1,65 @@
+#include "share/peer/mapping_cache.hpp"
+
+#include <algorithm>
+
+namespace pinyard::share {
+
+void CachedMapping::keep(Wire handle, Access access, Buffer buffer, component::Link& link,
+                         const component::Alias& alias) noexcept {
+  alias.hazard.release();
+  clear();
+  std::ranges::copy(handle, handle_.begin());
+  handle_size_ = handle.size();
+  access_ = access;
+  buffer_ = buffer;
+  link_ = &link;
+  hold_ = link.prolong(alias.hold);
+  kept_serial_.store(Handle::unchecked_id(handle).serial, std::memory_order_relaxed);
+}
+
+void CachedMapping::clear() noexcept {
+  if (std::exchange(handle_size_, 0) == 0) return;
+  kept_serial_.store(0, std::memory_order_relaxed);
+  link_->unmap(hold_);
+}
+
+// `--users` cannot reach 0 here: an entry that is in use, with no flush pending, shows that the
+// Peer is still open and has its own count.
+void CachedMapping::flush(std::atomic<std::uint64_t>& users) noexcept {
+  for (;;) {
+    std::uint64_t seen = 0;
+    if (cell_->compare_exchange_strong(seen, occupied)) {
+      clear();
+      return cell_->store(0);
+    }
+    if ((seen & flush_pending) != 0) return;
+    ++users;
+    if (cell_->compare_exchange_strong(seen, seen | flush_pending)) return;
+    --users;
+  }
+}
+
+MappingCache::~MappingCache() {
+  for (const Group* group : groups_) delete group;
+}
+
+bool MappingCache::make_group(component::ExportId id) noexcept {
+  const std::lock_guard lock{mutex_};
+  if (group_of(id).load() != nullptr) return true;
+  auto* const group = new (std::nothrow) Group;
+  if (group == nullptr) return false;
+  std::size_t index = align_down(id.slot % LeaseTable::cached_mapping_count, group_size);
+  for (CachedMapping& entry : *group) entry.cell_ = &leases_.cached_mapping_cell(index++);
+  group_of(id).store(group);
+  return true;
+}
+
+void MappingCache::flush(std::atomic<std::uint64_t>& users) noexcept {
+  const std::lock_guard lock{mutex_};
+  for (Group* group : groups_) {
+    if (group == nullptr) continue;
+    for (CachedMapping& entry : *group) entry.flush(users);
+  }
+}
+
+}  // namespace pinyard::share
