@@ -17,6 +17,7 @@ struct List {
   std::span<const Piece> pieces;  // some may be empty
   Range hull;                     // of the offsets of all its bytes
   std::size_t bytes = 0;
+  bool plain = false;   // on_host, and each piece is one row with an address
   bool on_host = true;  // every local buffer is host memory
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <memory>
 
 #if defined(__x86_64__)
 #include <emmintrin.h>
@@ -58,11 +59,11 @@ class Copier {
     if (size < shortest_streamed || (size <= chunk_ && !streams_)) [[likely]] {
       return plain(to, from, size);
     }
-    return in_chunks(to, from, size);
+    return Copier{*this}.in_chunks(to, from, size);  // a copy, so that this one stays in registers
   }
 
   // The processor's own prefetcher cannot know where the next row starts.
-  [[gnu::noinline]] bool rows(const Piece& piece, std::size_t ahead) const noexcept {
+  [[gnu::always_inline]] bool rows(const Piece& piece, std::size_t ahead) const noexcept {
     const std::size_t size = piece.local.size();
     const std::size_t there = component::remote_stride(piece);
     const std::size_t here = component::local_stride(piece);
@@ -123,15 +124,19 @@ class Copier {
 template <Direction direction>
 bool copy_pieces(const MappedExport& exported, const component::List& list) noexcept {
   const Copier<direction> copier{exported, list.bytes};
-  const Piece* const last = &list.pieces.back();
   // About as many rows as are copied while one line comes from memory.
-  const std::ptrdiff_t ahead = list.pieces.front().local.size() <= 1 * KiB ? 8 : 1;
-  for (const Piece& piece : list.pieces) {
-    if (last - &piece >= ahead) copier.prefetch((&piece)[ahead].offset);
-    const bool copied = piece.count == 1 && piece.local.size() != 0
-                            ? copier.row(piece.offset, piece.local.address(), piece.local.size())
-                            : copier.rows(piece, ahead);
-    if (!copied) return false;
+  const std::size_t ahead = list.pieces.front().local.size() <= 1 * KiB ? 8 : 1;
+  const Piece* piece = list.pieces.data();
+  if (list.plain && list.pieces.size() > ahead) {
+    for (const Piece& later : list.pieces.subspan(ahead)) {
+      copier.prefetch(later.offset);
+      if (!copier.row(piece->offset, piece->local.address(), piece->local.size())) return false;
+      ++piece;
+    }
+  }
+  for (const Piece* const end = std::to_address(list.pieces.end()); piece != end; ++piece) {
+    if (piece + 1 != end) copier.prefetch(piece[1].offset);
+    if (!copier.rows(*piece, ahead)) return false;
   }
   return true;
 }

@@ -21,14 +21,15 @@ class Lists : public EachMechanism {
     Peer peer = must(endpoint.connect(endpoint.address()));
   };
 
-  // Rows of any length and stride, some empty, that may overlap on either side.
+  // Rows of any length and stride, some empty, that may overlap on either side. A list of 1, 101,
+  // 201 and so on has single rows only, which take a shorter path.
   static std::vector<Piece> random_list(std::size_t count, std::size_t longest, Buffer local) {
     std::mt19937_64 random{count};
     std::vector<Piece> pieces(count);
     for (Piece& piece : pieces) {
       const std::size_t length = random() % (longest + 1);
       const auto stride = [&] { return random() % 3 == 0 ? 0 : random() % (2 * length + 1); };
-      const std::size_t rows = random() % 2 == 0 ? 1 : random() % 5;
+      const std::size_t rows = count % 100 == 1 || random() % 2 == 0 ? 1 : random() % 5;
       const std::size_t room = size - 2 * length * std::max<std::size_t>(rows, 1);
       piece = {random() % room, must(local.slice(random() % room, length)), rows, stride(),
                stride()};
@@ -63,9 +64,10 @@ TEST_P(Lists, MoveJustTheirRowsInOrder) {
     bool by_address = false;
     const char* settings = "copy.stream_from=1G";
   };
-  for (const Shape& shape : {Shape{1, 1000}, Shape{5000, 70}, Shape{1500, 3000}, Shape{9, 600'000},
-                             Shape{40, 20'000, Memory::host, false, "copy.stream_from=4K"},
-                             Shape{30, 500, Memory::mmio}, Shape{300, 900, Memory::host, true}}) {
+  for (const Shape& shape :
+       {Shape{1, 1000}, Shape{5000, 70}, Shape{2001, 300}, Shape{101, 9000}, Shape{1500, 3000},
+        Shape{9, 600'000}, Shape{40, 20'000, Memory::host, false, "copy.stream_from=4K"},
+        Shape{30, 500, Memory::mmio}, Shape{300, 900, Memory::host, true}}) {
     SCOPED_TRACE(shape.count);
     must(configure(shape.settings));
     const Buffer local{shape.memory, Buffer{here}.address(), size};

@@ -12,6 +12,33 @@ std::size_t extent_of(const Piece& piece, std::size_t stride) noexcept {
   return checked_add(last, piece.local.size()).value_or(SIZE_MAX);
 }
 
+// The usual list, checked with no branch for each piece: single rows of host memory, with numbers
+// so small that no sum overflows. Empty for any other, which may still be good.
+template <Direction direction>
+std::optional<component::List> as_plain_list(std::span<const Piece> pieces,
+                                             const Buffer& exported) noexcept {
+  Range hull{UINTPTR_MAX, 0};
+  std::size_t total = 0;
+  std::uint64_t counts = 0;
+  std::uint64_t places = 0;
+  std::uint64_t sizes = 0;
+  std::uint8_t kinds = 0;
+  for (const Piece& piece : pieces) {
+    counts |= piece.count - 1;
+    places |= piece.offset | (piece.local.address() - 1);
+    sizes |= piece.local.size();
+    kinds |= static_cast<std::uint8_t>(piece.local.memory());
+    if (direction == Direction::read) kinds |= static_cast<std::uint8_t>(piece.local.read_only());
+    total += piece.local.size();
+    hull = hull.hull({piece.offset, piece.offset + piece.local.size()});
+  }
+  if (counts != 0 || kinds != 0 || places >> 62U != 0 || sizes > INT64_MAX / max_pieces ||
+      hull.end > exported.size()) {
+    return std::nullopt;
+  }
+  return component::List{.pieces = pieces, .hull = hull, .bytes = total, .plain = true};
+}
+
 [[gnu::cold]] Error in_piece(std::ptrdiff_t index, const Error& cause) noexcept {
   return with_context(cause, "piece ", index);
 }
@@ -40,6 +67,11 @@ Result<component::List> check_list(Direction direction, std::span<const Piece> p
     return fail(Errc::invalid, "a list has ", pieces.size(), " pieces, and the limit is ",
                 max_pieces);
   }
+  if (const auto plain = direction == Direction::read
+                             ? as_plain_list<Direction::read>(pieces, exported)
+                             : as_plain_list<Direction::write>(pieces, exported)) {
+    return *plain;
+  }
   Range hull{UINTPTR_MAX, 0};
   std::size_t total = 0;
   bool on_host = true;
@@ -66,7 +98,7 @@ Result<component::List> check_list(Direction direction, std::span<const Piece> p
     hull = hull.hull({piece.offset, piece.offset + there});
     on_host = on_host && piece.local.memory() == Memory::host;
   }
-  return component::List{pieces, hull, total, on_host};
+  return component::List{.pieces = pieces, .hull = hull, .bytes = total, .on_host = on_host};
 }
 
 }  // namespace pinyard::share
