@@ -33,6 +33,14 @@ class Hazard {
     }
   }
 
+  // These two are for an exact one. Its word stays its borrower's after the release, and may be set
+  // again if no other range has taken it. Sequentially consistent: the look at the export follows.
+  std::uint64_t value() const noexcept { return word().load(std::memory_order_relaxed); }
+  [[nodiscard]] bool set_again(std::uint64_t value) const noexcept {
+    std::uint64_t vacant = 0;
+    return word().compare_exchange_strong(vacant, value);
+  }
+
  private:
   std::uintptr_t bits() const noexcept { return reinterpret_cast<std::uintptr_t>(handle_); }
   Word& word() const noexcept { return *reinterpret_cast<Word*>(bits() & ~std::uintptr_t{1}); }

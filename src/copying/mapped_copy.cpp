@@ -48,8 +48,12 @@ class Copier {
         chunk_{settings::copy_chunk_size.get()},
         streams_{total >= settings::copy_stream_from.get()} {}
 
-  void prefetch(std::size_t offset) const noexcept {
-    __builtin_prefetch(reinterpret_cast<const void*>(origin_ + offset), reads ? 0 : 1);
+  // Loads run ahead once they have the first line. Stores wait in a short queue, so they need more.
+  [[gnu::always_inline]] void prefetch(std::size_t offset, std::size_t size) const noexcept {
+    const auto* const row = reinterpret_cast<const std::byte*>(origin_ + offset);
+    __builtin_prefetch(row, reads ? 0 : 1);
+    if (reads || size < 4 * cache_line) return;
+    for (std::size_t line = 1; line < 4; ++line) __builtin_prefetch(row + line * cache_line, 1);
   }
 
   [[gnu::always_inline]] bool row(std::size_t offset, std::uintptr_t local,
@@ -72,7 +76,7 @@ class Copier {
       return row(piece.offset, piece.local.address(), size * piece.count);
     }
     for (std::size_t i = 0; i < piece.count; ++i) {
-      prefetch(piece.offset + (i + ahead) * there);
+      prefetch(piece.offset + (i + ahead) * there, size);
       if (!row(piece.offset + i * there, piece.local.address() + i * here, size)) return false;
     }
     return true;
@@ -129,13 +133,13 @@ bool copy_pieces(const MappedExport& exported, const component::List& list) noex
   const Piece* piece = list.pieces.data();
   if (list.plain && list.pieces.size() > ahead) {
     for (const Piece& later : list.pieces.subspan(ahead)) {
-      copier.prefetch(later.offset);
+      copier.prefetch(later.offset, later.local.size());
       if (!copier.row(piece->offset, piece->local.address(), piece->local.size())) return false;
       ++piece;
     }
   }
   for (const Piece* const end = std::to_address(list.pieces.end()); piece != end; ++piece) {
-    if (piece + 1 != end) copier.prefetch(piece[1].offset);
+    if (piece + 1 != end) copier.prefetch(piece[1].offset, piece[1].local.size());
     if (!copier.rows(*piece, ahead)) return false;
   }
   return true;

@@ -9,7 +9,7 @@ void CachedMapping::keep(Wire handle, Access access, Buffer buffer, component::L
   alias.hazard.release();
   clear();
   std::ranges::copy(handle, handle_.begin());
-  handle_size_ = handle.size();
+  handle_size_ = static_cast<std::uint32_t>(handle.size());
   access_ = access;
   buffer_ = buffer;
   link_ = &link;
@@ -17,9 +17,19 @@ void CachedMapping::keep(Wire handle, Access access, Buffer buffer, component::L
   kept_serial_.store(Handle::unchecked_id(handle).serial, std::memory_order_relaxed);
 }
 
+component::Hazard CachedMapping::protect_anew() {
+  const component::Hazard hazard = link_->protect(hold_, Range::of(buffer_));
+  if (hazard.is_exact()) {
+    last_hazard_ = hazard;
+    hazard_value_ = hazard.value();
+  }
+  return hazard;
+}
+
 void CachedMapping::clear() noexcept {
   if (std::exchange(handle_size_, 0) == 0) return;
   kept_serial_.store(0, std::memory_order_relaxed);
+  last_hazard_ = {};
   link_->unmap(hold_);
 }
 

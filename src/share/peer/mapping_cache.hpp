@@ -41,7 +41,13 @@ class alignas(64) CachedMapping {
            std::memcmp(handle.data(), handle_.data(), handle_size_) == 0;
   }
   const Buffer& buffer() const noexcept { return buffer_; }
-  component::Hazard protect() const { return link_->protect(hold_, Range::of(buffer_)); }
+  // Empty if the pool has no room for it.
+  component::Hazard protect() {
+    if (last_hazard_ && last_hazard_.set_again(hazard_value_)) [[likely]] {
+      return last_hazard_;
+    }
+    return protect_anew();
+  }
 
   // Takes over the alias. The handle has passed every check for this access.
   void keep(Wire handle, Access access, Buffer buffer, component::Link& link,
@@ -55,14 +61,17 @@ class alignas(64) CachedMapping {
   static constexpr std::uint64_t occupied = 1;
   static constexpr std::uint64_t flush_pending = 2;
 
+  component::Hazard protect_anew();
   void clear() noexcept;
   void flush(std::atomic<std::uint64_t>& users) noexcept;
 
   std::atomic<std::uint64_t>* cell_ = nullptr;
   std::atomic<std::uint64_t> kept_serial_{0};
+  component::Hazard last_hazard_;  // exact, or empty
+  std::uint64_t hazard_value_ = 0;
   Buffer buffer_;
   Access access_ = Access::none;
-  std::size_t handle_size_ = 0;  // 0: it keeps nothing
+  std::uint32_t handle_size_ = 0;  // 0: it keeps nothing
   std::array<std::byte, longest_handle> handle_{};
   component::Link* link_ = nullptr;
   void* hold_ = nullptr;
