@@ -22,7 +22,10 @@ class PinyardFromC {
                                       .pin = pin_nothing,
                                       .unpin = unpin_nothing};
     const pinyard_cache_options options{
-        .struct_size = sizeof options, .max_bytes = SIZE_MAX, .max_entries = limit};
+        .struct_size = sizeof options,
+        .max_bytes = SIZE_MAX,
+        .max_entries = limit,
+        .watch = bench::under_valgrind() ? PINYARD_WATCH_MANUAL : PINYARD_WATCH_AUTOMATIC};
     if (pinyard_cache_create(&registrar, &options, &cache_) != PINYARD_OK) std::abort();
   }
   PinyardFromC(const PinyardFromC&) = delete;
@@ -39,6 +42,17 @@ class PinyardFromC {
     benchmark::DoNotOptimize(*static_cast<void* const*>(key));
     pinyard_registration_release(held);
   }
+
+  using Held = pinyard_registration*;
+  Held hold(void* address, std::size_t size) {
+    Held held = nullptr;
+    if (pinyard_cache_acquire(cache_, address, size, PINYARD_ACCESS_LOCAL_WRITE, nullptr, &held,
+                              nullptr)) {
+      std::abort();
+    }
+    return held;
+  }
+  static void release(Held held) { pinyard_registration_release(held); }
 
   std::size_t misses() const {
     pinyard_cache_stats stats{.struct_size = sizeof stats};

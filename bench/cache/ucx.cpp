@@ -11,6 +11,10 @@ struct Ucx : bench::UcxRcache {
     benchmark::DoNotOptimize(*reinterpret_cast<void* const*>(region + 1));
     put(region);
   }
+
+  using Held = ucs_rcache_region_t*;
+  Held hold(void* address, std::size_t size) { return get(address, size); }
+  void release(Held held) { put(held); }
 };
 
 const bool registered = bench::register_cases<Ucx>();

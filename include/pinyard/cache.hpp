@@ -34,7 +34,7 @@ class Registration {
   Registration() noexcept = default;
 
   explicit operator bool() const noexcept { return static_cast<bool>(hold_); }
-  void reset() noexcept { hold_.reset(); }
+  [[gnu::always_inline]] void reset() noexcept { hold_.reset(); }
 
   const Key& key() const noexcept {
     return *std::launder(static_cast<const Key*>(detail::payload_of(hold_.entry(), alignof(Key))));

@@ -21,11 +21,11 @@ using detail::Slot;
 constinit Entry fence_needed;
 
 constinit Slot never_vacant{&fence_needed};
-constinit Hazards no_hazards{.cursor = &never_vacant};
+constinit Hazards no_hazards{.current = &never_vacant};
 
 Entry* no_claim() noexcept { return light_fence_is_free() ? nullptr : &fence_needed; }
 
-// Pairs with the release in Hold::vacate(): what the last holder read precedes what follows.
+// Pairs with the release in Hold::withdraw(): what the last holder read precedes what follows.
 Entry* held_by(const Slot& slot) noexcept { return slot.held.load(std::memory_order_acquire); }
 
 Entry* claim_in(const Slot& slot) noexcept {
@@ -35,25 +35,25 @@ Entry* claim_in(const Slot& slot) noexcept {
 
 }  // namespace
 
-struct alignas(64) Ring {
-  std::array<Slot, Hazards::ring_slots> slots;
-  Ring* next_spare = nullptr;
+struct alignas(64) SlotBlock {
+  std::array<Slot, 32> slots;
+  SlotBlock* next_spare = nullptr;
 };
 
-// What outlives every store: the rings, and the lock under which their claims change.
-class SharedRings {
+// What outlives every store: the blocks, and the lock under which their claims change.
+class SlotBlocks {
  public:
-  Ring& take() {
+  SlotBlock& take() {
     const Lock lock(mutex_);
     if (spare_ != nullptr) return *std::exchange(spare_, spare_->next_spare);
-    auto* ring = new Ring;
-    for (Slot& slot : ring->slots) slot.claim.store(no_claim(), std::memory_order_relaxed);
-    return *ring;
+    auto* block = new SlotBlock;
+    for (Slot& slot : block->slots) slot.claim.store(no_claim(), std::memory_order_relaxed);
+    return *block;
   }
 
-  void give_back(Ring& ring) noexcept {
+  void give_back(SlotBlock& block) noexcept {
     const Lock lock(mutex_);
-    ring.next_spare = std::exchange(spare_, &ring);
+    block.next_spare = std::exchange(spare_, &block);
   }
 
   // Returns the claim that an earlier holder of the slot has not yet taken, if any.
@@ -76,85 +76,100 @@ class SharedRings {
 
  private:
   Mutex mutex_;  // the last in the lock order
-  Ring* spare_ PINYARD_GUARDED_BY(mutex_) = nullptr;
+  SlotBlock* spare_ PINYARD_GUARDED_BY(mutex_) = nullptr;
 };
 
 namespace {
-constinit os::PerProcess<SharedRings> shared_rings;
+constinit os::PerProcess<SlotBlocks> slot_blocks;
 }
 
-// A thread announces holds in one ring, and moves to another when long-lived holds crowd that.
-// Each eviction and invalidation reads every slot, so the rings are few, and further holds are
-// counted.
+// A thread gets more slots as it needs them. Each eviction and invalidation reads every slot, so
+// their number is bounded, and further holds are counted.
 class ThreadHazards : public Hazards {
  public:
-  ThreadHazards() {
-    rings_.reserve(1);
-    rings_.push_back(&shared_rings->take());
-    cursor = ring = rings_.front()->slots.data();
+  explicit ThreadHazards(std::uint32_t index) {
+    thread = index;
     transient.claim.store(no_claim(), std::memory_order_relaxed);
+    const Lock lock(mutex_);
+    add_blocks(1);
+    current = blocks_.front()->slots.data();
+    current->home.store(nullptr, std::memory_order_relaxed);
+    gather_spares();
   }
   ThreadHazards(const ThreadHazards&) = delete;
   ThreadHazards& operator=(const ThreadHazards&) = delete;
   ~ThreadHazards() {
-    for (Ring* each : rings_) shared_rings->give_back(*each);
+    for (SlotBlock* each : blocks_) slot_blocks->give_back(*each);
   }
 
-  bool move_to_roomier_ring() {
-    constexpr std::size_t rings_to_try = 4;
-    constexpr std::size_t most_rings = 64;
+  // A search reads every slot, so it must find several spares, or else add some, or else pause.
+  void find_spares() {
+    constexpr std::size_t most_blocks = 256;
     if (search_pause_ > 0) {
       --search_pause_;
-      return false;
+      return;
     }
     const Lock lock(mutex_);
-    for (std::size_t i = 1; i < std::min(rings_.size(), rings_to_try + 1); ++i) {
-      current_ = (current_ + 1) % rings_.size();
-      cursor = ring = rings_[current_]->slots.data();
-      if (std::ranges::count_if(rings_[current_]->slots, &Slot::is_vacant) > int{ring_slots / 2})
-        return true;
+    const std::size_t enough = 4 * blocks_.size();
+    if (gather_spares() >= enough) return;
+    if (blocks_.size() == most_blocks) {
+      search_pause_ = enough;
+      return;
     }
-    if (rings_.size() == most_rings) {
-      search_pause_ = ring_slots;
-      return false;
-    }
-    if (rings_.size() == rings_.capacity()) rings_.reserve(2 * rings_.size());
-    rings_.push_back(&shared_rings->take());
-    current_ = rings_.size() - 1;
-    cursor = ring = rings_.back()->slots.data();
-    return true;
+    add_blocks(std::min(blocks_.size() / 4 + 1, most_blocks - blocks_.size()));
+    gather_spares();
+  }
+
+  // After a burst of holds, so that later scans do not pay for it. Only on its own thread.
+  void shed_empty_blocks() noexcept {
+    constexpr std::size_t blocks_to_keep = 8;
+    const Lock lock(mutex_);
+    if (blocks_.size() <= blocks_to_keep) return;
+    const auto shed = [&](SlotBlock* each) {
+      const bool empty = std::ranges::all_of(each->slots, [&](const Slot& slot) {
+        return slot.is_vacant() && claim_in(slot) == nullptr && &slot != current;
+      });
+      if (empty) slot_blocks->give_back(*each);
+      return empty;
+    };
+    const auto end = std::remove_if(blocks_.begin() + blocks_to_keep, blocks_.end(), shed);
+    if (end == blocks_.end()) return;
+    blocks_.erase(end, blocks_.end());
+    gather_spares();
   }
 
   template <class Visit>
   void for_each_slot(Visit& visit) noexcept {
     const Lock lock(mutex_);
-    shed_empty_rings();
-    for (Ring* each : rings_) std::ranges::for_each(each->slots, std::ref(visit));
+    for (SlotBlock* each : blocks_) std::ranges::for_each(each->slots, std::ref(visit));
     visit(transient);
   }
 
   Slot transient;  // for a hold on its way to being counted
 
  private:
-  // After a burst of holds, so that later scans do not pay for it.
-  void shed_empty_rings() noexcept PINYARD_REQUIRES(mutex_) {
-    constexpr std::size_t rings_to_keep = 8;
-    if (rings_.size() <= rings_to_keep) return;
-    std::swap(rings_.front(), rings_[std::exchange(current_, 0)]);
-    const auto shed = [](Ring* each) {
-      const bool empty = std::ranges::all_of(each->slots, [](const Slot& slot) {
-        return slot.is_vacant() && claim_in(slot) == nullptr;
-      });
-      if (empty) shared_rings->give_back(*each);
-      return empty;
-    };
-    rings_.erase(std::remove_if(rings_.begin() + 1, rings_.end(), shed), rings_.end());
+  void add_blocks(std::size_t count) PINYARD_REQUIRES(mutex_) {
+    blocks_.reserve(blocks_.size() + count);
+    for (; count > 0; --count) blocks_.push_back(&slot_blocks->take());
+  }
+
+  // The oldest blocks come first in the list, so that the newest empty out after a burst.
+  std::size_t gather_spares() noexcept PINYARD_REQUIRES(mutex_) {
+    std::size_t count = 0;
+    spares = nullptr;
+    for (auto each = blocks_.rbegin(); each != blocks_.rend(); ++each) {
+      for (Slot& slot : (*each)->slots) {
+        if (&slot == current || !slot.is_vacant()) continue;
+        add_spare(slot);
+        ++count;
+      }
+    }
+    return count;
   }
 
   std::size_t search_pause_ = 0;
   Mutex mutex_;  // after the store's
-  std::vector<Ring*> rings_ PINYARD_GUARDED_BY(mutex_);
-  std::size_t current_ PINYARD_GUARDED_BY(mutex_) = 0;
+  std::vector<SlotBlock*> blocks_ PINYARD_GUARDED_BY(mutex_);
 };
 
 HazardList::HazardList(detail::Lookup& lookup) noexcept : lookup_(lookup) {
@@ -171,26 +186,21 @@ Hazards* HazardList::join() noexcept {
   const std::uint32_t index = take_thread_index();
   if (index == 0 || mine() != nullptr) return mine();
   try {
-    return lookup_.hazards[index] = hazards_.emplace_back(std::make_unique<ThreadHazards>()).get();
+    return lookup_.hazards[index] =
+               hazards_.emplace_back(std::make_unique<ThreadHazards>(index)).get();
   } catch (const std::bad_alloc&) {
     return nullptr;
   }
 }
 
 Slot* HazardList::vacant_slot(Hazards& own) noexcept {
-  const auto probe = [&](std::size_t steps) -> Slot* {
-    for (; steps > 0; --steps, own.advance()) {
-      if (own.cursor->is_vacant()) return own.cursor;
-    }
-    return nullptr;
-  };
-  if (Slot* slot = probe(8)) return slot;
+  if (own.current->is_vacant()) return own.current;
   try {
-    if (!static_cast<ThreadHazards&>(own).move_to_roomier_ring()) return nullptr;
+    if (own.spares == nullptr) static_cast<ThreadHazards&>(own).find_spares();
   } catch (const std::bad_alloc&) {
     return nullptr;
   }
-  return probe(Hazards::ring_slots);
+  return own.spares != nullptr ? own.advance() : nullptr;
 }
 
 Slot& HazardList::transient(Hazards& own) noexcept {
@@ -199,7 +209,7 @@ Slot& HazardList::transient(Hazards& own) noexcept {
 
 Entry* HazardList::take_claim(Slot& slot) noexcept {
   light_fence();
-  SharedRings* keeper = shared_rings.existing();  // null in a forked child
+  SlotBlocks* keeper = slot_blocks.existing();  // null in a forked child
   return keeper != nullptr && claim_in(slot) != nullptr ? keeper->take_claim(slot) : nullptr;
 }
 
@@ -211,6 +221,7 @@ std::uint64_t HazardList::hits() const noexcept {
 
 template <class Visit>
 void HazardList::for_each_slot(Visit&& visit) noexcept {
+  if (Hazards* own = mine()) static_cast<ThreadHazards*>(own)->shed_empty_blocks();
   for (const auto& each : hazards_) each->for_each_slot(visit);
 }
 
@@ -235,7 +246,7 @@ EntryList HazardList::claim_retiring() noexcept {
   for_each_slot([&](Slot& slot) {
     Entry* entry = held_by(slot);
     if (entry != nullptr && (state_of(*entry) & detail::state_retiring) != 0) {
-      drop(shared_rings->put_claim(slot, *entry));
+      drop(slot_blocks->put_claim(slot, *entry));
       claimed = true;
     }
   });
@@ -244,7 +255,7 @@ EntryList HazardList::claim_retiring() noexcept {
   if (!claimed || !heavy_fence()) return released;
   for_each_slot([&](Slot& slot) {
     if (Entry* claim = claim_in(slot); claim != nullptr && claim != held_by(slot)) {
-      drop(shared_rings->take_claim(slot));
+      drop(slot_blocks->take_claim(slot));
     }
   });
   return released;

@@ -2,16 +2,18 @@
  *
  * A store to the slot waits in its thread's store buffer until the hardware, a lock or the heavy
  * fence drains it. The owner of the slot takes three holds; each ends on that thread, on another,
- * or as a counted reference. Checked: the entry is never disposed of while held, and exactly once
- * in the end. Run it with tests/check-model. */
+ * or as a counted reference. During a hold the owner may move on to another slot, and it then takes
+ * this one again from its spares, without a look at it. Checked: the entry is never disposed of
+ * while held, and exactly once in the end. Run it with tests/check-model. */
 #define FLAW_NO_EVICTION_FENCE 1
 #define FLAW_NO_RETIREMENT_FENCE 2
 #define FLAW_NO_CLAIM_FENCE 3
+#define FLAW_ANY_THREAD_ADDS_SPARES 4
 
 #define OWNER 0
 #define OTHER 1
 
-bool live = true, held, claim;
+bool live = true, held, claim, current = true, spare;
 byte references = 1, disposals, users, finished;
 bool last_stored[2];
 chan buffer[2] = [6] of { bool };
@@ -33,14 +35,18 @@ inline drop() {
   }
 }
 
-/* SharedRings::take_claim(), under its lock. */
+/* SlotBlocks::take_claim(), under its lock. */
 inline take_claim() {
   atomic { if :: claim && !held -> claim = false; taken = true :: else -> taken = false fi }
   if :: taken -> drop() :: else fi
 }
 
-/* Hold::vacate() */
+/* Hold::vacate() and withdraw() */
 inline vacate(t) {
+  if :: !current && t == OWNER -> spare = true
+     :: !current && t != OWNER && flawed(FLAW_ANY_THREAD_ADDS_SPARES) -> spare = true
+     :: else
+  fi;
   store_held(t, false);
   if :: claim -> drain(t); take_claim() :: else fi
 }
@@ -55,10 +61,12 @@ active proctype owner() {
   byte round;
   bool taken;
   for (round : 1 .. 3) {
-    !held_as_seen_by(OWNER);
+    /* The current slot, ThreadHazards::gather_spares(), or Hazards::advance() */
+    atomic { spare || !held_as_seen_by(OWNER) -> spare = false; current = true }
     store_held(OWNER, true);
     if
     :: atomic { live -> users++; assert(disposals == 0) }
+       if :: current = false :: skip fi;
        if
        :: users--; vacate(OWNER)
        :: drain(OWNER); handed_over!true

@@ -59,15 +59,48 @@ inline void* payload_of(Entry& entry, std::size_t alignment) noexcept {
   return reinterpret_cast<std::byte*>(&entry) + payload_offset(alignment);
 }
 
+struct Hazards;
+
 // Where one thread announces one hold. Slots are never freed, so a release may read `claim` even
 // though the store may be gone the moment `held` is cleared.
-struct Slot {
+struct alignas(32) Slot {
   std::atomic<Entry*> held{nullptr};
-  std::atomic<Entry*> claim{nullptr};  // a reference that the store took on the holder's behalf
+  std::atomic<Entry*> claim{nullptr};   // a reference that the store took on the holder's behalf
+  std::atomic<Hazards*> home{nullptr};  // null while the slot is its thread's current one
+  Slot* next_spare = nullptr;
 
-  // Pairs with the release in Hold::vacate(), which may have run on another thread.
+  // Pairs with the release in Hold::withdraw(), which may have run on another thread.
   [[nodiscard]] bool is_vacant() const noexcept {
     return held.load(std::memory_order_acquire) == nullptr;
+  }
+};
+
+// A small number that this thread has to itself. It is 0, which has no slots, until the thread
+// first needs one, and stays 0 where holds need real fences.
+PINYARD_EXPORT extern constinit thread_local std::uint32_t thread_index
+    [[gnu::tls_model("initial-exec")]];
+
+// One thread's hazard pointers in one store. Only that thread writes it.
+struct alignas(64) Hazards {
+  Slot* current = nullptr;  // the slot that the last hold took
+  // Vacant slots. One that another thread has vacated is missing until this list runs out.
+  Slot* spares = nullptr;
+  std::atomic<std::uint64_t> hits{0};
+  alignas(64) std::uint32_t thread = 0;  // apart, since other threads' releases read it
+
+  // Leaves the current slot to its hold. There must be a spare.
+  [[gnu::always_inline]] Slot* advance() noexcept {
+    Slot* const next = spares;
+    current->home.store(this, std::memory_order_relaxed);
+    spares = next->next_spare;
+    current = next;
+    next->home.store(nullptr, std::memory_order_relaxed);
+    return next;
+  }
+
+  [[gnu::always_inline]] void add_spare(Slot& slot) noexcept {
+    slot.next_spare = spares;
+    spares = &slot;
   }
 };
 
@@ -81,7 +114,7 @@ class Hold {
   Hold(Entry* entry, Slot* slot) noexcept : entry_(entry), slot_(slot) {}
   Hold(Hold&& other) noexcept
       : entry_(std::exchange(other.entry_, nullptr)), slot_(std::exchange(other.slot_, nullptr)) {}
-  Hold& operator=(Hold&& other) noexcept {
+  [[gnu::always_inline]] Hold& operator=(Hold&& other) noexcept {
     Hold taken(std::move(other));
     std::swap(entry_, taken.entry_);
     std::swap(slot_, taken.slot_);
@@ -99,7 +132,7 @@ class Hold {
 
   explicit operator bool() const noexcept { return entry_ != nullptr; }
   [[nodiscard]] Entry& entry() const noexcept { return *entry_; }
-  void reset() noexcept { const Hold ended(std::move(*this)); }
+  [[gnu::always_inline]] void reset() noexcept { const Hold ended(std::move(*this)); }
 
   // The hold as one word, for a C handle. from_handle() undoes it, once.
   [[nodiscard]] void* into_handle() && noexcept {
@@ -132,6 +165,14 @@ class Hold {
   }
 
   [[gnu::always_inline]] static void vacate(Slot& slot) noexcept {
+    // First, while the hold still keeps the store and its Hazards alive.
+    Hazards* const home = slot.home.load(std::memory_order_relaxed);
+    if (home != nullptr && home->thread == thread_index) home->add_spare(slot);
+    withdraw(slot);
+  }
+
+  // Enough for a thread's current slot.
+  [[gnu::always_inline]] static void withdraw(Slot& slot) noexcept {
     // Pairs with the acquire in HazardList: the holder's reads precede disposal.
     slot.held.store(nullptr, std::memory_order_release);
     // Pairs with the heavy fence in HazardList::claim_retiring(): either the store sees the slot

@@ -7,7 +7,6 @@
 #include <cstddef>
 #include <cstdint>
 
-#include <pinyard/detail/export.hpp>
 #include <pinyard/detail/hold.hpp>
 
 namespace pinyard::detail {
@@ -38,24 +37,6 @@ struct RadixRoot {
   }
 };
 
-// One thread's hazard pointers in one store. Only that thread writes it.
-struct alignas(64) Hazards {
-  static constexpr std::size_t ring_slots = 64;
-
-  Slot* cursor = nullptr;  // the slot that the last hold took
-  Slot* ring = nullptr;    // null for threads that have no index, whose slot is never vacant
-  std::atomic<std::uint64_t> hits{0};
-
-  Slot* advance() noexcept {
-    return cursor = ring + static_cast<std::size_t>(cursor - ring + 1) % ring_slots;
-  }
-};
-
-// A small number that this thread has to itself. It is 0, which has no slots, until the thread
-// first needs one, and stays 0 where holds need real fences.
-PINYARD_EXPORT extern constinit thread_local std::uint32_t thread_index
-    [[gnu::tls_model("initial-exec")]];
-
 struct Lookup {
   static constexpr std::size_t max_threads = 1024;
 
@@ -67,18 +48,19 @@ struct Lookup {
                                                  Match match) noexcept {
     Entry* entry = &root.candidate(address);
     Hazards& own = *hazards[thread_index];
-    Slot* slot = own.cursor;
-    if (!slot->is_vacant()) [[unlikely]] {
-      if (own.ring == nullptr) return {};
+    Slot* slot = own.current;
+    if (!slot->is_vacant()) {
+      if (own.spares == nullptr) [[unlikely]] {
+        return {};
+      }
       slot = own.advance();
-      if (!slot->is_vacant()) return {};
     }
     slot->held.store(entry, std::memory_order_release);
     // Pairs with the heavy fence in HazardList: either the store sees this slot, or this thread
     // sees that the entry is no longer live.
     std::atomic_signal_fence(std::memory_order_seq_cst);
     if (!serves(*entry, address, size, match)) [[unlikely]] {
-      Hold::vacate(*slot);
+      Hold::withdraw(*slot);
       return {};
     }
     count_hit(own, *entry);
