@@ -29,7 +29,7 @@ Core::Core(std::unique_ptr<detail::UntypedRegistrar> registrar, const CacheOptio
       watch_(options.watch),
       gate_(gate),
       limits_(Limits::choose(options, registrar->limits)),
-      key_alignment_(registrar->key_alignment),
+      key_offset_(detail::payload_offset(registrar->key_alignment)),
       registrar_(std::move(registrar)) {
   if (watch_ != Watch::manual) watch::cache_began();
 }
@@ -54,12 +54,20 @@ void Core::disown() noexcept {
   abandon(std::move(handle_));
 }
 
-// A plain miss is some twenty short functions, and calls between them cost more than their work.
-[[gnu::flatten]] Result<Hold> Core::acquire(const Buffer& buffer, Access access,
-                                            const AcquireOptions& options) {
-  Request request;
-  PINYARD_TRY(request.read(buffer, access, options));
-  if (limits_.registrar.exclusive || (request.keep == Keep::bypass && exposure_of(access) != 0)) {
+Result<Hold> Core::acquire(const Buffer& buffer, Access access, const AcquireOptions& options,
+                           const FirstTry* earlier) noexcept {
+  return guarded([&]() -> Result<Hold> {
+    Request request;
+    PINYARD_TRY(request.read(buffer, access, options));
+    return serve(request, options, earlier);
+  });
+}
+
+// A miss is some twenty short functions, and calls between them cost more than their work.
+[[gnu::flatten]] Result<Hold> Core::serve(Request& request, const AcquireOptions& options,
+                                          const FirstTry* earlier) {
+  if (limits_.registrar.exclusive ||
+      (request.keep == Keep::bypass && exposure_of(request.access) != 0)) {
     request.pages = request.bytes;
   }
   if (request.keep == Keep::cached && !may_lie_idle(request)) request.keep = Keep::while_held;
@@ -67,6 +75,7 @@ void Core::disown() noexcept {
     return acquire_in_pieces(request, options);
   }
   const bool current = catch_up(request.pages, request.on_gpu());
+  if (earlier != nullptr) return Miss(*this, request, current).serve_after(*earlier);
   if (current && request.keep != Keep::bypass && may_have(request.bytes.begin)) {
     if (Hold hit = try_find(request.query(traits::of(request.keep)))) return hit;
   }
@@ -91,15 +100,12 @@ void Core::collect_dead(Edit& edit) noexcept {
   edit.collect_retired();
   if (!unpins_waiting_.load() || registrar_ == nullptr || is_exiting()) return;
   registrar_->finish_unpins();
-  if (!registrar_->has_postponed_unpins()) set_unpins_waiting(false);
-  // Again, because dispose() takes no lock, and may have postponed one since.
-  if (registrar_->has_postponed_unpins()) set_unpins_waiting(true);
+  set_unpins_waiting(edit, registrar_->has_postponed_unpins());
 }
 
 // While they wait no hit is inlined, so the next call of any kind comes to finish them.
-void Core::set_unpins_waiting(bool waiting) noexcept {
-  unpins_waiting_.store(waiting);
-  hit_gate_.store(waiting ? detail::Gate(shut_word) : gate_);
+void Core::set_unpins_waiting(Edit& edit, bool waiting) noexcept {
+  if (unpins_waiting_.exchange(waiting) != waiting) edit.allow_lock_free_hits(!waiting);
 }
 
 void Core::finish_waiting_unpins() noexcept {
@@ -179,7 +185,7 @@ void Core::note_loss(Range range) noexcept {
   });
   if (lost) single_uses_.store(hit ? 0 : single_uses_.load() + 1, std::memory_order_relaxed);
   counts_.invalidations += edit.invalidate(range);
-  if (lost && !limits_.registrar.unpin_in_background) set_unpins_waiting(true);
+  if (lost && !limits_.registrar.unpin_in_background) set_unpins_waiting(edit, true);
 }
 
 void Core::clean_up() noexcept {
@@ -287,19 +293,21 @@ CacheStats Core::stats() noexcept {
   return stats;
 }
 
-void Core::dispose(const ranges::EntryList& dead) noexcept {
+[[gnu::flatten]] void Core::dispose(const ranges::EntryList& dead) noexcept {
   const CancelDeferred deferred;
   const UnpinBatch batch;
-  for (Entry* entry = dead.first(); entry != nullptr; entry = ranges::cold(*entry).next) {
+  for (Entry& entry : dead) {
     if (is_exiting()) return;
-    unpin(*entry);
+    unpin(entry);
   }
-  if (registrar_->has_postponed_unpins()) set_unpins_waiting(true);
+  if (!registrar_->has_postponed_unpins()) return;
+  Edit edit(*this);
+  set_unpins_waiting(edit, true);
 }
 
-void Core::unpin(Entry& entry) noexcept {
+inline void Core::unpin(Entry& entry) noexcept {
   try {
-    registrar_->unpin(detail::payload_of(entry, key_alignment_));
+    registrar_->unpin(key_of(entry));
   } catch (const std::exception& thrown) {
     log::write(log::Level::error, "the registrar of cache ", Quoted{name_},
                " threw from unpin(): ", thrown.what());

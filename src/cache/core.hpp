@@ -3,19 +3,26 @@
 
 #include <atomic>
 #include <cstdint>
+#include <exception>
 #include <memory>
 #include <string>
 
 #include <pinyard/detail/untyped_cache.hpp>
 
+#include "base/failure.hpp"
 #include "cache/limits.hpp"
 #include "cache/request.hpp"
 #include "checkpoints/checkpoint.hpp"
+#include "os/mapping.hpp"
 #include "ranges/edit.hpp"
 
 namespace pinyard::cache {
 
-inline constinit const detail::Gate::Word shut_word{~std::uint64_t{0}};
+// A miss that was counted, and whose pin failed, or else lost its pages.
+struct FirstTry {
+  const Error* failure = nullptr;
+  std::uint64_t disposals_seen = 0;
+};
 
 // Lock order: the watcher's, the cache list's, the store's. The registrar is called with none held.
 class Core final : public ranges::Store, public checkpoints::Participant {
@@ -28,10 +35,10 @@ class Core final : public ranges::Store, public checkpoints::Participant {
   Result<void> adopt(std::shared_ptr<Core> self);
   void disown() noexcept;
 
-  // The watcher's gate, or a shut one while dead entries wait for a thread of the program's.
-  [[nodiscard]] const std::atomic<detail::Gate>& hit_gate() const noexcept { return hit_gate_; }
-
-  Result<ranges::Hold> acquire(const Buffer& buffer, Access access, const AcquireOptions& options);
+  // Any request but a plain miss. `earlier`: such a miss has had a try.
+  [[gnu::noinline]] Result<ranges::Hold> acquire(const Buffer& buffer, Access access,
+                                                 const AcquireOptions& options,
+                                                 const FirstTry* earlier = nullptr) noexcept;
   ranges::Hold find(const Request& request) noexcept;
   bool is_stale(const ranges::Entry& entry) noexcept;
   void invalidate(Range range) noexcept;
@@ -52,6 +59,7 @@ class Core final : public ranges::Store, public checkpoints::Participant {
 
  private:
   friend class Miss;
+  friend class PlainMiss;
 
   void dispose(const ranges::EntryList& dead) noexcept override;
   void on_emptied() noexcept override;
@@ -65,13 +73,24 @@ class Core final : public ranges::Store, public checkpoints::Participant {
   [[nodiscard]] std::uint64_t exposure_of(Access access) const noexcept {
     return limits_.registrar.local_only ? 0 : detail::traits::exposed(access);
   }
+  Result<ranges::Hold> serve(Request& request, const AcquireOptions& options,
+                             const FirstTry* earlier);
   [[nodiscard]] bool may_lie_idle(const Request& request) const noexcept;
   [[nodiscard, gnu::noinline]] bool goes_in_pieces(const Request& request) const noexcept;
   [[gnu::noinline]] Result<ranges::Hold> acquire_in_pieces(const Request& request,
                                                            AcquireOptions options);
   void collect_dead(Edit& edit) noexcept;
-  void set_unpins_waiting(bool waiting) noexcept;
+  void set_unpins_waiting(Edit& edit, bool waiting) noexcept;
+  [[nodiscard]] void* key_of(ranges::Entry& entry) const noexcept {
+    return reinterpret_cast<std::byte*>(&entry) + key_offset_;
+  }
+  Result<void> pin(const PinRequest& request, ranges::Entry& entry) noexcept;
   void unpin(ranges::Entry& entry) noexcept;
+  // Evicts what a limit asks for before `need` is added.
+  [[gnu::noinline]] void evict_for(Edit& edit, ranges::Usage need, bool on_gpu) noexcept;
+  // Retires the entries that `fresh` makes needless.
+  [[gnu::noinline]] static void supersede(Edit& edit, const ranges::Entry& fresh,
+                                          ranges::Retention retention) noexcept;
   [[nodiscard]] bool catch_up(Range pages, bool on_gpu) noexcept;
   [[nodiscard]] bool deliver_losses(Range pages, bool on_gpu) const noexcept;
   [[gnu::noinline]] void finish_waiting_unpins() noexcept;
@@ -84,17 +103,19 @@ class Core final : public ranges::Store, public checkpoints::Participant {
   const std::string name_;
   const Watch watch_;
   const detail::Gate gate_;
-  std::atomic<detail::Gate> hit_gate_{gate_};
-  std::atomic<bool> unpins_waiting_{false};
+  std::atomic<bool> unpins_waiting_{false};  // for a thread of the program's; set under the lock
   const Limits limits_;
-  const std::size_t key_alignment_;
+  const std::size_t key_offset_;  // from the start of its entry
+  const std::uintptr_t page_mask_ = ~(os::page_size() - 1);
   std::unique_ptr<detail::UntypedRegistrar> registrar_;  // outlives every entry
   std::shared_ptr<Core> handle_;
   checkpoints::Enrolment enrolment_;
   std::atomic<std::size_t> gpu_bytes_{0};
   std::atomic<std::size_t> audited_gpu_bytes_{0};
+  static constexpr unsigned single_uses_before_deferring = 32;
   std::atomic<unsigned> single_uses_{0};  // entries in a row that were lost before any hit
   std::atomic<bool> has_pinned_{false};
+  std::atomic<bool> allows_plain_misses_{false};  // from the first pin, for an ordinary registrar
   std::atomic<bool> has_printed_{false};
 
   // Under the store's lock.
@@ -102,5 +123,14 @@ class Core final : public ranges::Store, public checkpoints::Participant {
   CacheStats counts_;
   std::size_t misses_until_sweep_ = 0;
 };
+
+// Cancellation must be deferred.
+inline Result<void> Core::pin(const PinRequest& request, ranges::Entry& entry) noexcept {
+  try {
+    return registrar_->pin(request, key_of(entry));
+  } catch (const std::exception& thrown) {
+    return fail(Errc::system, "the registrar threw: ", thrown.what());
+  }
+}
 
 }  // namespace pinyard::cache

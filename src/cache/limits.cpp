@@ -49,10 +49,13 @@ const char* cure(std::size_t limit, std::size_t registrars, const char* option) 
 Limits Limits::choose(const CacheOptions& options, const RegistrarLimits& registrar) {
   const std::size_t set = settings::cache_max_bytes.get();
   const std::size_t bytes = set != 0 ? set : fitting_bytes();
-  return {.hard = {lesser_limit(options.max_entries, registrar.max_entries),
-                   lesser_limit(options.max_bytes, registrar.max_bytes)},
-          .soft = {options.max_entries != 0 ? SIZE_MAX : settings::cache_max_entries.get(),
-                   options.max_bytes != 0 ? SIZE_MAX : bytes},
+  const ranges::Usage hard{lesser_limit(options.max_entries, registrar.max_entries),
+                           lesser_limit(options.max_bytes, registrar.max_bytes)};
+  const ranges::Usage soft{options.max_entries != 0 ? SIZE_MAX : settings::cache_max_entries.get(),
+                           options.max_bytes != 0 ? SIZE_MAX : bytes};
+  return {.hard = hard,
+          .soft = soft,
+          .both = {std::min(hard.entries, soft.entries), std::min(hard.bytes, soft.bytes)},
           .entry_bytes = lesser_limit(options.max_entry_bytes, registrar.max_entry_bytes),
           .registrar = registrar};
 }

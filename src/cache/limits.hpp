@@ -15,6 +15,7 @@ struct Limits {
   // Defaults. They bound what lies idle, but never refuse a request that the driver would take.
   // GPU memory is not locked host memory, and does not count towards these bytes.
   ranges::Usage soft;
+  ranges::Usage both;  // the lesser of the two
   std::size_t entry_bytes = 0;
   RegistrarLimits registrar;
 

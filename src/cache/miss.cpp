@@ -1,7 +1,6 @@
 #include "cache/miss.hpp"
 
 #include <algorithm>
-#include <exception>
 #include <utility>
 
 #include "base/failure.hpp"
@@ -44,6 +43,11 @@ bool absorb(Extent& plan, const Extent& neighbour, std::size_t max_bytes) noexce
   return true;
 }
 
+bool is_of_kind(const Entry& entry, std::uint64_t kind, std::uint64_t stamp) noexcept {
+  return ((ranges::state_of(entry) ^ kind) & (traits::kind_mask | traits::exposed_mask)) == 0 &&
+         ranges::cold(entry).stamp == stamp;
+}
+
 Extent extent_of(const Entry& entry) noexcept {
   return {ranges::range_of(entry), traits::access_in(ranges::state_of(entry))};
 }
@@ -76,9 +80,7 @@ Result<ranges::Hold> Miss::serve() {
     }
     if (const Result<void> pinned = pin(); !pinned) {
       Edit(core_).cancel(*entry_);
-      if (!retry_after(pinned.error())) {
-        return request_.refusal(blame_mapped_file(pinned.error(), request_.pages));
-      }
+      PINYARD_TRY(prepare_retry(pinned.error()));
       continue;
     }
     publish();
@@ -88,6 +90,14 @@ Result<ranges::Hold> Miss::serve() {
     hold_.reset();
     may_widen_ = false;
   }
+}
+
+Result<ranges::Hold> Miss::serve_after(const FirstTry& earlier) {
+  counted_ = true;
+  disposals_seen_ = earlier.disposals_seen;
+  plan_ = asked();
+  if (earlier.failure != nullptr) PINYARD_TRY(prepare_retry(*earlier.failure));
+  return serve();
 }
 
 // Ends with `hold_` on an entry that serves after all, or with `entry_` reserved for `plan_`.
@@ -145,7 +155,8 @@ void Miss::widen(Edit& edit) noexcept {
       std::min({limits.entry_bytes, limits.hard.bytes / 2, limits.soft.bytes / 2});
   for (bool grew = request_.keep == Keep::cached; std::exchange(grew, false);) {
     edit.for_each(plan_.range, [&](const Entry& entry) {
-      if (is_same_kind(entry) && ranges::retention_of(entry) == Retention::evictable) {
+      if (is_of_kind(entry, kind_, request_.stamp) &&
+          ranges::retention_of(entry) == Retention::evictable) {
         grew |= absorb(plan_, extent_of(entry), max_bytes);
       }
     });
@@ -155,7 +166,7 @@ void Miss::widen(Edit& edit) noexcept {
 bool Miss::fits_at_once(const Edit& edit) const noexcept {
   const Usage wanted = edit.usage() + Usage{1, plan_.range.size()};
   const Limits& limits = core_.limits_;
-  return limits.hard.covers(wanted) && limits.soft.covers(wanted) && !limits.registrar.exclusive;
+  return limits.both.covers(wanted) && !limits.registrar.exclusive;
 }
 
 Miss::Room Miss::make_room(Edit& edit) noexcept {
@@ -164,12 +175,7 @@ Miss::Room Miss::make_room(Edit& edit) noexcept {
   if (!limits.hard.covers(need)) {
     return Room::none;
   }
-  const Usage wanted = edit.usage() - edit.leaving() + need;
-  if (const Usage excess = wanted - limits.hard; !excess.none()) {
-    core_.evict(edit, in_a_batch(excess, wanted));
-  } else {
-    apply_soft_limits(edit, wanted);
-  }
+  core_.evict_for(edit, need, request_.on_gpu());
   if (edit.will_dispose()) {
     return Room::ask_again;
   }
@@ -185,21 +191,26 @@ Miss::Room Miss::make_room(Edit& edit) noexcept {
   return fits ? Room::ready : Room::none;
 }
 
-void Miss::apply_soft_limits(Edit& edit, Usage wanted) noexcept {
-  const std::size_t gpu_bytes = core_.gpu_bytes_.load(std::memory_order_relaxed) +
-                                (request_.on_gpu() ? plan_.range.size() : 0);
-  const Usage excess = wanted - Usage{0, gpu_bytes} - core_.limits_.soft;
+void Core::evict_for(Edit& edit, Usage need, bool on_gpu) noexcept {
+  const Usage wanted = edit.usage() - edit.leaving() + need;
+  if (const Usage excess = wanted - limits_.hard; !excess.none()) {
+    evict(edit, in_a_batch(excess, wanted));
+    return;
+  }
+  const std::size_t gpu_bytes =
+      gpu_bytes_.load(std::memory_order_relaxed) + (on_gpu ? need.bytes : 0);
+  const Usage excess = wanted - Usage{0, gpu_bytes} - limits_.soft;
   if (excess.none()) {
     return;
   }
-  if (core_.misses_until_sweep_ > 0) {
-    --core_.misses_until_sweep_;
+  if (misses_until_sweep_ > 0) {
+    --misses_until_sweep_;
     return;
   }
   const ranges::Match helpful{excess.entries == 0 ? traits::on_gpu : 0, 0};
-  if (!core_.evict(edit, in_a_batch(excess, wanted), helpful).covers(excess)) {
+  if (!evict(edit, in_a_batch(excess, wanted), helpful).covers(excess)) {
     // The rest is held. Sweeping it again on each miss would be quadratic.
-    core_.misses_until_sweep_ = (edit.usage() - edit.leaving()).entries / 8;
+    misses_until_sweep_ = (edit.usage() - edit.leaving()).entries / 8;
   }
 }
 
@@ -240,9 +251,9 @@ Result<void> Miss::pin_host() {
 }
 
 watch::Coverage Miss::cover(Range pages) noexcept {
-  constexpr unsigned single_uses_before_deferring = 32;
   const unsigned single_uses = core_.single_uses_.load(std::memory_order_relaxed);
-  if (single_uses >= single_uses_before_deferring && request_.keep == Keep::cached) [[unlikely]] {
+  if (single_uses >= Core::single_uses_before_deferring && request_.keep == Keep::cached)
+      [[unlikely]] {
     if (watch::was_deferred(pages)) {
       core_.single_uses_.store(0, std::memory_order_relaxed);
     } else if (!widened() && watch::defer_watching(pages, core_.watch_)) {
@@ -258,11 +269,7 @@ Result<void> Miss::call_registrar() noexcept {
                                   traits::device_in(kind)),
                            plan_.access, (kind & traits::relaxed) == 0,
                            static_cast<std::uint32_t>(kind >> traits::tag_shift)};
-  try {
-    return core_.registrar_->pin(request, detail::payload_of(*entry_, core_.key_alignment_));
-  } catch (const std::exception& thrown) {
-    return fail(Errc::system, "the registrar threw: ", thrown.what());
-  }
+  return core_.pin(request, *entry_);
 }
 
 void Miss::publish() noexcept {
@@ -271,46 +278,45 @@ void Miss::publish() noexcept {
   }
   if (!core_.has_pinned_.load(std::memory_order_relaxed) && !core_.has_pinned_.exchange(true)) {
     renew_handlers(core_.registrar_->driver());  // again: the first pin may have started the driver
+    const RegistrarLimits& device = core_.limits_.registrar;
+    core_.allows_plain_misses_.store(device.keep_idle && !device.exclusive);
   }
   const Retention retention = watched_ ? retention_for(request_.keep) : Retention::unlisted;
   Edit edit(core_);
   core_.counts_.unwatched += !watched_ && request_.keep != Keep::bypass ? 1U : 0U;
   const bool still_alone = alone_ && edit.publications() == publications_seen_;
   if (!still_alone && retention != Retention::unlisted && !ranges::is_stale(*entry_)) {
-    supersede(edit, retention);
+    Core::supersede(edit, *entry_, retention);
   }
   ranges::set_state(*entry_, traits::of(request_.keep) | (in_pool_ ? traits::in_pool : 0));
   hold_ = edit.publish(*entry_, retention);
 }
 
-void Miss::supersede(Edit& edit, Retention retention) noexcept {
-  edit.for_each(plan_.range, [&](Entry& old) {
-    if (is_same_kind(old) && ranges::retention_of(old) <= retention &&
-        plan_.includes(extent_of(old))) {
+void Core::supersede(Edit& edit, const Entry& fresh, Retention retention) noexcept {
+  edit.for_each(ranges::range_of(fresh), [&](Entry& old) {
+    if (is_of_kind(old, ranges::state_of(fresh), ranges::cold(fresh).stamp) &&
+        ranges::retention_of(old) <= retention && extent_of(fresh).includes(extent_of(old))) {
       edit.retire(old);
     }
   });
   edit.collect_retired();
 }
 
-bool Miss::retry_after(const Error& error) noexcept {
+Result<void> Miss::prepare_retry(const Error& error) noexcept {
   if (widened()) {
     may_widen_ = false;
-    return true;
+    return {};
   }
   // The goal doubles, so this many rounds empty any cache; more would only chase other threads.
   constexpr unsigned max_shortages = 64;
-  if (error.code() != Errc::exhausted || shortages_ == max_shortages) {
-    return false;
+  if (error.code() == Errc::exhausted && shortages_ < max_shortages) {
+    const std::size_t entries = std::size_t{1} << shortages_++;
+    if (core_.free_entries(entries) || Edit(core_).disposals() != disposals_seen_ ||
+        make_room_in_same_name(core_, entries)) {
+      return {};
+    }
   }
-  const std::size_t entries = std::size_t{1} << shortages_++;
-  return core_.free_entries(entries) || Edit(core_).disposals() != disposals_seen_ ||
-         make_room_in_same_name(core_, entries);
-}
-
-bool Miss::is_same_kind(const Entry& entry) const noexcept {
-  return (ranges::state_of(entry) & (traits::kind_mask | traits::exposed_mask)) == kind_ &&
-         ranges::cold(entry).stamp == request_.stamp;
+  return request_.refusal(blame_mapped_file(error, request_.pages));
 }
 
 }  // namespace pinyard::cache

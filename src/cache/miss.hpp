@@ -25,12 +25,13 @@ class Miss {
   Miss(Core& core, const Request& request, bool current) noexcept;
 
   Result<ranges::Hold> serve();
+  [[gnu::noinline]] Result<ranges::Hold> serve_after(const FirstTry& earlier);
 
  private:
   using Edit = ranges::Store::Edit;
   enum class Room : std::uint8_t { ready, ask_again, none };
 
-  // What a plain miss runs through.
+  // What every miss runs through.
   Result<void> reserve();
   [[nodiscard]] bool fits_at_once(const Edit& edit) const noexcept;
   Result<void> pin() noexcept;
@@ -44,13 +45,11 @@ class Miss {
   [[gnu::noinline]] void evict_overlapping(Edit& edit) noexcept;
   [[gnu::noinline]] void widen(Edit& edit) noexcept;
   [[gnu::noinline]] Room make_room(Edit& edit) noexcept;
-  void apply_soft_limits(Edit& edit, ranges::Usage wanted) noexcept;
-  [[gnu::noinline]] void supersede(Edit& edit, ranges::Retention retention) noexcept;
-  [[gnu::noinline]] bool retry_after(const Error& error) noexcept;
+  // The error, if another try is of no use.
+  [[gnu::noinline]] Result<void> prepare_retry(const Error& error) noexcept;
 
   [[nodiscard]] Extent asked() const noexcept { return {request_.pages, request_.access}; }
   [[nodiscard]] bool widened() const noexcept { return !asked().includes(plan_); }
-  [[nodiscard]] bool is_same_kind(const ranges::Entry& entry) const noexcept;
 
   Core& core_;
   const Request& request_;

@@ -7,6 +7,7 @@
 #include "cache/cache_list.hpp"
 #include "cache/core.hpp"
 #include "cache/handlers.hpp"
+#include "cache/plain_miss.hpp"
 #include "settings/setting.hpp"
 
 namespace pinyard::cache {
@@ -51,7 +52,7 @@ using cache::usable_core;
 
 UntypedRegistrar::~UntypedRegistrar() = default;
 
-constinit const std::atomic<Gate> UntypedCache::no_gate{Gate(cache::shut_word)};
+constinit const Gate::Word UntypedCache::shut{0};
 
 Result<UntypedCache> UntypedCache::create(std::unique_ptr<UntypedRegistrar> registrar,
                                           const CacheOptions& options) noexcept {
@@ -63,7 +64,7 @@ Result<UntypedCache> UntypedCache::create(std::unique_ptr<UntypedRegistrar> regi
     cache::renew_handlers(registrar->driver());
     const auto core = std::make_shared<Core>(std::move(registrar), options, *gate);
     PINYARD_TRY(core->adopt(core));
-    return UntypedCache(*core, core->hit_gate());
+    return UntypedCache(*core, *gate);
   });
 }
 
@@ -71,12 +72,12 @@ void UntypedCache::abandon(Lookup& lookup) noexcept {
   if (Core* core = usable_core(&lookup); core != nullptr) core->disown();
 }
 
-Result<Hold> UntypedCache::acquire(const Buffer& buffer, Access access,
-                                   const AcquireOptions& options) const noexcept {
+[[gnu::flatten]] Result<Hold> UntypedCache::acquire(const Buffer& buffer, Access access,
+                                                    const AcquireOptions& options) const noexcept {
   if (lookup_ == nullptr) return Error::literal(Errc::invalid, "this cache is empty");
   Core* core = usable_core(lookup_);
   if (core == nullptr) return os::forked_error("cache");
-  return guarded([&] { return core->acquire(buffer, access, options); });
+  return cache::PlainMiss::acquire(*core, buffer, access, options);
 }
 
 Hold UntypedCache::find(const Buffer& buffer, Access access,

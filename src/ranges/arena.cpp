@@ -29,9 +29,9 @@ void Arena::add_slab() {
   has_slab_ = true;
   std::byte* rest = hot - count * sizeof(ColdEntry);
   for (std::size_t i = 0; i < count; ++i, hot += stride_, rest += sizeof(ColdEntry)) {
-    new (rest) ColdEntry;
-    spare_.push_back(*new (hot)
-                         Entry{.words_to_cold = static_cast<std::uint8_t>((hot - rest) / word)});
+    auto* entry = new (hot) Entry{.words_to_cold = static_cast<std::uint8_t>((hot - rest) / word)};
+    (new (rest) ColdEntry)->hot = entry;
+    spare_.push_back(*entry);
   }
 }
 

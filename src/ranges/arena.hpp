@@ -20,9 +20,10 @@ class Arena {
 
   Entry& take() {  // throws std::bad_alloc
     if (spare_.empty()) add_slab();
-    return *spare_.pop_front();
+    return spare_.take_front();
   }
   void give_back(Entry& entry) noexcept { spare_.push_front(entry); }
+  void give_back(EntryList& entries) noexcept { spare_.take_all(entries); }
 
  private:
   void add_slab();

@@ -40,6 +40,9 @@ class Store::Edit {
   [[nodiscard]] bool is_changing(Range range) const noexcept;
   bool await_unchanging(Range range) noexcept;
 
+  // While they are not allowed, try_hit() and try_find() find nothing.
+  void allow_lock_free_hits(bool allowed) noexcept { store_.hazards_.offer_slots(allowed); }
+
   Hold find(const Query& query) noexcept;
   static Hold hold(Entry& entry) noexcept;  // empty if its last holder has just left
 
@@ -71,8 +74,9 @@ class Store::Edit {
   bool invalidate(Entry& entry) noexcept;
   // Finds out who holds what was retired, at the cost of one heavy fence. The rest dies.
   void collect_retired() noexcept {
-    if (!store_.retiring_.empty()) count_holders();
+    if (has_retired()) count_holders();
   }
+  [[nodiscard]] bool has_retired() const noexcept { return !store_.retiring_.empty(); }
 
   // Evicts idle entries, coldest first, until `goal` is met or none is left. Returns what went.
   Usage evict(Usage goal, Match match = {}) noexcept;
@@ -100,7 +104,8 @@ class Store::Edit {
   bool mark_all(Range range, Match match, EntryList& marked) noexcept;
   void scan_hazards(const EntryList& marked) noexcept;
   void restore(Entry& entry) noexcept;
-  void evict_marked(Entry& entry) noexcept;
+  void unlist_idle(Entry& entry) noexcept;
+  void queue_disposal(EntryList& unlisted, std::size_t bytes) noexcept;
   bool has_unlisted_holders() noexcept;
   // The later turns are for busy threads, which can mark every entry as used, and can hop from
   // entry to entry ahead of the sweep so that all seem held.
@@ -128,14 +133,14 @@ inline Entry& Store::Edit::reserve(Range range, std::uint64_t traits, std::uint6
   Entry& entry = store_.arena_.take();
   cold(entry).store = &store_;
   cold(entry).stamp = stamp;
+  store_.pending_.push_back(entry);
+  store_.usage_ += {1, range.size()};
   entry.begin = range.begin;
   entry.end = range.end;
-  entry.used.store(false, std::memory_order_relaxed);
   set_retention(entry, Retention::unlisted);
   entry.place = nowhere;
-  set_state(entry, traits, ~std::uint64_t{0});
-  store_.pending_.push_back(entry);
-  store_.usage_ += Usage::of(entry);
+  entry.used.store(false, std::memory_order_relaxed);
+  entry.state.store(traits, std::memory_order_release);
   return entry;
 }
 

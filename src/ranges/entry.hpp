@@ -17,10 +17,14 @@ using detail::Match;
 
 class Store;
 
+struct Link {
+  Link* next = this;
+  Link* previous = this;
+};
+
 // The part of an entry that no hit reads.
-struct ColdEntry {
-  Entry* next = nullptr;
-  Entry* previous = nullptr;
+struct ColdEntry : Link {
+  Entry* hot = nullptr;
   Store* store = nullptr;
   std::uint64_t stamp = 0;  // the identity of what lies at the address, such as a GPU buffer id
 };
@@ -40,17 +44,16 @@ enum class Retention : std::uint8_t {
 };
 
 // Entry::place is one of these, or `in_layer` plus the number of a layer.
-inline constexpr std::uint16_t nowhere = 0;
-inline constexpr std::uint16_t in_unlisted_set = 1;
-inline constexpr std::uint16_t in_layer = 2;
-inline constexpr std::uint16_t last_place = (1U << 14U) - 1;
+inline constexpr std::uint8_t nowhere = 0;
+inline constexpr std::uint8_t in_unlisted_set = 1;
+inline constexpr std::uint8_t in_layer = 2;
 
 inline Range range_of(const Entry& entry) noexcept { return Range{entry.begin, entry.end}; }
 inline Retention retention_of(const Entry& entry) noexcept {
   return static_cast<Retention>(entry.retention);
 }
 inline void set_retention(Entry& entry, Retention retention) noexcept {
-  entry.retention = static_cast<unsigned>(retention) & 3U;
+  entry.retention = static_cast<std::uint8_t>(retention);
 }
 inline bool is_kept(const Entry& entry) noexcept {
   return retention_of(entry) >= Retention::evictable;
@@ -100,44 +103,81 @@ struct Usage {
   }
 };
 
-// An entry is on one list at most.
+// An entry is on one list at most. The list is a circle through `ends_`, so no change has a branch.
 class EntryList {
  public:
-  [[nodiscard]] bool empty() const noexcept { return first_ == nullptr; }
+  class Iterator {
+   public:
+    explicit Iterator(const Link* at) noexcept : at_(at) {}
+    Entry& operator*() const noexcept { return *static_cast<const ColdEntry*>(at_)->hot; }
+    Iterator& operator++() noexcept { return *this = Iterator(at_->next); }
+    bool operator==(const Iterator&) const = default;
+
+   private:
+    friend class EntryList;
+    const Link* at_;
+  };
+
+  EntryList() noexcept = default;
+  EntryList(const EntryList&) = delete;
+  EntryList& operator=(const EntryList&) = delete;
+
+  [[nodiscard]] bool empty() const noexcept { return size_ == 0; }
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
-  [[nodiscard]] Entry* first() const noexcept { return first_; }
+  [[nodiscard]] Iterator begin() const noexcept { return Iterator(ends_.next); }
+  [[nodiscard]] Iterator end() const noexcept { return Iterator(&ends_); }
 
-  void push_back(Entry& entry) noexcept { link(entry, last_, nullptr); }
-  void push_front(Entry& entry) noexcept { link(entry, nullptr, first_); }
+  void push_back(Entry& entry) noexcept { link(cold(entry), cold(entry), *ends_.previous, 1); }
+  void push_front(Entry& entry) noexcept { link(cold(entry), cold(entry), ends_, 1); }
+  void remove(Entry& entry) noexcept { unlink(cold(entry)); }
 
-  void remove(Entry& entry) noexcept {
-    Entry* const before = cold(entry).previous;
-    Entry* const after = cold(entry).next;
-    (before != nullptr ? cold(*before).next : first_) = after;
-    (after != nullptr ? cold(*after).previous : last_) = before;
-    --size_;
+  // Returns what now stands in its place: itself, if it was the last.
+  Iterator move_to_back(Iterator at) noexcept {
+    const Link* before = at.at_->previous;
+    remove(*at);
+    push_back(*at);
+    return Iterator(before->next);
   }
 
-  Entry* pop_front() noexcept {
-    Entry* entry = first_;
-    if (entry != nullptr) {
-      remove(*entry);
-    }
+  Entry& take_front() noexcept {  // there must be one
+    Entry& entry = *begin();
+    unlink(*ends_.next);
     return entry;
+  }
+  Entry* pop_front() noexcept { return empty() ? nullptr : &take_front(); }
+
+  void take_all(EntryList& other) noexcept { take_until(other, other.end(), other.size()); }
+
+  // Moves the first `count` entries of `other`, which end before `end`, to the front.
+  void take_until(EntryList& other, Iterator end, std::size_t count) noexcept {
+    if (count == 0) return;
+    Link& first = *other.ends_.next;
+    Link& last = *end.at_->previous;
+    other.ends_.next = last.next;
+    last.next->previous = &other.ends_;
+    other.size_ -= count;
+    link(first, last, ends_, count);
   }
 
  private:
-  void link(Entry& entry, Entry* before, Entry* after) noexcept {
-    ColdEntry& links = cold(entry);
-    links.previous = before;
-    links.next = after;
-    (before != nullptr ? cold(*before).next : first_) = &entry;
-    (after != nullptr ? cold(*after).previous : last_) = &entry;
-    ++size_;
+  void link(Link& first, Link& last, Link& before, std::size_t count) noexcept {
+    Link& after = *before.next;
+    first.previous = &before;
+    last.next = &after;
+    before.next = &first;
+    after.previous = &last;
+    size_ += count;
   }
 
-  Entry* first_ = nullptr;
-  Entry* last_ = nullptr;
+  void unlink(const Link& link) noexcept {
+    Link& before = *link.previous;
+    Link& after = *link.next;
+    before.next = &after;
+    after.previous = &before;
+    --size_;
+  }
+
+  Link ends_;
   std::size_t size_ = 0;
 };
 

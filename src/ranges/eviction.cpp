@@ -22,11 +22,9 @@ bool proved_idle(const Entry& entry) noexcept {
 }
 
 bool all_proved_idle(const EntryList& marked) noexcept {
-  const Entry* entry = marked.first();
-  while (entry != nullptr && proved_idle(*entry)) {
-    entry = cold(*entry).next;
-  }
-  return entry == nullptr;
+  bool idle = true;
+  for (const Entry& entry : marked) idle = idle && proved_idle(entry);
+  return idle;
 }
 
 }  // namespace
@@ -43,9 +41,7 @@ void Store::Edit::mark(Entry& entry, EntryList& marked) noexcept {
 [[gnu::noinline]] void Store::Edit::scan_hazards(const EntryList& marked) noexcept {
   if (marked.empty() || frozen()) return;
   if (store_.hazards_.await_announcements()) return store_.hazards_.clear_held(state_marked);
-  for (Entry* entry = marked.first(); entry != nullptr; entry = cold(*entry).next) {
-    set_state(*entry, 0, state_marked);
-  }
+  for (Entry& entry : marked) set_state(entry, 0, state_marked);
 }
 
 void Store::Edit::restore(Entry& entry) noexcept {
@@ -55,11 +51,16 @@ void Store::Edit::restore(Entry& entry) noexcept {
   set_state(entry, frozen() ? 0 : detail::state_live, state_marked);
 }
 
-void Store::Edit::evict_marked(Entry& entry) noexcept {
+void Store::Edit::unlist_idle(Entry& entry) noexcept {
+  store_.index_.erase(entry);
   set_state(entry, 0, state_marked);
   entry.references.store(0, std::memory_order_relaxed);
-  --store_.kept_;
-  queue_disposal(entry);
+}
+
+void Store::Edit::queue_disposal(EntryList& unlisted, std::size_t bytes) noexcept {
+  store_.kept_ -= unlisted.size();
+  store_.leaving_ += {unlisted.size(), bytes};
+  dead_.take_all(unlisted);
 }
 
 Usage Store::Edit::evict(Usage goal, Match match) noexcept {
@@ -78,28 +79,39 @@ Usage Store::Edit::evict(Usage goal, Match match) noexcept {
   // Each round that meets held entries marks more than it needs, so that fences stay few.
   std::size_t surplus = turn == Turn::all_at_once ? unseen : 0;
   for (; unseen > 0 && !evicted.covers(goal); surplus = 2 * surplus + 2) {
-    EntryList marked;
+    // What is passed over goes to the back, so the marked entries gather at the front.
     Usage chosen = evicted;
-    for (; unseen > 0 && (!chosen.covers(goal) || marked.size() < surplus); --unseen) {
-      Entry& entry = *clock.first();
-      const bool spared = turn == Turn::unused_only && entry.used.load(std::memory_order_relaxed);
-      if (match.accepts(state_of(entry)) && !spared && !has_counted_holds(entry)) {
-        mark(entry, marked);
+    auto hand = clock.begin();
+    for (; unseen > 0 && (!chosen.covers(goal) || chosen.entries - evicted.entries < surplus);
+         --unseen) {
+      Entry& entry = *hand;
+      const bool spared = entry.used.load(std::memory_order_relaxed) && turn == Turn::unused_only;
+      if (!spared && match.accepts(state_of(entry)) && !has_counted_holds(entry)) [[likely]] {
+        ++hand;
         chosen += Usage::of(entry);
+        set_state(entry, state_marked, detail::state_live);
       } else {
         entry.used.store(false, std::memory_order_relaxed);
-        clock.push_back(*clock.pop_front());
+        hand = clock.move_to_back(hand);
       }
     }
+    EntryList marked;
+    marked.take_until(clock, hand, chosen.entries - evicted.entries);
     scan_hazards(marked);
-    while (Entry* entry = marked.pop_front()) {
-      if (!evicted.covers(goal) && proved_idle(*entry)) {
-        evicted += Usage::of(*entry);
-        evict_marked(*entry);
+    chosen = evicted;
+    for (auto next = marked.begin(); next != marked.end();) {
+      Entry& entry = *next;
+      ++next;
+      if (!chosen.covers(goal) && proved_idle(entry)) [[likely]] {
+        chosen += Usage::of(entry);
+        unlist_idle(entry);
       } else {
-        restore(*entry);
+        marked.remove(entry);
+        restore(entry);
       }
     }
+    queue_disposal(marked, chosen.bytes - evicted.bytes);
+    evicted = chosen;
   }
   return evicted;
 }
@@ -126,11 +138,17 @@ bool Store::Edit::mark_all(Range range, Match match, EntryList& marked) noexcept
 bool Store::Edit::evict_all(Range range, Match match) noexcept {
   collect_retired();
   EntryList marked;
-  const bool idle = mark_all(range, match, marked);
-  while (Entry* entry = marked.pop_front()) {
-    idle ? evict_marked(*entry) : restore(*entry);
+  if (!mark_all(range, match, marked)) {
+    while (Entry* entry = marked.pop_front()) restore(*entry);
+    return false;
   }
-  return idle;
+  std::size_t bytes = 0;
+  for (Entry& entry : marked) {
+    bytes += Usage::of(entry).bytes;
+    unlist_idle(entry);
+  }
+  queue_disposal(marked, bytes);
+  return true;
 }
 
 bool Store::Edit::has_unlisted_holders() noexcept {

@@ -9,12 +9,12 @@ void FutexMutex::wait() noexcept {
     os::cpu_relax();
     if (word_.load(std::memory_order_relaxed) == 0 && try_lock()) return;
   }
-  ++sleepers();
+  ++sleepers_;
   const bool will_be_woken = heavy_fence();
   while (!try_lock()) {
     will_be_woken ? os::futex_wait(word_, 1, os::FutexScope::process) : void(sched_yield());
   }
-  --sleepers();
+  --sleepers_;
 }
 
 }  // namespace pinyard::ranges

@@ -24,13 +24,14 @@ class FutexMutex {
 
   // The next owner may destroy the mutex at once, so after the store only its address is used.
   void unlock() noexcept {
+    const std::atomic<std::uint32_t>& sleepers = sleepers_;
     if (plain_store_) [[likely]] {
       word_.store(0, std::memory_order_release);
       std::atomic_signal_fence(std::memory_order_seq_cst);
     } else {
       word_.store(0);
     }
-    if (sleepers().load() != 0) [[unlikely]] {
+    if (sleepers.load() != 0) [[unlikely]] {
       os::futex_wake(word_, os::FutexScope::process, 1);
     }
   }
@@ -39,13 +40,14 @@ class FutexMutex {
   bool try_lock() noexcept { return word_.exchange(1) == 0; }  // pairs with the stores in unlock()
   [[gnu::cold]] void wait() noexcept;
 
-  std::atomic<std::uint32_t>& sleepers() const noexcept {
+  std::atomic<std::uint32_t>& lasting_counter() const noexcept {
     static constinit std::array<std::atomic<std::uint32_t>, 61> by_address{};
     return by_address[reinterpret_cast<std::uintptr_t>(this) % by_address.size()];
   }
 
   std::atomic<std::uint32_t> word_{0};
   const bool plain_store_ = light_fence_is_free();
+  std::atomic<std::uint32_t>& sleepers_ = lasting_counter();
 };
 
 }  // namespace pinyard::ranges

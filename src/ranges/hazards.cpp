@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <new>
+#include <tuple>
 #include <utility>
 
 #include "base/mutex.hpp"
@@ -20,12 +21,11 @@ using detail::Slot;
 // through HazardList::take_claim().
 constinit Entry fence_needed;
 
-constinit Slot never_vacant{&fence_needed};
-constinit Hazards no_hazards{.current = &never_vacant};
+constinit Hazards no_hazards{.first = {&fence_needed}};  // never vacant
 
 Entry* no_claim() noexcept { return light_fence_is_free() ? nullptr : &fence_needed; }
 
-// Pairs with the release in Hold::withdraw(): what the last holder read precedes what follows.
+// Pairs with the release in Hold::vacate(): what the last holder read precedes what follows.
 Entry* held_by(const Slot& slot) noexcept { return slot.held.load(std::memory_order_acquire); }
 
 Entry* claim_in(const Slot& slot) noexcept {
@@ -36,24 +36,28 @@ Entry* claim_in(const Slot& slot) noexcept {
 }  // namespace
 
 struct alignas(64) SlotBlock {
-  std::array<Slot, 32> slots;
-  SlotBlock* next_spare = nullptr;
-};
-
-// What outlives every store: the blocks, and the lock under which their claims change.
-class SlotBlocks {
- public:
-  SlotBlock& take() {
-    const Lock lock(mutex_);
-    if (spare_ != nullptr) return *std::exchange(spare_, spare_->next_spare);
-    auto* block = new SlotBlock;
-    for (Slot& slot : block->slots) slot.claim.store(no_claim(), std::memory_order_relaxed);
-    return *block;
+  SlotBlock() noexcept {
+    for (Slot& slot : slots) slot.claim.store(no_claim(), std::memory_order_relaxed);
   }
 
-  void give_back(SlotBlock& block) noexcept {
+  std::array<Slot, 32> slots;
+  SlotBlock* next_unused = nullptr;
+};
+
+// What outlives every store: all that has slots, and the lock under which their claims change.
+class SlotKeeper {
+ public:
+  template <class Kept>
+  Kept& take() {
     const Lock lock(mutex_);
-    block.next_spare = std::exchange(spare_, &block);
+    Kept*& unused = std::get<Kept*>(unused_);
+    return unused != nullptr ? *std::exchange(unused, unused->next_unused) : *new Kept;
+  }
+
+  template <class Kept>
+  void give_back(Kept& kept) noexcept {
+    const Lock lock(mutex_);
+    kept.next_unused = std::exchange(std::get<Kept*>(unused_), &kept);
   }
 
   // Returns the claim that an earlier holder of the slot has not yet taken, if any.
@@ -76,30 +80,30 @@ class SlotBlocks {
 
  private:
   Mutex mutex_;  // the last in the lock order
-  SlotBlock* spare_ PINYARD_GUARDED_BY(mutex_) = nullptr;
+  std::tuple<SlotBlock*, ThreadHazards*> unused_ PINYARD_GUARDED_BY(mutex_){};
 };
 
 namespace {
-constinit os::PerProcess<SlotBlocks> slot_blocks;
+constinit os::PerProcess<SlotKeeper> slot_keeper;
 }
 
 // A thread gets more slots as it needs them. Each eviction and invalidation reads every slot, so
 // their number is bounded, and further holds are counted.
 class ThreadHazards : public Hazards {
  public:
-  explicit ThreadHazards(std::uint32_t index) {
-    thread = index;
+  ThreadHazards() noexcept {
+    first.claim.store(no_claim(), std::memory_order_relaxed);
     transient.claim.store(no_claim(), std::memory_order_relaxed);
-    const Lock lock(mutex_);
-    add_blocks(1);
-    current = blocks_.front()->slots.data();
-    current->home.store(nullptr, std::memory_order_relaxed);
-    gather_spares();
   }
-  ThreadHazards(const ThreadHazards&) = delete;
-  ThreadHazards& operator=(const ThreadHazards&) = delete;
-  ~ThreadHazards() {
-    for (SlotBlock* each : blocks_) slot_blocks->give_back(*each);
+
+  // Makes it fit for another thread or store.
+  void clear() noexcept {
+    const Lock lock(mutex_);
+    for (SlotBlock* each : blocks_) slot_keeper->give_back(*each);
+    blocks_ = std::vector<SlotBlock*>();
+    spares = nullptr;
+    search_pause_ = 0;
+    hits.store(0, std::memory_order_relaxed);
   }
 
   // A search reads every slot, so it must find several spares, or else add some, or else pause.
@@ -111,7 +115,7 @@ class ThreadHazards : public Hazards {
     }
     const Lock lock(mutex_);
     const std::size_t enough = 4 * blocks_.size();
-    if (gather_spares() >= enough) return;
+    if (gather_spares() > enough) return;
     if (blocks_.size() == most_blocks) {
       search_pause_ = enough;
       return;
@@ -126,10 +130,10 @@ class ThreadHazards : public Hazards {
     const Lock lock(mutex_);
     if (blocks_.size() <= blocks_to_keep) return;
     const auto shed = [&](SlotBlock* each) {
-      const bool empty = std::ranges::all_of(each->slots, [&](const Slot& slot) {
-        return slot.is_vacant() && claim_in(slot) == nullptr && &slot != current;
+      const bool empty = std::ranges::all_of(each->slots, [](const Slot& slot) {
+        return slot.is_vacant() && claim_in(slot) == nullptr;
       });
-      if (empty) slot_blocks->give_back(*each);
+      if (empty) slot_keeper->give_back(*each);
       return empty;
     };
     const auto end = std::remove_if(blocks_.begin() + blocks_to_keep, blocks_.end(), shed);
@@ -142,15 +146,20 @@ class ThreadHazards : public Hazards {
   void for_each_slot(Visit& visit) noexcept {
     const Lock lock(mutex_);
     for (SlotBlock* each : blocks_) std::ranges::for_each(each->slots, std::ref(visit));
+    visit(first);
     visit(transient);
   }
 
   Slot transient;  // for a hold on its way to being counted
+  ThreadHazards* next_unused = nullptr;
 
  private:
   void add_blocks(std::size_t count) PINYARD_REQUIRES(mutex_) {
     blocks_.reserve(blocks_.size() + count);
-    for (; count > 0; --count) blocks_.push_back(&slot_blocks->take());
+    for (; count > 0; --count) {
+      for (Slot& slot : blocks_.emplace_back(&slot_keeper->take<SlotBlock>())->slots)
+        slot.home = this;
+    }
   }
 
   // The oldest blocks come first in the list, so that the newest empty out after a burst.
@@ -159,7 +168,7 @@ class ThreadHazards : public Hazards {
     spares = nullptr;
     for (auto each = blocks_.rbegin(); each != blocks_.rend(); ++each) {
       for (Slot& slot : (*each)->slots) {
-        if (&slot == current || !slot.is_vacant()) continue;
+        if (!slot.is_vacant()) continue;
         add_spare(slot);
         ++count;
       }
@@ -173,34 +182,50 @@ class ThreadHazards : public Hazards {
 };
 
 HazardList::HazardList(detail::Lookup& lookup) noexcept : lookup_(lookup) {
-  lookup.hazards.fill(&no_hazards);
+  for (auto& each : lookup.hazards) each.store(&no_hazards, std::memory_order_relaxed);
 }
-HazardList::~HazardList() = default;
+
+HazardList::~HazardList() {
+  for (ThreadHazards* each : hazards_) {
+    each->clear();
+    slot_keeper->give_back(*each);
+  }
+}
 
 Hazards* HazardList::mine() const noexcept {
-  Hazards* own = lookup_.hazards[current_thread_index()];
+  Hazards* own = lookup_.hazards[current_thread_index()].load(std::memory_order_relaxed);
   return own != &no_hazards ? own : nullptr;
 }
 
 Hazards* HazardList::join() noexcept {
   const std::uint32_t index = take_thread_index();
-  if (index == 0 || mine() != nullptr) return mine();
+  if (index == 0 || !offered_ || mine() != nullptr) return mine();
   try {
-    return lookup_.hazards[index] =
-               hazards_.emplace_back(std::make_unique<ThreadHazards>(index)).get();
+    hazards_.reserve(hazards_.size() + 1);
+    hazards_.emplace_back(&slot_keeper->take<ThreadHazards>())->thread = index;
   } catch (const std::bad_alloc&) {
     return nullptr;
+  }
+  lookup_.hazards[index].store(hazards_.back(), std::memory_order_relaxed);
+  return hazards_.back();
+}
+
+// Relaxed, since each thread reads only its own, which it or an earlier owner of its index made.
+void HazardList::offer_slots(bool offered) noexcept {
+  offered_ = offered;
+  for (ThreadHazards* each : hazards_) {
+    lookup_.hazards[each->thread].store(offered ? each : &no_hazards, std::memory_order_relaxed);
   }
 }
 
 Slot* HazardList::vacant_slot(Hazards& own) noexcept {
-  if (own.current->is_vacant()) return own.current;
+  if (own.first.is_vacant()) return &own.first;
   try {
     if (own.spares == nullptr) static_cast<ThreadHazards&>(own).find_spares();
   } catch (const std::bad_alloc&) {
     return nullptr;
   }
-  return own.spares != nullptr ? own.advance() : nullptr;
+  return own.spares != nullptr ? own.take_spare() : nullptr;
 }
 
 Slot& HazardList::transient(Hazards& own) noexcept {
@@ -209,20 +234,20 @@ Slot& HazardList::transient(Hazards& own) noexcept {
 
 Entry* HazardList::take_claim(Slot& slot) noexcept {
   light_fence();
-  SlotBlocks* keeper = slot_blocks.existing();  // null in a forked child
+  SlotKeeper* keeper = slot_keeper.existing();  // null in a forked child
   return keeper != nullptr && claim_in(slot) != nullptr ? keeper->take_claim(slot) : nullptr;
 }
 
 std::uint64_t HazardList::hits() const noexcept {
   std::uint64_t sum = 0;
-  for (const auto& each : hazards_) sum += each->hits.load(std::memory_order_relaxed);
+  for (ThreadHazards* each : hazards_) sum += each->hits.load(std::memory_order_relaxed);
   return sum;
 }
 
 template <class Visit>
 void HazardList::for_each_slot(Visit&& visit) noexcept {
   if (Hazards* own = mine()) static_cast<ThreadHazards*>(own)->shed_empty_blocks();
-  for (const auto& each : hazards_) each->for_each_slot(visit);
+  for (ThreadHazards* each : hazards_) each->for_each_slot(visit);
 }
 
 // A thread joins under the store's lock, so if only this one has, nobody is announcing anything.
@@ -237,8 +262,7 @@ void HazardList::clear_held(std::uint64_t mark) noexcept {
   });
 }
 
-EntryList HazardList::claim_retiring() noexcept {
-  EntryList released;
+void HazardList::claim_retiring(EntryList& released) noexcept {
   const auto drop = [&](Entry* claim) {
     if (claim != nullptr && drop_last(*claim)) released.push_back(*claim);
   };
@@ -246,19 +270,18 @@ EntryList HazardList::claim_retiring() noexcept {
   for_each_slot([&](Slot& slot) {
     Entry* entry = held_by(slot);
     if (entry != nullptr && (state_of(*entry) & detail::state_retiring) != 0) {
-      drop(slot_blocks->put_claim(slot, *entry));
+      drop(slot_keeper->put_claim(slot, *entry));
       claimed = true;
     }
   });
   // A holder that left meanwhile, on whichever thread, may not have seen its claim. Without the
   // fence, that claim waits for the slot's next release.
-  if (!claimed || !heavy_fence()) return released;
+  if (!claimed || !heavy_fence()) return;
   for_each_slot([&](Slot& slot) {
     if (Entry* claim = claim_in(slot); claim != nullptr && claim != held_by(slot)) {
-      drop(slot_blocks->take_claim(slot));
+      drop(slot_keeper->take_claim(slot));
     }
   });
-  return released;
 }
 
 }  // namespace pinyard::ranges

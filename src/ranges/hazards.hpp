@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <vector>
 
 #include <pinyard/detail/lookup.hpp>
@@ -23,7 +22,7 @@ class HazardList {
 
   // These four need no lock.
   [[nodiscard]] detail::Hazards* mine() const noexcept;
-  // The slot for the thread's next hit, after moving on if that one is taken. Null if none is left.
+  // A slot for the thread's next hold, which Hold::vacate() must return. Null if none is left.
   static detail::Slot* vacant_slot(detail::Hazards& own) noexcept;
   // A slot that is always vacant, since its hold must turn into a count at once.
   static detail::Slot& transient(detail::Hazards& own) noexcept;
@@ -32,6 +31,8 @@ class HazardList {
 
   // The rest needs the store's lock.
   detail::Hazards* join() noexcept;  // null if there is no index or no memory left
+  // While they are not offered, every thread seems to have no slots. Holds in them stay.
+  void offer_slots(bool offered) noexcept;
   [[nodiscard]] std::uint64_t hits() const noexcept;
 
   // Makes every earlier hold visible, as the two below need. False if that cannot be done.
@@ -41,15 +42,16 @@ class HazardList {
   void clear_held(std::uint64_t mark) noexcept;
 
   // Gives each slot that holds a retiring entry a reference to it, which its release will drop.
-  // Returns earlier claims' entries that lost their last reference on the way.
-  EntryList claim_retiring() noexcept;
+  // Adds to `released` the entries of earlier claims that lose their last reference on the way.
+  void claim_retiring(EntryList& released) noexcept;
 
  private:
   template <class Visit>
   void for_each_slot(Visit&& visit) noexcept;
 
   detail::Lookup& lookup_;
-  std::vector<std::unique_ptr<ThreadHazards>> hazards_;
+  std::vector<ThreadHazards*> hazards_;
+  bool offered_ = true;
 };
 
 }  // namespace pinyard::ranges

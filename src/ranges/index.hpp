@@ -17,51 +17,49 @@ namespace pinyard::ranges {
 class Index {
  public:
   // Bounds the time of a lookup when one buffer is used with a great many tags.
-  static constexpr std::size_t max_layers = 256;
-  static_assert(in_layer + max_layers <= last_place);
+  static constexpr std::size_t max_layers = 256 - in_layer;
 
-  explicit Index(detail::RadixRoot& first_root);
+  explicit Index(detail::RadixRoot& first_root) : first_(first_root) {}
 
   // False if every layer is taken there. Throws std::bad_alloc, and then changes nothing.
   bool insert(Entry& entry) {
-    for (std::size_t number = 0; number < max_layers; ++number) {
-      if (number == tiers_.size()) add_layer();
-      if (tiers_[number]->layer.insert(entry)) {
-        entry.place = (in_layer + number) & last_place;
-        return true;
-      }
+    if (!first_.layer.insert(entry)) [[unlikely]] {
+      return insert_below(entry);
     }
-    return false;
+    entry.place = in_layer;
+    return true;
   }
 
   void erase(Entry& entry) noexcept {
-    tiers_[entry.place - in_layer]->layer.erase(entry);
+    (entry.place == in_layer ? first_ : *others_[entry.place - in_layer - 1]).layer.erase(entry);
     entry.place = nowhere;
   }
 
   [[nodiscard]] bool is_clear(Range range) const noexcept {
-    for (const auto& tier : tiers_) {
-      if (!tier->layer.has_room_for(range)) return false;
-    }
-    return true;
+    return first_.layer.has_room_for(range) && (has_one_layer() || is_clear_below(range));
+  }
+
+  // May run at any time, as candidates() may.
+  [[nodiscard]] bool has_one_layer() const noexcept {
+    return first_.next.load(std::memory_order_relaxed) == nullptr;
   }
 
   // Offers what each layer has at `address`, perhaps an entry that covers nothing, until `accept`
   // returns true.
   template <class Accept>
   bool candidates(std::uintptr_t address, Accept&& accept) const {
-    // Pairs with the release in add_layer().
-    for (const Tier* tier = tiers_first_; tier != nullptr;
-         tier = tier->next.load(std::memory_order_acquire)) {
+    const Tier* tier = &first_;
+    do {
       if (accept(tier->root.candidate(address))) return true;
-    }
+      tier = tier->next.load(std::memory_order_acquire);  // pairs with the release in add_layer()
+    } while (tier != nullptr);
     return false;
   }
 
   // May visit an entry twice. `visit` may erase, but not insert.
   template <class Visit>
   void for_each(Range range, Visit&& visit) const {
-    for (const auto& tier : tiers_) {
+    for (const Tier* tier = &first_; tier != nullptr; tier = tier->next.load()) {
       tier->layer.for_each(range, visit);
     }
   }
@@ -76,10 +74,12 @@ class Index {
     std::unique_ptr<detail::RadixRoot> own_root;
   };
 
+  [[gnu::noinline]] bool insert_below(Entry& entry);
+  [[nodiscard, gnu::noinline]] bool is_clear_below(Range range) const noexcept;
   void add_layer();
 
-  std::vector<std::unique_ptr<Tier>> tiers_;
-  const Tier* tiers_first_;
+  Tier first_;
+  std::vector<std::unique_ptr<Tier>> others_;
 };
 
 // Entries that no lookup should find, but that must still learn when their range is lost. Any

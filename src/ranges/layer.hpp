@@ -24,7 +24,9 @@ class Layer {
   explicit Layer(detail::RadixRoot& root);  // throws std::bad_alloc
 
   [[nodiscard]] bool has_room_for(Range range) const noexcept {
-    if (!is_in_one_leaf(range)) return is_vacant(range);
+    if (!is_in_one_leaf(range)) [[unlikely]] {
+      return is_vacant(range);
+    }
     return (leaf_at(range.begin).occupied & cells_in_leaf(range)) == 0;
   }
 
@@ -32,21 +34,23 @@ class Layer {
   bool insert(Entry& entry) {
     const Range range = range_of(entry);
     Node& leaf = leaf_at(range.begin);
-    if (!is_in_one_leaf(range) || leaf.occupied == 0) return insert_from_root(entry);
+    if (!is_in_one_leaf(range) || leaf.occupied == 0) [[unlikely]] {
+      return insert_from_root(entry);
+    }
     if ((leaf.occupied & cells_in_leaf(range)) != 0) return false;
-    fill(leaf.cells.data(), cells_in_leaf(range), &entry);
     leaf.occupied |= cells_in_leaf(range);
+    fill(leaf.cells.data(), span_in_leaf(range), &entry);
     return true;
   }
 
   void erase(const Entry& entry) noexcept {
     const Range range = range_of(entry);
     Node& leaf = leaf_at(range.begin);
-    if (!is_in_one_leaf(range) || leaf.occupied == cells_in_leaf(range)) {
+    if (!is_in_one_leaf(range) || leaf.occupied == cells_in_leaf(range)) [[unlikely]] {
       return erase_from_root(range);
     }
-    fill(leaf.cells.data(), cells_in_leaf(range), &no_entry);
-    leaf.occupied &= ~cells_in_leaf(range);
+    leaf.occupied ^= cells_in_leaf(range);
+    fill(leaf.cells.data(), span_in_leaf(range), &no_entry);
   }
 
   // Visits each entry that overlaps `range`; twice, if it wraps round the root. `visit` may erase.
@@ -106,10 +110,13 @@ class Layer {
     return {range.begin >> Root::granule_bits, (range.end - 1) >> Root::granule_bits};
   }
   static bool is_in_one_leaf(Range range) noexcept {
-    return granules_of(range).first / fanout == granules_of(range).last / fanout;
+    return (granules_of(range).first ^ granules_of(range).last) < fanout;
+  }
+  static Span span_in_leaf(Range range) noexcept {
+    return {granules_of(range).first % fanout, granules_of(range).last % fanout};
   }
   static Cells cells_in_leaf(Range range) noexcept {
-    return Span{granules_of(range).first % fanout, granules_of(range).last % fanout}.touched(0);
+    return (Cells{2} << span_in_leaf(range).last) - (Cells{1} << span_in_leaf(range).first);
   }
   static unsigned first_of(Cells cells) noexcept {
     return static_cast<unsigned>(std::countr_zero(cells));
@@ -124,17 +131,22 @@ class Layer {
     return node_in(node_in(upper.cells[leaf / fanout % fanout]).cells[leaf % fanout]);
   }
 
-  // `run` is not empty and has no gap. The stores pair with the loads in RadixRoot::candidate().
+  // The stores pair with the loads in RadixRoot::candidate().
+  static void fill(Cell* cells, Span run, void* value) noexcept {
+    for (; run.last - run.first >= 4; run.first += 4) [[unlikely]] {
+        cells[run.first].store(value, std::memory_order_release);
+        cells[run.first + 1].store(value, std::memory_order_release);
+        cells[run.first + 2].store(value, std::memory_order_release);
+        cells[run.first + 3].store(value, std::memory_order_release);
+      }
+    do {
+      cells[run.first].store(value, std::memory_order_release);
+    } while (run.first++ != run.last);
+  }
+  // `run` is not empty and has no gap.
   static void fill(Cell* cells, Cells run, void* value) noexcept {
-    Cell* cell = cells + first_of(run);
-    const Cell* end = cells + fanout - std::countl_zero(run);
-    for (; end - cell >= 4; cell += 4) {
-      cell[0].store(value, std::memory_order_release);
-      cell[1].store(value, std::memory_order_release);
-      cell[2].store(value, std::memory_order_release);
-      cell[3].store(value, std::memory_order_release);
-    }
-    for (; cell != end; ++cell) cell->store(value, std::memory_order_release);
+    fill(cells, Span{first_of(run), fanout - 1 - static_cast<unsigned>(std::countl_zero(run))},
+         value);
   }
 
   template <class Step>
@@ -165,9 +177,9 @@ class Layer {
 
   template <unsigned level>
   static bool is_vacant(const Cell* cells, Cells occupied, Span span) noexcept;
-  [[nodiscard]] bool is_vacant(Range range) const noexcept;
+  [[nodiscard, gnu::noinline]] bool is_vacant(Range range) const noexcept;
 
-  bool insert_from_root(Entry& entry);
+  [[gnu::noinline]] bool insert_from_root(Entry& entry);
   template <unsigned level>
   void insert(Cell* cells, Cells& occupied, Span span, Entry& entry, NodePerLevel& solids) noexcept;
   void* whole_cell(unsigned level, Entry& entry, NodePerLevel& solids) noexcept;

@@ -21,6 +21,10 @@ detail::Hazards* Store::own_hazards() noexcept {
   return hazards_.join();
 }
 
+bool Store::has_live(std::uintptr_t address) const noexcept {
+  return index_.candidates(address, [](const Entry& entry) { return is_live(entry); });
+}
+
 Hold Store::try_find(const Query& query) noexcept {
   Hold found;
   index_.candidates(query.range.begin, [&](Entry& entry) {
@@ -77,12 +81,12 @@ void Store::Edit::unlock_and_free_store() noexcept {
 void Store::Edit::dispose_of_dead() noexcept {
   store_.mutex_.unlock();
   store_.dispose(dead_);
+  Usage freed;
+  for (const Entry& entry : dead_) freed += Usage::of(entry);
   store_.mutex_.lock();
-  while (Entry* entry = dead_.pop_front()) {
-    store_.usage_ -= Usage::of(*entry);
-    store_.leaving_ -= Usage::of(*entry);
-    store_.arena_.give_back(*entry);
-  }
+  store_.usage_ -= freed;
+  store_.leaving_ -= freed;
+  store_.arena_.give_back(dead_);
   ++store_.disposals_;
   store_.changed_.notify_all();
 }
@@ -106,9 +110,7 @@ bool Store::Edit::is_changing(Range range) const noexcept {
   const auto check = [&](const Entry& entry) {
     found |= entry.references.load(std::memory_order_relaxed) == 0;
   };
-  for (const Entry* entry = store_.pending_.first(); entry != nullptr; entry = cold(*entry).next) {
-    found |= range_of(*entry).overlaps(range);
-  }
+  for (const Entry& entry : store_.pending_) found |= range_of(entry).overlaps(range);
   store_.unlisted_.for_each(range, check);
   for_each(range, check);
   return found;
@@ -211,8 +213,8 @@ std::size_t Store::Edit::invalidate(Range range, Match match) noexcept {
   const auto spoil = [&](Entry& entry) {
     if (match.accepts(state_of(entry)) && invalidate(entry)) ++listed;
   };
-  for (Entry* entry = store_.pending_.first(); entry != nullptr; entry = cold(*entry).next) {
-    if (range_of(*entry).overlaps(range)) spoil(*entry);
+  for (Entry& entry : store_.pending_) {
+    if (range_of(entry).overlaps(range)) spoil(entry);
   }
   store_.unlisted_.for_each(range, spoil);
   for_each(range, spoil);
@@ -221,7 +223,8 @@ std::size_t Store::Edit::invalidate(Range range, Match match) noexcept {
 
 void Store::Edit::count_holders() noexcept {
   if (!store_.hazards_.await_announcements()) return;
-  EntryList released = store_.hazards_.claim_retiring();
+  EntryList released;
+  store_.hazards_.claim_retiring(released);
   while (Entry* entry = released.pop_front()) {
     queue_disposal(*entry);
   }

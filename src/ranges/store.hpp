@@ -39,7 +39,7 @@ class Store : public detail::Lookup {
   Hold try_find(const Query& query) noexcept;
   // False if try_find() would find nothing there; cheaper.
   [[nodiscard]] bool may_have(std::uintptr_t address) const noexcept {
-    return index_.candidates(address, [](const Entry& entry) { return is_live(entry); });
+    return is_live(root.candidate(address)) || (!index_.has_one_layer() && has_live(address));
   }
 
   // The owner lets go. Idle entries are disposed of now, and each of the rest by its last holder.
@@ -59,6 +59,7 @@ class Store : public detail::Lookup {
 
  private:
   detail::Hazards* own_hazards() noexcept;
+  [[nodiscard, gnu::noinline]] bool has_live(std::uintptr_t address) const noexcept;
 
   const os::ForkMark fork_mark_;
 

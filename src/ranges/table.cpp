@@ -12,7 +12,7 @@ class ValueStore final : public Store {
 
  private:
   void dispose(const EntryList& dead) noexcept override {
-    for (Entry* entry = dead.first(); entry != nullptr; entry = cold(*entry).next) destroy_(*entry);
+    for (Entry& entry : dead) destroy_(entry);
   }
 
   void (*destroy_)(Entry&) noexcept;

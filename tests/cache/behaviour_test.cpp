@@ -207,6 +207,39 @@ TEST_F(Dropping, PagesLostDuringThePinAreRegisteredAgain) {
   EXPECT_TRUE(eventually([&] { return device->live() == 1; }));
 }
 
+// After its first pin, a cache serves a miss that overlaps nothing by a shorter way.
+TEST_F(Dropping, ALaterMissIsRetriedAndCountedLikeTheFirst) {
+  auto cache = manual_cache();
+  use(cache, pages(0));
+  device->on_pin = [&](const PinRequest& request) -> Result<void> {
+    if (request.range.address() == pages(9).address()) return Error(Errc::denied, "not that one");
+    if (device->pins() == 1) cache.invalidate(request.range);
+    return {};
+  };
+  EXPECT_FALSE(hold(cache, pages(1)).stale());
+  EXPECT_EQ(device->pins(), 3U);
+  EXPECT_FAILS(cache.acquire(pages(9), Access::none), Errc::denied, "not that one");
+  device->quota = 2;
+  EXPECT_OK(cache.acquire(pages(2), Access::none));
+  const CacheStats stats = cache.stats();
+  EXPECT_EQ(stats.misses, 4U);
+  EXPECT_EQ(stats.evictions, 1U);
+  EXPECT_EQ(stats.entries, device->live());
+}
+
+TEST_F(Dropping, TheLaterOfTwoRacingMissesSupersedesTheEarlier) {
+  auto cache = manual_cache();
+  use(cache, pages(9));
+  bool raced = false;
+  device->on_pin = [&](const PinRequest& /*request*/) {
+    if (!std::exchange(raced, true)) std::jthread([&] { use(cache, pages(0)); }).join();
+    return Result<void>();
+  };
+  const auto later = use(cache, pages(0, 2));
+  EXPECT_EQ(use(cache, pages(0)), later);
+  EXPECT_EQ(device->live(), 2U);
+}
+
 TEST_F(Dropping, PagesThatKeepGoingYieldAStaleRegistration) {
   auto cache = manual_cache();
   device->on_pin = [&](const PinRequest& request) {

@@ -2,6 +2,7 @@
 #include <malloc.h>
 #include <sys/prctl.h>
 
+#include <algorithm>
 #include <array>
 #include <atomic>
 #include <fstream>
@@ -13,6 +14,7 @@
 
 #include "base/sanitizers.hpp"
 #include "cache/fixture.hpp"
+#include "ranges/fence.hpp"
 #include "support/child.hpp"
 
 namespace pinyard::test {
@@ -86,6 +88,52 @@ TEST_F(Holders, AnyNumberInOneThreadReleasedOnAnother) {
   EXPECT_EQ(device->live(), count / 2);
   EXPECT_EQ(cache.evict(), count / 2 * page);
   EXPECT_EQ(cache.stats().hits, count);
+}
+
+// A hit that the inlined path gives up on costs a call, and perhaps a search or an atomic add.
+TEST(Holding, ThousandsReleasedInAnyOrderStayOnTheInlinedPath) {
+  if (!ranges::light_fence_is_free()) GTEST_SKIP() << "membarrier is denied here";
+  using Typed = detail::TypedRegistrar<FreeRegistrar>;
+  const auto cache = must(detail::UntypedCache::create(std::make_unique<Typed>(FreeRegistrar{}),
+                                                       {.watch = Watch::manual}));
+  ASSERT_OK(cache.acquire(pages(0), Access::none, {}));
+  std::vector<detail::Hold> held(4096);
+  for (detail::Hold& each : held) each = must(cache.acquire(pages(0), Access::none, {}));
+  std::minstd_rand random;
+  for (const std::size_t batch : {1, 7, 500, 4096}) {
+    std::ranges::shuffle(held, random);
+    for (std::size_t i = 0; i < batch; ++i) held[i].reset();
+    for (std::size_t i = 0; i < batch; ++i) {
+      ASSERT_TRUE(held[i] = cache.try_hit(pages(0), Access::none, {})) << i << " of " << batch;
+    }
+  }
+}
+
+TEST_F(Holders, ReleasedHereAndElsewhereInAnyOrderKeepJustTheirEntries) {
+  constexpr std::size_t count = 600;
+  auto cache = manual_cache({.max_bytes = SIZE_MAX});
+  std::vector<DeviceHold> held(count);
+  std::minstd_rand random;
+  for (int round = 0; round < 40; ++round) {
+    const std::size_t one_in = round % 8 == 7 ? 100 : 2;  // few stay, so slots are given back
+    std::vector<DeviceHold> handed_over;
+    for (DeviceHold& each : held) {
+      if (random() % one_in == 0) continue;
+      random() % 2 == 0 ? each.reset() : handed_over.push_back(std::move(each));
+    }
+    std::jthread other([&] { handed_over.clear(); });
+    for (std::size_t i = 0; i < count && one_in == 2; ++i) {
+      if (!held[i] && random() % 4 != 0) held[i] = hold_by_hit(cache, pages(i));
+    }
+    other.join();
+    cache.evict();
+    std::size_t holds = 0;
+    for (const DeviceHold& each : held) {
+      holds += each ? 1 : 0;
+      ASSERT_TRUE(!each || device->is_pinned(each.key()));
+    }
+    ASSERT_EQ(device->live(), holds);
+  }
 }
 
 TEST_F(Holders, OutliveTheirThreads) {

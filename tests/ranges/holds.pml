@@ -2,9 +2,9 @@
  *
  * A store to the slot waits in its thread's store buffer until the hardware, a lock or the heavy
  * fence drains it. The owner of the slot takes three holds; each ends on that thread, on another,
- * or as a counted reference. During a hold the owner may move on to another slot, and it then takes
- * this one again from its spares, without a look at it. Checked: the entry is never disposed of
- * while held, and exactly once in the end. Run it with tests/check-model. */
+ * or as a counted reference. The slot is either the owner's first, or one that the owner's
+ * releases put on a list of spares, from which it is taken without a look at it. Checked: the entry
+ * is never disposed of while held, and exactly once in the end. Run it with tests/check-model. */
 #define FLAW_NO_EVICTION_FENCE 1
 #define FLAW_NO_RETIREMENT_FENCE 2
 #define FLAW_NO_CLAIM_FENCE 3
@@ -13,7 +13,7 @@
 #define OWNER 0
 #define OTHER 1
 
-bool live = true, held, claim, current = true, spare;
+bool live = true, held, claim, has_home, spare;
 byte references = 1, disposals, users, finished;
 bool last_stored[2];
 chan buffer[2] = [6] of { bool };
@@ -35,16 +35,16 @@ inline drop() {
   }
 }
 
-/* SlotBlocks::take_claim(), under its lock. */
+/* SlotKeeper::take_claim(), under its lock. */
 inline take_claim() {
   atomic { if :: claim && !held -> claim = false; taken = true :: else -> taken = false fi }
   if :: taken -> drop() :: else fi
 }
 
-/* Hold::vacate() and withdraw() */
+/* Hold::vacate() */
 inline vacate(t) {
-  if :: !current && t == OWNER -> spare = true
-     :: !current && t != OWNER && flawed(FLAW_ANY_THREAD_ADDS_SPARES) -> spare = true
+  if :: has_home && t == OWNER -> spare = true
+     :: has_home && t != OWNER && flawed(FLAW_ANY_THREAD_ADDS_SPARES) -> spare = true
      :: else
   fi;
   store_held(t, false);
@@ -60,13 +60,13 @@ end:
 active proctype owner() {
   byte round;
   bool taken;
+  if :: has_home = true :: skip fi;
   for (round : 1 .. 3) {
-    /* The current slot, ThreadHazards::gather_spares(), or Hazards::advance() */
-    atomic { spare || !held_as_seen_by(OWNER) -> spare = false; current = true }
+    /* Hazards::take_spare(), or else the first slot or ThreadHazards::gather_spares() */
+    atomic { spare || !held_as_seen_by(OWNER) -> spare = false }
     store_held(OWNER, true);
     if
     :: atomic { live -> users++; assert(disposals == 0) }
-       if :: current = false :: skip fi;
        if
        :: users--; vacate(OWNER)
        :: drain(OWNER); handed_over!true

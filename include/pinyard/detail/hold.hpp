@@ -40,8 +40,8 @@ struct Entry {
   std::atomic<std::uint32_t> references{0};  // counted holds, and one while the store keeps it
   std::atomic<bool> used{false};             // held since the eviction sweep last passed
   std::uint8_t words_to_cold = 0;            // the rest lies so many words before
-  std::uint16_t retention : 2 = 0;
-  std::uint16_t place : 14 = 0;
+  std::uint8_t retention = 0;
+  std::uint8_t place = 0;
 
   // False for an empty or wrapping range.
   [[nodiscard]] bool covers(std::uintptr_t address, std::size_t size) const noexcept {
@@ -65,11 +65,11 @@ struct Hazards;
 // though the store may be gone the moment `held` is cleared.
 struct alignas(32) Slot {
   std::atomic<Entry*> held{nullptr};
-  std::atomic<Entry*> claim{nullptr};   // a reference that the store took on the holder's behalf
-  std::atomic<Hazards*> home{nullptr};  // null while the slot is its thread's current one
+  std::atomic<Entry*> claim{nullptr};  // a reference that the store took on the holder's behalf
+  Hazards* home = nullptr;             // whose list of spares it returns to; null if it is on none
   Slot* next_spare = nullptr;
 
-  // Pairs with the release in Hold::withdraw(), which may have run on another thread.
+  // Pairs with the release in Hold::vacate(), which may have run on another thread.
   [[nodiscard]] bool is_vacant() const noexcept {
     return held.load(std::memory_order_acquire) == nullptr;
   }
@@ -80,24 +80,17 @@ struct alignas(32) Slot {
 PINYARD_EXPORT extern constinit thread_local std::uint32_t thread_index
     [[gnu::tls_model("initial-exec")]];
 
-// One thread's hazard pointers in one store. Only that thread writes it.
+// One thread's hazard pointers in one store. Only that thread announces holds or changes the list.
 struct alignas(64) Hazards {
-  Slot* current = nullptr;  // the slot that the last hold took
+  Slot first;  // serves whenever it is vacant, so that a lone hold needs no list
   // Vacant slots. One that another thread has vacated is missing until this list runs out.
   Slot* spares = nullptr;
   std::atomic<std::uint64_t> hits{0};
   alignas(64) std::uint32_t thread = 0;  // apart, since other threads' releases read it
 
-  // Leaves the current slot to its hold. There must be a spare.
-  [[gnu::always_inline]] Slot* advance() noexcept {
-    Slot* const next = spares;
-    current->home.store(this, std::memory_order_relaxed);
-    spares = next->next_spare;
-    current = next;
-    next->home.store(nullptr, std::memory_order_relaxed);
-    return next;
+  [[gnu::always_inline]] Slot* take_spare() noexcept {  // there must be one
+    return std::exchange(spares, spares->next_spare);
   }
-
   [[gnu::always_inline]] void add_spare(Slot& slot) noexcept {
     slot.next_spare = spares;
     spares = &slot;
@@ -166,13 +159,7 @@ class Hold {
 
   [[gnu::always_inline]] static void vacate(Slot& slot) noexcept {
     // First, while the hold still keeps the store and its Hazards alive.
-    Hazards* const home = slot.home.load(std::memory_order_relaxed);
-    if (home != nullptr && home->thread == thread_index) home->add_spare(slot);
-    withdraw(slot);
-  }
-
-  // Enough for a thread's current slot.
-  [[gnu::always_inline]] static void withdraw(Slot& slot) noexcept {
+    if (slot.home != nullptr && slot.home->thread == thread_index) slot.home->add_spare(slot);
     // Pairs with the acquire in HazardList: the holder's reads precede disposal.
     slot.held.store(nullptr, std::memory_order_release);
     // Pairs with the heavy fence in HazardList::claim_retiring(): either the store sees the slot

@@ -41,26 +41,24 @@ struct Lookup {
   static constexpr std::size_t max_threads = 1024;
 
   RadixRoot root;
-  std::array<Hazards*, max_threads> hazards{};  // by thread_index
+  std::array<std::atomic<Hazards*>, max_threads> hazards{};  // by thread_index
 
   // Plain loads and stores only. Empty means "ask the slow path", not "absent".
   [[nodiscard, gnu::always_inline]] Hold try_hit(std::uintptr_t address, std::size_t size,
                                                  Match match) noexcept {
     Entry* entry = &root.candidate(address);
-    Hazards& own = *hazards[thread_index];
-    Slot* slot = own.current;
-    if (!slot->is_vacant()) {
-      if (own.spares == nullptr) [[unlikely]] {
-        return {};
-      }
-      slot = own.advance();
+    Hazards& own = *hazards[thread_index].load(std::memory_order_relaxed);
+    Slot* slot = &own.first;
+    if (!slot->is_vacant()) [[unlikely]] {
+      if (own.spares == nullptr) return {};
+      slot = own.take_spare();
     }
     slot->held.store(entry, std::memory_order_release);
     // Pairs with the heavy fence in HazardList: either the store sees this slot, or this thread
     // sees that the entry is no longer live.
     std::atomic_signal_fence(std::memory_order_seq_cst);
     if (!serves(*entry, address, size, match)) [[unlikely]] {
-      Hold::withdraw(*slot);
+      Hold::vacate(*slot);
       return {};
     }
     count_hit(own, *entry);

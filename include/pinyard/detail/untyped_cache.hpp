@@ -2,7 +2,6 @@
 // plug-ins are built on it. Not part of the interface.
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <utility>
@@ -66,7 +65,7 @@ class PINYARD_EXPORT UntypedCache {
   UntypedCache() noexcept = default;
   UntypedCache(UntypedCache&& other) noexcept
       : lookup_(std::exchange(other.lookup_, nullptr)),
-        gate_(std::exchange(other.gate_, &no_gate)) {}
+        gate_(std::exchange(other.gate_, Gate(shut))) {}
   UntypedCache& operator=(UntypedCache other) noexcept {
     std::swap(lookup_, other.lookup_);
     std::swap(gate_, other.gate_);
@@ -83,7 +82,7 @@ class PINYARD_EXPORT UntypedCache {
                                       const AcquireOptions& options) const noexcept {
     const bool ordinary = buffer.memory() == Memory::host && options.keep <= Keep::while_held &&
                           options.keep >= Keep::cached && allows(grantable(buffer), access);
-    if (!ordinary || !gate_->load(std::memory_order_relaxed).is_open()) [[unlikely]] {
+    if (!ordinary || !gate_.is_open()) [[unlikely]] {
       return {};
     }
     return lookup_->try_hit(buffer.address(), buffer.size(),
@@ -103,14 +102,13 @@ class PINYARD_EXPORT UntypedCache {
   }
 
  private:
-  UntypedCache(Lookup& lookup, const std::atomic<Gate>& gate) noexcept
-      : lookup_(&lookup), gate_(&gate) {}
+  UntypedCache(Lookup& lookup, Gate gate) noexcept : lookup_(&lookup), gate_(gate) {}
   static void abandon(Lookup& lookup) noexcept;
 
-  static const std::atomic<Gate> no_gate;  // never open
+  static const Gate::Word shut;
 
   Lookup* lookup_ = nullptr;
-  const std::atomic<Gate>* gate_ = &no_gate;
+  Gate gate_{shut};
 };
 
 }  // namespace pinyard::detail

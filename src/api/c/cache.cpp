@@ -20,7 +20,8 @@ namespace {
 constexpr std::size_t key_alignment = alignof(std::max_align_t);
 static_assert(detail::payload_offset(key_alignment) == detail::payload_offset(1));
 
-[[gnu::always_inline]] inline void hand_over(detail::Hold hold, pinyard_registration** registration,
+[[gnu::always_inline]] inline void hand_over(detail::Hold&& hold,
+                                             pinyard_registration** registration,
                                              const void** key) noexcept {
   if (key != nullptr) *key = hold ? detail::payload_of(hold.entry(), key_alignment) : nullptr;
   *registration = static_cast<pinyard_registration*>(std::move(hold).into_handle());
@@ -57,7 +58,8 @@ class CallbackRegistrar final : public detail::UntypedRegistrar {
                                     .strong_ordering = request.strong_ordering,
                                     .tag = request.tag};
     const CallbackOutcome outcome;
-    return outcome.of(calls_.pin(calls_.context, &asked, key), "the registrar's pin()");
+    const pinyard_status status = calls_.pin(calls_.context, &asked, key);
+    return status == PINYARD_OK ? Result<void>() : outcome.of(status, "the registrar's pin()");
   }
 
   void unpin(void* key) override { calls_.unpin(calls_.context, key); }
@@ -109,13 +111,33 @@ pinyard_status look_up(const pinyard_buffer& buffer, const pinyard_acquire_optio
   });
 }
 
-[[gnu::noinline]] pinyard_status acquire_host_slowly(pinyard_cache* cache, const void* address,
-                                                     size_t size, pinyard_access access,
-                                                     const pinyard_acquire_options* options,
-                                                     pinyard_registration** registration,
-                                                     const void** key) noexcept {
-  return pinyard_cache_acquire_buffer(cache, to_c(Buffer{const_cast<void*>(address), size}), access,
-                                      options, registration, key);
+// After the inlined hit has failed. The cache checks the range, the rights and the options.
+[[gnu::always_inline]] inline pinyard_status miss(pinyard_cache* cache, const void* address,
+                                                  size_t size, pinyard_access access,
+                                                  const AcquireOptions& options,
+                                                  pinyard_registration** registration,
+                                                  const void** key) noexcept {
+  if (registration == nullptr) [[unlikely]] {
+    return report(require(registration, "the place for the registration").error());
+  }
+  Result<detail::Hold> hold =
+      owner(cache).acquire({const_cast<void*>(address), size}, Access{access}, options);
+  if (!hold) [[unlikely]] {
+    hand_over({}, registration, key);
+    return report(std::move(hold).error());
+  }
+  if (!*hold) __builtin_unreachable();  // spares the tests in hand_over()
+  hand_over(*std::move(hold), registration, key);
+  return PINYARD_OK;
+}
+
+// Apart, so that a hit saves no registers for it.
+[[gnu::noinline]] pinyard_status miss_without_options(pinyard_cache* cache, const void* address,
+                                                      size_t size, pinyard_access access,
+                                                      pinyard_registration** registration,
+                                                      const void** key) noexcept {
+  static constexpr AcquireOptions defaults;
+  return miss(cache, address, size, access, defaults, registration, key);
 }
 
 [[gnu::always_inline]] inline bool hit(pinyard_cache* cache, const void* address, size_t size,
@@ -140,11 +162,14 @@ pinyard_status look_up(const pinyard_buffer& buffer, const pinyard_acquire_optio
                                                    const pinyard_acquire_options* options,
                                                    pinyard_registration** registration,
                                                    const void** key) noexcept {
-  if (options->struct_size == sizeof *options &&
-      hit(cache, address, size, access, plain_options(*options), registration, key)) [[likely]] {
+  if (options->struct_size != sizeof *options || options->keep > PINYARD_KEEP_BYPASS) [[unlikely]] {
+    return pinyard_cache_acquire_buffer(cache, to_c(Buffer{const_cast<void*>(address), size}),
+                                        access, options, registration, key);
+  }
+  if (hit(cache, address, size, access, plain_options(*options), registration, key)) [[likely]] {
     return PINYARD_OK;
   }
-  return acquire_host_slowly(cache, address, size, access, options, registration, key);
+  return miss(cache, address, size, access, plain_options(*options), registration, key);
 }
 
 }  // namespace
@@ -172,7 +197,7 @@ pinyard_status pinyard_cache_acquire(pinyard_cache* cache, const void* address, 
   if (c::hit(cache, address, size, access, {}, registration, key)) [[likely]] {
     return PINYARD_OK;
   }
-  return c::acquire_host_slowly(cache, address, size, access, nullptr, registration, key);
+  return c::miss_without_options(cache, address, size, access, registration, key);
 }
 
 const void* pinyard_registration_key(const pinyard_registration* registration) {

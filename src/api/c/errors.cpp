@@ -15,7 +15,7 @@ static_assert(same(PINYARD_INVALID, Errc::invalid) && same(PINYARD_EXHAUSTED, Er
 
 // The library's thread-local data must stay small, or dlopen() finds no static room for it.
 constinit thread_local Error* last_error = nullptr;
-constinit thread_local std::uint32_t reports = 0;
+[[gnu::tls_model("initial-exec")]] constinit thread_local std::uint32_t reports = 0;
 
 void forget_last_error(void* /*error*/) { delete std::exchange(last_error, nullptr); }
 
