@@ -46,6 +46,38 @@ void small(benchmark::State& state) {
   for (auto _ : state) allocate_and_free(heap);
 }
 
+// The blocks live in memory, as in a table of requests in flight, and not in registers.
+template <class Heap>
+void kept(benchmark::State& state) {
+  constexpr std::size_t live = 64;
+  Heap heap;
+  std::vector<typename Heap::Block> blocks;
+  blocks.reserve(live);
+  while (blocks.size() < live) blocks.push_back(heap.allocate(small_size()));
+  std::size_t next = 0;
+  for (auto _ : state) {
+    auto& block = blocks[next++ % live];
+    heap.free(block);
+    block = allocate_and_write(heap, small_size());
+  }
+  for (auto& block : blocks) heap.free(block);
+}
+
+// The same, filling a vector and then emptying it.
+template <class Heap>
+void batch(benchmark::State& state) {
+  constexpr std::size_t length = 64;
+  Heap heap;
+  std::vector<typename Heap::Block> blocks;
+  while (state.KeepRunningBatch(length)) {
+    for (std::size_t index = 0; index < length; ++index) {
+      blocks.push_back(allocate_and_write(heap, small_size()));
+    }
+    for (auto& block : blocks) heap.free(block);
+    blocks.clear();
+  }
+}
+
 // Replaces random blocks. Sizes are log-uniform: each doubling is as likely as the next.
 template <class Heap, std::size_t live, int lowest_power, int highest_power>
 void churn(benchmark::State& state) {
@@ -125,7 +157,8 @@ bool add_first_touch() {
 
 template <class Heap>
 bool add_cases_of_one_process() {
-  return add("small", small<Heap>) && add("mixed", churn<Heap, 10000, 6, 20>);
+  return add("small", small<Heap>) && add("kept", kept<Heap>) && add("batch", batch<Heap>) &&
+         add("mixed", churn<Heap, 10000, 6, 20>);
 }
 
 template <class Heap>

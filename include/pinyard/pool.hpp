@@ -103,6 +103,24 @@ class Block {
   mutable detail::Allocation allocation_;  // the first clone() makes a reference of this Block
 };
 
+// Inlined, as the Block's own destructor is. Otherwise a new Block passes through memory on its way
+// out of the Result, and is tested again there.
+template <>
+[[gnu::always_inline]] inline Result<Block>::~Result() {
+  if (ok_) [[likely]] {
+    value_.~Block();
+  } else {
+    error_.~Error();
+  }
+}
+
+template <>
+[[gnu::always_inline]] inline Block Result<Block>::value() && {
+  if (!ok_) [[unlikely]]
+    detail::throw_bad_result(Error{std::move(error_)});
+  return std::move(value_);
+}
+
 struct ReclaimOptions {
   bool tickets = false;  // also void the tickets that dead members gave and nobody took
 };
@@ -229,7 +247,7 @@ class Pool {
   }
   Result<detail::Allocation> allocation = detail::allocate_slowly(pool, size, alignment);
   if (!allocation) {
-    return allocation.error();
+    return std::move(allocation).error();
   }
   return Block{*allocation};
 }

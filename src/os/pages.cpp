@@ -42,4 +42,18 @@ int populate(Range pages, bool writable, std::size_t step) noexcept {
   return 0;
 }
 
+// The kernel skips a huge page that has no small one yet. One call serves all, since each makes
+// every CPU drain its page lists.
+bool collapse_shared(Range pages) noexcept {
+  const auto advise = [](std::uintptr_t address, std::size_t length, int advice) {
+    return raw_syscall(SYS_madvise, static_cast<long>(address), static_cast<long>(length), advice);
+  };
+  if (advise(pages.begin, 0, MADV_COLLAPSE) != 0) return false;
+  for (std::uintptr_t page = pages.begin; page < pages.end; page += huge_page_size()) {
+    advise(page, page_size(), MADV_POPULATE_WRITE);
+  }
+  const long result = advise(pages.begin, pages.size(), MADV_COLLAPSE);
+  return result != -EINVAL && result != -ENOMEM;
+}
+
 }  // namespace pinyard::os

@@ -30,4 +30,8 @@ inline constexpr std::size_t largest_hugetlb_page = 16 * GiB;
 // each `step`, which is the mapping's page size.
 [[nodiscard]] int populate(Range pages, bool writable, std::size_t step = page_size()) noexcept;
 
+// Backs whole huge pages of a shared mapping with such pages, even where shmem_enabled is "never".
+// That makes them resident. False if the kernel cannot.
+[[nodiscard]] bool collapse_shared(Range pages) noexcept;
+
 }  // namespace pinyard::os

@@ -2,7 +2,7 @@ pinyard_room(pool
   format/identity.cpp format/layout.cpp format/metadata.cpp format/pending.cpp
   format/references.cpp format/ring.cpp format/segments.cpp format/slabs.cpp format/spans.cpp
   member/borrower.cpp member/descriptor.cpp member/interrupts.cpp member/listener.cpp
-  member/membership.cpp member/name.cpp member/pool_lock.cpp
+  member/lock_keeper.cpp member/membership.cpp member/name.cpp member/pool_lock.cpp
   member/registry.cpp member/thread_slots.cpp
   recovery/audit.cpp recovery/census.cpp recovery/channels.cpp recovery/migration.cpp
   recovery/join.cpp recovery/late_reads.cpp recovery/reclaim.cpp recovery/sweep.cpp

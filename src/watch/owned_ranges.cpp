@@ -1,6 +1,7 @@
 #include "watch/owned_ranges.hpp"
 
 #include "base/failure.hpp"
+#include "os/pages.hpp"
 #include "watch/events/kernel.hpp"
 
 namespace pinyard::watch {
@@ -61,12 +62,14 @@ void OwnedRanges::for_each_owner(Range pages, std::uint64_t serial, Visit visit)
 
 void OwnedRanges::pin(Range pages) {
   bool delayed = false;
+  Range huge;
   {
     const Lock lock{mutex_};
     pins_.emplace(Bounds{pages.begin, pages.end}, serial_);
     for_each_owner(pages, serial_, [&](RangeOwner& owner, Range part) {
       owner.pinned(part);
       delayed |= owner.delays_pins();
+      if (huge.empty() && part.size() >= os::huge_page_size()) huge = owner.claim_huge_pages(part);
     });
   }
   while (delayed) {
@@ -77,6 +80,8 @@ void OwnedRanges::pin(Range pages) {
     for_each_owner(pages, serial_,
                    [&](RangeOwner& owner, Range) { delayed |= owner.delays_pins(); });
   }
+  // Pinned pages cannot be collapsed, and huge ones are pinned many times faster.
+  if (!huge.empty()) (void)os::collapse_shared(huge);
 }
 
 void OwnedRanges::unpin(Range pages) noexcept {

@@ -17,6 +17,8 @@ class RangeOwner {
   virtual void unpinned(Range pages) noexcept = 0;  // after it has let go
   // Asked after pinned(), again and again, until the registrar may go ahead.
   virtual bool delays_pins() noexcept { return false; }
+  // Huge pages inside a range that is about to be pinned, which are to be collapsed first.
+  virtual Range claim_huge_pages(Range /*pages*/) noexcept { return {}; }
 
  protected:
   ~RangeOwner() = default;

@@ -52,7 +52,7 @@ TEST(CPoolTest, TakesTheFlagsForElasticAndForeignPools) {
   if (::chown(path.c_str(), ::geteuid() + 1, -1) == 0) {
     EXPECT_C_FAILS(pinyard_pool_open(path.c_str(), opened.out()), PINYARD_DENIED);
   }
-  EXPECT_C_FAILS(pinyard_pool_open_with(path.c_str(), 1, opened.out()), PINYARD_INVALID);
+  EXPECT_C_FAILS(pinyard_pool_open_with(path.c_str(), 1, opened.out()), PINYARD_UNSUPPORTED);
   EXPECT_C_OK(pinyard_pool_open_with(path.c_str(), PINYARD_POOL_ANY_OWNER, opened.out()));
 }
 

@@ -1,14 +1,19 @@
 // A process that closes every descriptor, as a daemon does, and lives on.
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/eventfd.h>
+#include <sys/mount.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
+#include <filesystem>
 
 #include "os/kept_descriptor.hpp"
+#include "os/kernel_abi.hpp"
 #include "pool/fixtures.hpp"
+#include "support/files.hpp"
 
 namespace pinyard::test {
 namespace {
@@ -45,9 +50,7 @@ TEST(ClosedDescriptors, AKeptOneIsToldFromWhateverTakesItsNumber) {
   EXPECT_EQ(next.get(), number);
 }
 
-TEST(ClosedDescriptors, TheMemberKeepsItsBlocksUntilItDies) {
-  if (!can_close_descriptors) GTEST_SKIP() << "the sanitizer tracks descriptors";
-  Pool pool = shared_pool();
+void expect_member_to_keep_its_block(Pool pool) {
   Child member{[&](Link&) {
     const Block block = must(attach_to(pool).allocate(MiB));
     close_all_and_reuse();
@@ -58,6 +61,36 @@ TEST(ClosedDescriptors, TheMemberKeepsItsBlocksUntilItDies) {
   EXPECT_EQ(pool.stats().members, 2U);
   member.kill();
   EXPECT_EQ(must(pool.reclaim()), MiB);
+}
+
+TEST(ClosedDescriptors, TheMemberKeepsItsBlocksUntilItDies) {
+  if (!can_close_descriptors) GTEST_SKIP() << "the sanitizer tracks descriptors";
+  expect_member_to_keep_its_block(shared_pool());
+}
+
+TEST(ClosedDescriptors, TheMemberKeepsItsBlocksOnOverlayfsToo) {
+  if (!can_close_descriptors) GTEST_SKIP() << "the sanitizer tracks descriptors";
+  const TempFolder folder;
+  for (const char* part : {"lower", "upper", "work", "all"}) {
+    std::filesystem::create_directory(folder / part);
+  }
+  const auto mount_privately = [&] {
+    const std::string parts = concat("lowerdir=", folder / "lower", ",upperdir=", folder / "upper",
+                                     ",workdir=", folder / "work");
+    return ::unshare(CLONE_NEWNS) == 0 &&
+           ::mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0 &&
+           ::mount("overlay", (folder / "all").c_str(), "overlay", 0, parts.c_str()) == 0;
+  };
+  if (!in_child([&] {
+        ::_exit(mount_privately() && ::syscall(SYS_close_range, ~0U, ~0U, 0) == 0 ? 0 : 1);
+      })) {
+    GTEST_SKIP() << "overlayfs cannot be mounted here, or close_range is missing";
+  }
+  EXPECT_TRUE(in_child([&] {
+    ASSERT_TRUE(mount_privately());
+    expect_member_to_keep_its_block(
+        must(Pool::create({.size = 2 * MiB, .path = folder / "all/pool"})));
+  }));
 }
 
 TEST(ClosedDescriptors, TheMemberWorksOnAndHarmsNeitherNeighboursNorNewFiles) {

@@ -2,9 +2,12 @@
 #include <cmath>
 #include <random>
 
+#include <pinyard/cache.hpp>
 #include "os/pages.hpp"
-#include "pool/backing/huge_pages.hpp"
+
+#include "os/kernel_abi.hpp"
 #include "pool/fixtures.hpp"
+#include "support/files.hpp"
 #include "support/usage.hpp"
 
 namespace pinyard::test {
@@ -192,7 +195,12 @@ class HugePages : public testing::Test {
  protected:
   void SetUp() override {
     if (os::huge_page_size() != 2 * MiB) GTEST_SKIP() << "huge pages are not 2 MiB here";
-    if (!must(pool::reserve_storage({.shared = true}, 2 * MiB)).prefer_huge(0, 2 * MiB)) {
+    const auto probe =
+        must(os::Mapping::create({.size = 2 * MiB,
+                                  .fd = must(os::sealed_memfd("probe", 2 * MiB)).get(),
+                                  .alignment = 2 * MiB}));
+    *probe.data() = std::byte{1};
+    if (::madvise(probe.data(), probe.size(), MADV_COLLAPSE) != 0) {
       GTEST_SKIP() << "the kernel refuses MADV_COLLAPSE";
     }
   }
@@ -214,8 +222,25 @@ TEST_F(HugePages, ComeForALargeBlockAndAgainAfterATrim) {
   }
 }
 
+TEST_F(HugePages, AreThereBeforeARegistrarPinsThePool) {
+  struct Double {  // It pins nothing, and its key is what it found.
+    using Key = std::size_t;
+    Result<Key> pin(const PinRequest&) { return in_huge_pages(); }
+    void unpin(Key) {}
+  };
+  const Pool pool = shared_pool(16 * MiB);
+  auto cache = must(make_cache(Double{}));
+  EXPECT_EQ(must(cache.acquire(must(pool.extent().slice(4096, 3 * MiB)), Access::all)).key(), 0U)
+      << "nothing outside the range becomes resident";
+  cache.evict();
+  EXPECT_GE(must(cache.acquire(pool.extent(), Access::all)).key(), 8 * MiB);
+}
+
 TEST_F(HugePages, DoNotMakeASparsePoolResidentButComeAgainOnceBlocksAreWritten) {
-  if (pool::shared_faults_get_huge_pages()) GTEST_SKIP() << "each touch gets a huge page here";
+  if (contents_of("/sys/kernel/mm/transparent_hugepage/shmem_enabled").find("[never]") ==
+      std::string::npos) {
+    GTEST_SKIP() << "each touch gets a huge page here";
+  }
   Pool pool = shared_pool(64 * GiB);
   const std::size_t before = status_bytes("RssShmem");
   std::vector<Block> blocks{};

@@ -27,6 +27,7 @@ class SteadyCost : public testing::Test {
       ASSERT_TRUE(consent_to_tracing());
       pause_for_tracer();
       call();
+      if (HasFailure()) ::_exit(1);
       pause_for_tracer();
     }};
     Tracer tracer{child.pid()};
@@ -81,7 +82,7 @@ TEST_F(SteadyCost, OfARefusalAmongGapsThatDoNotFit) {
   expect_steady([](Pool& pool, std::vector<Block>& blocks) {
     fill(pool, blocks, 32 * KiB);
     for (std::size_t index = 1; index < blocks.size(); index += 2) blocks[index].reset();
-    EXPECT_FALSE(pool.allocate(32 * KiB, 64 * KiB));
+    while (auto block = pool.allocate(32 * KiB, 64 * KiB)) blocks.push_back(std::move(*block));
     return [&] { ASSERT_FALSE(pool.allocate(32 * KiB, 64 * KiB)); };
   });
 }

@@ -26,6 +26,18 @@ void Collapser::collapse(Range range) noexcept {
   }
 }
 
+Range Collapser::claim(Range range) noexcept {
+  if (offered_.empty()) return {};
+  const std::size_t size = os::huge_page_size();
+  Range units = units_around({align_up(range.begin, size), align_down(range.end, size)});
+  Range claimed;
+  for (Range run; !(run = claim_run(units)).empty(); units.begin = run.end) {
+    claimed = {claimed.empty() ? pages_of(run.begin).begin : claimed.begin,
+               pages_of(run.end).begin};
+  }
+  return claimed;
+}
+
 // The first run of units that are not collapsed, which from now on count as such.
 Range Collapser::claim_run(Range units) noexcept {
   const Lock lock{mutex_};

@@ -29,6 +29,10 @@ class Collapser {
   // For a range that is in use, and begins and ends at huge pages. Cheap when repeated.
   void collapse(Range range) noexcept;
 
+  // The whole huge pages of a range, from the first that is not collapsed to the last. They now
+  // count as collapsed, and the caller sees to that.
+  Range claim(Range range) noexcept;
+
   // For a block that has just been allocated. Takes no lock and no system call when repeated.
   void offer(Range block) noexcept {
     if (block.size() >= os::huge_page_size() && !offered_.empty() && !was_offered(block))

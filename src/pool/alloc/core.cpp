@@ -35,8 +35,8 @@ Core::Core(Resources resources, const Metadata& metadata) noexcept
               resources_.storage.size(),
               resources_.storage.page_size(),
               resources_.extent.address()},
-      pins_(membership_, Range::of(resources_.extent)),
-      collapser_(resources_.storage, metadata.header(), Range::of(resources_.extent)) {}
+      collapser_(resources_.storage, metadata.header(), Range::of(resources_.extent)),
+      pins_(membership_, collapser_, Range::of(resources_.extent)) {}
 
 Core::~Core() {
   const CriticalSection section;
@@ -53,6 +53,11 @@ Core::~Core() {
 }
 
 Result<void> Core::announce() {
+  if (!resources_.path.empty()) {
+    auto keeper = LockKeeper::where_needed(membership_.liveness_lock);
+    PINYARD_TRY(keeper);
+    lock_keeper_ = std::move(*keeper);
+  }
   if (is_shared()) {
     descriptor_ = DescriptorFields::to(membership_, resources_.path).encode();
     collapser_.start();

@@ -20,6 +20,7 @@
 #include "pool/backing/path_claim.hpp"
 #include "pool/backing/storage.hpp"
 #include "pool/member/interrupts.hpp"
+#include "pool/member/lock_keeper.hpp"
 #include "pool/member/membership.hpp"
 #include "pool/member/open_ends.hpp"
 
@@ -156,9 +157,10 @@ class Core final : public detail::PoolBase {
   Resources resources_;
   Membership membership_;
   SharedRegion region_;
+  Collapser collapser_;
   Pins pins_;
   Range owned_;
-  Collapser collapser_;
+  std::unique_ptr<LockKeeper> lock_keeper_;
   std::vector<std::byte> descriptor_;
   std::atomic<bool> is_listening_ = false;
   std::shared_ptr<Core> self_;

@@ -7,6 +7,7 @@
 #include <array>
 #include <bitset>
 
+#include "pool/alloc/collapser.hpp"
 #include "pool/member/membership.hpp"
 #include "watch/owner.hpp"
 
@@ -14,17 +15,19 @@ namespace pinyard::pool {
 
 class Pins final : public watch::RangeOwner {
  public:
-  Pins(const Membership& membership, Range extent) noexcept
-      : membership_(membership), extent_(extent) {}
+  Pins(const Membership& membership, Collapser& collapser, Range extent) noexcept
+      : membership_(membership), collapser_(collapser), extent_(extent) {}
 
   void pinned(Range pages) noexcept override;
   void unpinned(Range pages) noexcept override;
   bool delays_pins() noexcept override;
+  Range claim_huge_pages(Range pages) noexcept override { return collapser_.claim(pages); }
 
  private:
   [[nodiscard]] Range zones_of(Range pages) const noexcept;
 
   const Membership& membership_;
+  Collapser& collapser_;
   Range extent_;
   std::array<std::uint32_t, zone_count> counts_ = {};
   Serial trimmer_ = 0;  // of a trim that may have missed our newest pin

@@ -3,8 +3,10 @@
 #include <fcntl.h>
 #include <sys/stat.h>
 
+#include <cerrno>
 #include <filesystem>
 
+#include "base/failure.hpp"
 #include "base/wire.hpp"
 
 namespace pinyard::pool {
@@ -83,6 +85,8 @@ Result<void> check_no_earlier_pool(const std::string& path) {
       if (!has_claim(folder->get(), range.first, own) && !has_claim(folder->get(), own + 1, end)) {
         continue;
       }
+    } else if (errno != ENOENT) {
+      return system_failure(errno, "cannot examine ", Quoted{path});
     }
     return fail(Errc::busy, "the file of the pool at ", Quoted{path},
                 " was removed or replaced, and that pool still has members; end them, or join ",
@@ -94,8 +98,11 @@ Result<void> check_no_earlier_pool(const std::string& path) {
 Result<void> check_path_names(const std::string& path, int file) noexcept {
   struct stat named {};
   struct stat opened {};
-  if (::stat(path.c_str(), &named) == 0 && ::fstat(file, &opened) == 0 &&
-      named.st_dev == opened.st_dev && named.st_ino == opened.st_ino) {
+  // Any other failure, as after a change of user, shows nothing.
+  if (::fstat(file, &opened) != 0) return {};
+  if (::stat(path.c_str(), &named) == 0
+          ? named.st_dev == opened.st_dev && named.st_ino == opened.st_ino
+          : errno != ENOENT) {
     return {};
   }
   return fail(Errc::stale, "the pool's file ", Quoted{path},

@@ -184,19 +184,9 @@ std::size_t Storage::give_back(std::size_t offset, std::size_t size) noexcept {
 bool Storage::prefer_huge(std::size_t offset, std::size_t size) noexcept {
   const Range units = whole_units(offset, size, os::huge_page_size());
   if (!lazy_ || units.empty()) return false;
-  const auto advise = [](std::uintptr_t address, std::size_t length, int advice) {
-    return os::raw_syscall(SYS_madvise, static_cast<long>(address), static_cast<long>(length),
-                           advice);
-  };
-  if (!file_) return advise(units.begin, units.size(), MADV_HUGEPAGE) == 0;
-  // Collapsing works even where shmem_enabled is "never", but skips a unit that has no page yet.
-  // It takes one call for all, since each call makes every CPU drain its page lists.
-  if (advise(units.begin, 0, MADV_COLLAPSE) != 0) return false;
-  for (std::uintptr_t unit = units.begin; unit < units.end; unit += os::huge_page_size()) {
-    advise(unit, page_size_, MADV_POPULATE_WRITE);
-  }
-  const long result = advise(units.begin, units.size(), MADV_COLLAPSE);
-  return result != -EINVAL && result != -ENOMEM;
+  if (file_) return os::collapse_shared(units);
+  return os::raw_syscall(SYS_madvise, static_cast<long>(units.begin),
+                         static_cast<long>(units.size()), MADV_HUGEPAGE) == 0;
 }
 
 }  // namespace pinyard::pool
