@@ -3,6 +3,7 @@
 #include <cstring>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include <pinyard/pool.hpp>
 
@@ -128,7 +129,79 @@ void frame_to_processes(benchmark::State& state) {
   publish_frames(state, producer, [] {});
 }
 
+// Allocates, writes, sends, receives, reads and frees 256 blocks, in one member and another.
+template <bool as_parts>
+void many_blocks(benchmark::State& state) {
+  ChannelFunnel funnel;
+  Writer writer = funnel.writer();
+  std::vector<Block> blocks(256);
+  for (auto _ : state) {
+    for (Block& block : blocks) {
+      block = writer.pool.allocate(sizeof(Message)).value();
+      std::memset(block.buffer().writable_bytes().data(), 1, sizeof(Message));
+      if (!as_parts) writer.sender.send(block, longest_wait).value();
+    }
+    if (as_parts) {
+      writer.sender.send(blocks, longest_wait).value();
+      const auto parts = funnel.receiver.receive_parts(longest_wait);
+      for (const Block& part : parts.value()) {
+        benchmark::DoNotOptimize(value_in<Message>(part));
+      }
+    } else {
+      for (std::size_t count = 0; count < blocks.size(); ++count)
+        benchmark::DoNotOptimize(funnel.read());
+    }
+  }
+}
+
+// The channel's own work: the same 256 blocks are sent and received again and again.
+template <bool as_parts>
+void same_blocks(benchmark::State& state) {
+  ChannelFunnel funnel;
+  Sender sender = funnel.home.sender("all").value();
+  std::vector<Block> blocks(256);
+  for (Block& block : blocks) block = funnel.home.allocate(sizeof(Message)).value();
+  for (auto _ : state) {
+    if (as_parts) {
+      sender.send(blocks, longest_wait).value();
+      blocks = funnel.receiver.receive_parts(longest_wait).value();
+    } else {
+      for (Block& block : blocks) sender.send(block, longest_wait).value();
+      for (Block& block : blocks) block = funnel.receiver.receive(longest_wait).value();
+    }
+  }
+}
+
+// The time for each message, while the channel fills to this depth and is drained, over and over.
+template <std::size_t depth>
+void backlog(benchmark::State& state) {
+  ChannelFunnel funnel;
+  Writer writer = funnel.writer();
+  writer.sender = writer.pool.sender("all", {.depth = SIZE_MAX}).value();
+  while (state.KeepRunningBatch(depth)) {
+    for (std::size_t count = 0; count < depth; ++count) writer.send(Message{});
+    for (std::size_t count = 0; count < depth; ++count) benchmark::DoNotOptimize(funnel.read());
+  }
+}
+
+// Beside 1,000 others.
+void inbox_life(benchmark::State& state) {
+  Pool pool = Pool::create({.size = std::size_t{2} << 30, .shared = true}).value();
+  std::vector<Receiver> others(1000);
+  for (Receiver& other : others) other = pool.inbox({.shared = true}).value();
+  for (auto _ : state) {
+    Receiver inbox = pool.inbox({.shared = true}).value();
+    pool.sender(inbox.name()).value().send_empty(longest_wait).value();
+    inbox.receive(longest_wait).value();
+  }
+}
+
 [[maybe_unused]] const bool added_channels =
+    add("many_blocks_as_parts", many_blocks<true>) &&
+    add("many_blocks_singly", many_blocks<false>) &&
+    add("same_blocks_as_parts", same_blocks<true>) &&
+    add("same_blocks_singly", same_blocks<false>) && add("backlog_10k", backlog<10'000>) &&
+    add("backlog_100k", backlog<100'000>) && add("inbox_life", inbox_life) &&
     add("round_trip", round_trip<ChannelLine<Waiting::in_receive>>) &&
     add("round_trip_polling", round_trip<ChannelLine<Waiting::by_polling>>) &&
     add("one_core", on_one_core<round_trip<ChannelLine<Waiting::in_receive>>>) &&

@@ -43,6 +43,9 @@ struct PoolOptions {
   // Pages that stay free for about a second go back to the system, even if no member makes another
   // call. Register such a pool only through a Cache, whose pins are spared.
   bool elastic = false;
+  // The last member of a named pool waits this long while messages have had no receiver. Those who
+  // find() or attach() the pool wait as long as its creator.
+  std::chrono::nanoseconds linger = std::chrono::seconds{30};
   bool any_owner = false;  // for join_or_create(), as in OpenOptions
 };
 

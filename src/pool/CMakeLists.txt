@@ -8,7 +8,7 @@ pinyard_room(pool
   recovery/join.cpp recovery/late_reads.cpp recovery/reclaim.cpp recovery/sweep.cpp
   alloc/allocate.cpp alloc/clone.cpp alloc/collapser.cpp alloc/core.cpp alloc/free.cpp
   alloc/heaps.cpp alloc/pins.cpp alloc/pressure.cpp alloc/request.cpp alloc/slab_list.cpp
-  alloc/dropping.cpp
+  alloc/dropping.cpp alloc/linger.cpp
   alloc/thread_cache.cpp alloc/trim.cpp alloc/elastic.cpp
   channel/channel.cpp channel/end_watch.cpp channel/message.cpp channel/notifier.cpp
   channel/pollers.cpp channel/receiver.cpp channel/sender.cpp

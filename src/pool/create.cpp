@@ -168,7 +168,10 @@ Result<Pool> create_shared(const PoolOptions& options) {
   PINYARD_TRY(storage);
   if (options.elastic && !storage->lazy()) return cannot_be_elastic();
   const Metadata metadata{storage->base(), geometry};
-  if (*name) store_name(metadata, options.name);
+  if (*name) {
+    store_name(metadata, options.name);
+    metadata.channel_header().linger.set(options.linger.count());
+  }
   format_with(metadata, (options.page_size != 0 ? fixed_page_size : 0) | (*name ? has_name : 0),
               headroom, options.elastic);
   auto pool = start_shared(std::move(*storage), metadata, std::move(*path));
@@ -314,6 +317,7 @@ Result<Pool> join_or_create(const PoolOptions& options) {
   for (const Deadline deadline{named ? name_timeout : std::chrono::seconds{1}};;) {
     const bool last_try = deadline.passed();
     auto joined = named ? find(options.name) : open_path(options.path, {options.any_owner});
+    if (joined) core_of(detail::PoolAccess::core(*joined)).ends.linger = options.linger;
     if (joined ||
         (named ? joined.error().code() != Errc::gone : joined.error().native() != ENOENT)) {
       return joined;

@@ -53,12 +53,11 @@ ChannelReport report_channel(const Metadata& metadata, int file, const Ring& rin
   const Channel& channel = ring.channel();
   const auto lives = [file](Serial serial) { return is_alive(file, serial); };
   ChannelReport report{.queued = ring.length(),
-                       .bytes = ring.waiting_bytes(),
+                       .bytes = ring.load().bytes,
                        .senders = count_live(metadata, channel.senders, member_limit, lives),
                        .has_receiver = lives(channel.receiver.get()) ||
                                        count_live(metadata, ring.receivers(), 1, lives) != 0};
-  const std::size_t size = std::min<std::size_t>(channel.name_size.get(), longest_channel_name);
-  for (std::size_t index = 0; index < size; ++index) report.name += channel.name[index].get();
+  report.name = ChannelName{channel}.view();
   return report;
 }
 

@@ -152,7 +152,7 @@ void allocating() {
                                 .page_size = 0,
                                 .node = -1,
                                 .heap = Heap::automatic});
-  static_cast<void>(PoolOptions{.name = "", .elastic = false, .any_owner = false});
+  static_cast<void>(PoolOptions{.name = "", .elastic = false, .linger = {}, .any_owner = false});
   static_cast<void>(OpenOptions{.any_owner = false});
   static_cast<void>(ReclaimOptions{.tickets = false});
   static_cast<void>(PoolStats{.capacity = 0, .used = 0, .in_transit = 0, .members = 0});
@@ -164,6 +164,12 @@ void allocating() {
   has<Block, Result<Block>() const>(&Block::clone);
   has<Block, Buffer()>(&Block::release);
   has<Sender, Result<void>(Block&, Wait)>(&Sender::send);
+  has<Sender, Result<void>(std::span<Block>, Wait)>(&Sender::send);
+  has<Sender, Result<void>(Wait)>(&Sender::flush);
+  has<Receiver, Result<std::vector<Block>>(Wait)>(&Receiver::receive_parts);
+  has<Receiver, string_view() const>(&Receiver::name);
+  has<Pool, Result<Receiver>(ReceiverOptions)>(&Pool::inbox);
+  has<Pool, Result<size_t>(string_view)>(&Pool::remove_channel);
   has<Sender, bool() const>(&Sender::has_receiver);
   has<Receiver, Result<Block>(Wait)>(&Receiver::receive);
   static_cast<void>(SenderOptions{.depth = 0, .when_full = WhenFull::drop_oldest});

@@ -21,13 +21,13 @@ class Workout {
 
   void run(Input& input) {
     require_success(pool_.check());
-    const SenderOptions sending{input.below(9),
+    const SenderOptions sending{input.flag() ? SIZE_MAX : input.below(9),
                                 input.flag() ? WhenFull::drop_oldest : WhenFull::wait};
     Sender sender = pool_.sender(SamplePool::channel, sending).value_or(Sender{});
     Receiver receiver =
         pool_.receiver(SamplePool::channel, {.shared = input.flag()}).value_or(Receiver{});
     while (!input.empty()) step(input, sender, receiver);
-    for (int count = 0; count < 8; ++count) hold(receiver.receive({}));
+    for (int count = 0; count < 10; ++count) receive_parts(receiver);
     for (const Ticket ticket : sample_.tickets) hold(pool_.take(ticket));
     require_success(pool_.reclaim({.tickets = true}));
     for (const std::size_t size : {60, 5000}) hold(pool_.allocate(size));
@@ -38,24 +38,44 @@ class Workout {
  private:
   void step(Input& input, Sender& sender, Receiver& receiver) {
     Block& block = input.one_of(held_);
-    switch (input.below(9)) {
+    switch (input.below(13)) {
       case 0: return hold(receiver.receive({}));
       case 1: return hold(pool_.take(input.one_of(sample_.tickets)));
       case 2: return require_success(pool_.reclaim({.tickets = input.flag()}));
       case 3: return require_success(pool_.trim());
       case 4: return block.reset();
       case 5:
-        REQUIRE(sender.backlog() <= pool::ring_size);
+        REQUIRE(sender.backlog() <= (pool::segment_limit + 1) * pool::ring_size);
         return require_no_damage(block ? sender.send(block, {}) : sender.send_empty({}));
       case 6:
         require_no_damage(block.resize(block_size_from(input)));
         return hold(std::move(block));
       case 7: return hold(block.clone());
+      case 8: return receive_parts(receiver);
+      case 9: return require_no_damage(sender.send(std::span{held_}.first(input.below(4)), {}));
+      case 10: return use_inbox(block);
+      case 11:
+        sender.reset();
+        receiver.reset();
+        return require_no_damage(pool_.remove_channel(SamplePool::channel));
       default: {
         const std::size_t size = block_size_from(input);
         return hold(pool_.allocate(size, std::size_t{64} << input.below(9)));
       }
     }
+  }
+
+  void receive_parts(Receiver& receiver) {
+    Result<std::vector<Block>> parts = receiver.receive_parts({});
+    require_no_damage(parts);
+    for (Block& part : std::move(parts).value_or(std::vector<Block>{})) hold(std::move(part));
+  }
+
+  void use_inbox(Block& block) {
+    const Receiver inbox = pool_.inbox().value_or(Receiver{});
+    Sender sender = pool_.sender(inbox.name()).value_or(Sender{});
+    require_no_damage(sender.send(block, {}));
+    require_no_damage(sender.flush({}));
   }
 
   template <class T>

@@ -30,6 +30,19 @@ SamplePool::SamplePool(Heap heap, bool lock_held, std::uint32_t version)
     tickets.push_back(cloned.clone().value().give().value());
     cloned.clone().value().reset();
   }
+  Receiver inbox;
+  if (version > 2) {
+    inbox = second.inbox({.shared = true}).value();
+    const std::array<std::string_view, 2> channels{channel, inbox.name()};
+    for (const std::string_view name : channels) {
+      std::array parts{first.allocate(60).value(), cloned.clone().value(),
+                       first.allocate(60).value()};
+      first.sender(name).value().send(parts, {}).value();
+    }
+    sender = first.sender(channel, {.depth = SIZE_MAX}).value();
+    while (sender.backlog() <= pool::ring_size) sender.send_empty({}).value();
+    first.inbox().value().reset();
+  }
   held.push_back(receiver.receive({}).value());
   second.allocate(60).value().release();
 
@@ -45,20 +58,27 @@ SamplePool::SamplePool(Heap heap, bool lock_held, std::uint32_t version)
         .set(header.last_serial.exchange(0));
   }
   for (std::size_t at = sizeof(pool::Identity); at < metadata.size(); at += 4) {
-    if (std::memcmp(&metadata[at], &metadata[at - 4], 4) != 0) words_in_use.push_back(at);
+    if (std::memcmp(&metadata[at], &metadata[at - 4], 4) != 0 &&
+        std::memcmp(&metadata[at], &metadata[at - 8], 4) != 0)
+      words_in_use.push_back(at);
   }
 }
 
 void SamplePool::edit(std::span<std::byte> edited, Input& input) const {
-  const std::array<std::pair<std::size_t, std::size_t>, 9> tables{{
+  const std::array<std::pair<std::size_t, std::size_t>, 14> tables{{
       {0, sizeof(pool::Identity)},
       {0, sizeof(pool::Header) + 4 * sizeof(pool::ThreadSlot)},
       {geometry.members_offset, 4 * sizeof(pool::Member)},
       {geometry.channels_offset, offsetof(pool::Channel, cells) + 128},
-      {geometry.channels_offset, 2 * sizeof(pool::Channel)},
+      {geometry.channels_offset, 3 * sizeof(pool::Channel)},
+      {geometry.channels_offset + sizeof(pool::Channel), offsetof(pool::Channel, cells) + 16},
       {geometry.records_offset, 64 * sizeof(pool::Record)},
       {geometry.extension_offset, geometry.cards_offset + 64},
       {geometry.extension_offset + geometry.references_offset, 8 * sizeof(pool::Reference)},
+      {geometry.extension_offset + geometry.format_3_offset, sizeof(pool::ChannelHeader)},
+      {geometry.extension_offset + geometry.receivers_offset, 3 * sizeof(pool::MemberBits)},
+      {geometry.extension_offset + geometry.segment_keys_offset, 32},
+      {geometry.extension_offset + geometry.segments_offset, 128},
       {0, metadata.size()},
   }};
   const auto choose_place = [&] {
@@ -89,6 +109,8 @@ bool has_unread_damage(const pool::Metadata& metadata) {
                is_blank(metadata.all_references().subspan(metadata.references().size())) &&
                is_blank(std::span{&metadata.channel(0), geometry.channels}.subspan(
                    metadata.channels_used()));
+  const std::span<pool::Field<std::uint64_t>> keys = metadata.segment_keys();
+  clean = clean && is_blank(std::span{keys.data(), geometry.segments}.subspan(keys.size()));
   const std::size_t first_word = geometry.words_offsets[0];
   Bytes stray = copy_of({metadata.base() + first_word, geometry.metadata_size - first_word});
   const bool chained = metadata.for_each_span([&](const pool::Span& span) {

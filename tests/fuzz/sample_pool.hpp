@@ -9,7 +9,7 @@ namespace pinyard::fuzz {
 struct SamplePool {
   static constexpr std::string_view channel = "sample";
 
-  // One of format 1 has nothing that needs the extension.
+  // One of an older format has nothing that this format lacks.
   SamplePool(Heap heap, bool lock_held, std::uint32_t version);
 
   // Makes up to 7 changes, mostly where the library will look.
@@ -19,7 +19,7 @@ struct SamplePool {
   std::size_t file_size;
   Bytes metadata;  // as large as a migrated file, since the extension follows the extent
   std::vector<Ticket> tickets;
-  std::vector<std::size_t> words_in_use;  // offsets of those that differ from the one before
+  std::vector<std::size_t> words_in_use;  // offsets of those that differ from the two before
 };
 
 template <class T>

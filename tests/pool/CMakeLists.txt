@@ -18,9 +18,13 @@ pinyard_add_test(pool_kill_test OPTIMIZED
 target_link_options(pool_kill_test PRIVATE LINKER:-z,now)
 
 pinyard_add_test(channel_test SOURCES
-  channel_ending_test.cpp channel_messages_test.cpp channel_options_test.cpp channel_waiting_test.cpp)
-pinyard_add_test(channel_kill_test OPTIMIZED SOURCES channel_steps_test.cpp tracer.cpp)
+  channel_ending_test.cpp channel_loss_test.cpp
+  channel_messages_test.cpp channel_options_test.cpp channel_waiting_test.cpp)
+pinyard_add_test(channel_kill_test OPTIMIZED
+  SOURCES channel_kills_test.cpp channel_steps_test.cpp tracer.cpp)
 target_link_options(channel_kill_test PRIVATE LINKER:-z,now)
 
+pinyard_add_model(BacklogAndInbox.ModelCheck backlog_and_inbox.pml)
+pinyard_add_model(Parts.ModelCheck parts.pml)
 pinyard_add_model(WakeUp.ModelCheck wake_up.pml)
 pinyard_add_model(SendAndRecover.ModelCheck send_and_recover.pml)

@@ -3,13 +3,15 @@
 #include <poll.h>
 #include <sys/ptrace.h>
 
+#include <climits>
+#include <map>
 #include <set>
 #include <thread>
 
 #include <pinyard/process.hpp>
 
 #include "os/socket.hpp"
-#include "pool/fixtures.hpp"
+#include "pool/messages.hpp"
 #include "pool/tracer.hpp"
 
 namespace pinyard::test {
@@ -21,6 +23,12 @@ constexpr std::uint64_t victims_stamp = 7;
 constexpr std::uint64_t nothing_taken = UINT64_MAX;
 
 std::uint64_t name_of(const Block& block) { return block ? stamp_of(block) : empty_stamp; }
+
+void let_go_on(const Child& halted) {
+  ASSERT_EQ(::ptrace(PTRACE_CONT, halted.pid(), 0, 0), 0);
+  const Tracer at_its_end{halted.pid()};
+  ASSERT_EQ(::ptrace(PTRACE_DETACH, halted.pid(), 0, 0), 0);
+}
 
 struct Call {
   const char* name;
@@ -55,9 +63,12 @@ class Race {
     tracer_.emplace(victim_.pid());
   }
 
+  ~Race() { std::ignore = checkpoint(Checkpoint::resume); }
+
   Tracer& tracer() { return *tracer_; }
 
   void kill_victim() {
+    must(checkpoint(Checkpoint::resume));
     victim_.kill();
     must(pool_.check());
     must(pool_.reclaim());
@@ -70,15 +81,14 @@ class Race {
   }
 
   void overtake_victim() {
+    must(checkpoint(Checkpoint::resume));
     must(pool_.check());
     drain();
     for (std::uint64_t number = 100; number < 1200; ++number) {
       if (sender_.backlog() == 2) account_for(name_of(must(receiver_.receive(no_wait))));
       send(number);
     }
-    ASSERT_EQ(::ptrace(PTRACE_CONT, victim_.pid(), 0, 0), 0);
-    const Tracer at_its_end{victim_.pid()};
-    ASSERT_EQ(::ptrace(PTRACE_DETACH, victim_.pid(), 0, 0), 0);
+    let_go_on(victim_);
     const auto taken = victim_.link().receive_value<std::uint64_t>();
     EXPECT_EQ(taken == nothing_taken, call_.sends.has_value());
     if (taken != nothing_taken) account_for(taken);
@@ -145,7 +155,89 @@ class Race {
   std::optional<Tracer> tracer_;
 };
 
-class EachChannelStep : public testing::TestWithParam<Call> {
+// A sender is halted while its inbox ends, and the channel becomes another's.
+class SendToAnEndingInbox {
+ public:
+  Tracer& tracer() { return tracer_; }
+
+  void overtake_victim() {
+    inbox_.reset();
+    Receiver successor = must(pool_.inbox());
+    let_go_on(victim_);
+    victim_.link().await();
+    EXPECT_FAILS(successor.receive_parts(no_wait), Errc::timed_out);
+    EXPECT_TRUE(is_whole(pool_));
+  }
+
+ private:
+  Pool pool_ = shared_pool(256 * KiB, Heap::slab);
+  Receiver inbox_ = must(pool_.inbox({.shared = true}));
+  Child victim_{[this](Link& link) {
+    Pool own = attach_to(pool_);
+    Sender sender = must(own.sender(inbox_.name()));
+    std::vector<Block> parts = stamped_parts(own, 1, 2);
+    ASSERT_TRUE(consent_to_tracing());
+    pause_for_tracer();
+    const Result<void> sent = sender.send(parts, no_wait);
+    pause_for_tracer();
+    EXPECT_TRUE(sent || (sent.error().code() == Errc::gone && has_stamps(parts, 1, 2)));
+    parts.clear();
+    must(own.trim());
+    if (!testing::Test::HasFailure()) link.signal();
+  }};
+  Tracer tracer_{victim_.pid()};
+};
+
+// A receiver is halted in a deep backlog, while the others use its segment and its blocks again.
+class ReceiveFromASegment {
+ public:
+  Tracer& tracer() { return tracer_; }
+
+  void overtake_victim() {
+    std::multiset<std::uint64_t> arrived;
+    const auto drain = [&] {
+      while (const auto parts = receiver_.receive_parts(no_wait)) {
+        if (parts->empty()) continue;
+        EXPECT_TRUE(has_stamps(*parts, stamp_of(parts->front()), 2));
+        arrived.insert(stamp_of(parts->front()));
+      }
+    };
+    drain();
+    fill(20);
+    let_go_on(victim_);
+    const auto taken = victim_.link().receive_value<std::uint64_t>();
+    victim_.kill();
+    arrived.insert(taken);
+    drain();
+    EXPECT_EQ(arrived, (std::multiset<std::uint64_t>{10, 20}));
+    must(pool_.reclaim());
+    EXPECT_TRUE(is_whole(pool_));
+  }
+
+ private:
+  bool fill(std::uint64_t first) {
+    send_parts(pool_, sender_, first, 2);
+    for (std::size_t count = 0; count < pool::ring_size; ++count) must(sender_.send_empty(no_wait));
+    return true;
+  }
+
+  Pool pool_ = shared_pool(256 * KiB, Heap::slab);
+  Sender sender_ = must(pool_.sender("jobs", {.depth = SIZE_MAX}));
+  Receiver receiver_ = must(pool_.receiver("jobs", {.shared = true}));
+  bool is_filled_ = fill(10);
+  Child victim_{[this](Link& link) {
+    Receiver receiver = must(attach_to(pool_).receiver("jobs", {.shared = true}));
+    ASSERT_TRUE(is_filled_ && consent_to_tracing());
+    pause_for_tracer();
+    const Result<std::vector<Block>> parts = receiver.receive_parts(no_wait);
+    pause_for_tracer();
+    ASSERT_TRUE(has_stamps(parts.value(), stamp_of(parts.value().at(0)), 2));
+    link.send_value(stamp_of(parts->front()));
+  }};
+  Tracer tracer_{victim_.pid()};
+};
+
+class EachStep : public testing::Test {
  protected:
   void SetUp() override {
     if (const char* const reason = why_no_tracing()) GTEST_SKIP() << reason;
@@ -153,30 +245,45 @@ class EachChannelStep : public testing::TestWithParam<Call> {
     std::jthread{[] {}}.join();  // glibc's locks take other steps once there has been a thread.
   }
 
-  static void halt_at_each(void (Race::*then)()) {
+  // Of a loop it takes the first `turns`.
+  template <class Scene, class... Arguments>
+  static void halt_at_each(void (Scene::*then)(), int turns, const Arguments&... arguments) {
     std::vector<std::uintptr_t> trace;
     {
-      Race race{GetParam()};
-      do trace.push_back(race.tracer().next_instruction());
-      while (race.tracer().step());
-      must(checkpoint(Checkpoint::resume));
+      Scene scene{arguments...};
+      do trace.push_back(scene.tracer().next_instruction());
+      while (scene.tracer().step());
     }
+    std::map<std::uintptr_t, int> visits;
     for (std::size_t count = 0; count + 1 < trace.size(); ++count) {
+      if (++visits[trace[count]] > turns) continue;
       SCOPED_TRACE(testing::Message() << "halted after " << count << " instructions");
-      Race race{GetParam()};
-      race.tracer().replay(trace, count);
-      must(checkpoint(Checkpoint::resume));
-      (race.*then)();
+      Scene scene{arguments...};
+      scene.tracer().replay(trace, count);
+      (scene.*then)();
       ASSERT_FALSE(HasFailure());
     }
     std::printf("%zu instructions\n", trace.size());
   }
 };
+
+TEST_F(EachStep, OfASendLeavesNothingInAnInboxThatEnds) {
+  halt_at_each(&SendToAnEndingInbox::overtake_victim, 2);
+}
+TEST_F(EachStep, OfAReceiveFromASegmentTakesOneWholeMessage) {
+  halt_at_each(&ReceiveFromASegment::overtake_victim, 2);
+}
+
+class EachChannelStep : public EachStep, public testing::WithParamInterface<Call> {};
 INSTANTIATE_TEST_SUITE_P(Kill, EachChannelStep, testing::ValuesIn(calls),
                          [](const auto& each) { return each.param.name; });
 
-TEST_P(EachChannelStep, ADeathLosesNoOtherBlock) { halt_at_each(&Race::kill_victim); }
-TEST_P(EachChannelStep, AStopHoldsNobodyUp) { halt_at_each(&Race::overtake_victim); }
+TEST_P(EachChannelStep, ADeathLosesNoOtherBlock) {
+  halt_at_each(&Race::kill_victim, INT_MAX, GetParam());
+}
+TEST_P(EachChannelStep, AStopHoldsNobodyUp) {
+  halt_at_each(&Race::overtake_victim, INT_MAX, GetParam());
+}
 
 }  // namespace
 }  // namespace pinyard::test

@@ -22,6 +22,7 @@ struct Outcome {
   std::vector<std::uint64_t> from_victim;
   std::vector<std::uint64_t> to_victim = {1, 2};
   bool ticket_is_valid = true;
+  std::size_t empty_messages = 0;
 
   bool operator==(const Outcome&) const = default;
 };
@@ -29,11 +30,13 @@ struct Outcome {
 struct Victim {
   Pool pool;
   Ticket ticket;
-  Sender sender = must(pool.sender("from victim"));
+  Sender sender = must(pool.sender("from victim", {.depth = 1025}));
   Receiver receiver = must(pool.receiver("to victim"));
   Block small = stamped(pool, 7, slab_block);
   Block large = must(pool.allocate(40 * KiB, 8 * KiB));  // a span of its own
   std::array<Block, 15> others = {};
+  std::vector<Block> parts = {};
+  Receiver inbox = {};
 };
 
 struct Operation {
@@ -41,6 +44,7 @@ struct Operation {
   void (*run)(Victim&);
   Outcome once_done = {};
   void (*prepare)(Victim&) = [](Victim&) {};
+  Outcome before = {};
 };
 
 void PrintTo(const Operation& operation, std::ostream* out) { *out << operation.name; }
@@ -60,6 +64,52 @@ void leave_a_dead_member(Victim& victim) {
     must(must(own.allocate(slab_block)).give());
     pool::PoolLock lock{core_of(own).membership()};
     must(lock.acquire());
+    ::raise(SIGKILL);
+  }}.wait();
+}
+
+// The one in the middle is a reference.
+std::vector<Block> three_parts(Pool& pool) {
+  std::vector<Block> parts;
+  for (const int number : {4, 5, 6}) parts.push_back(stamped(pool, number, slab_block));
+  parts[1] = must(parts[1].clone());
+  return parts;
+}
+
+void make_parts(Victim& victim) { victim.parts = three_parts(victim.pool); }
+
+void send_three_parts(Pool& pool, std::string_view channel) {
+  std::vector<Block> parts = three_parts(pool);
+  must(must(pool.sender(channel)).send(parts, no_wait));
+}
+
+void queue_only_parts(Victim& victim) {
+  while (victim.receiver.receive(no_wait)) {
+  }
+  send_three_parts(victim.pool, "to victim");
+}
+
+void fill_the_ring(Victim& victim) {
+  for (std::size_t count = 0; count < pool::ring_size; ++count)
+    must(victim.sender.send_empty(no_wait));
+}
+
+void make_parts_for_a_full_channel(Victim& victim) {
+  make_parts(victim);
+  victim.sender = must(victim.pool.sender("to victim", {.depth = 2}));
+}
+
+void fill_an_inbox(Victim& victim) {
+  victim.inbox = must(victim.pool.inbox());
+  send_three_parts(victim.pool, victim.inbox.name());
+}
+
+void leave_a_dead_members_inbox(Victim& victim) {
+  Child{[&](Link&) {
+    Pool own = attach_to(victim.pool);
+    const Receiver inbox = must(own.inbox());
+    send_three_parts(own, inbox.name());
+    send_three_parts(own, "from victim");
     ::raise(SIGKILL);
   }}.wait();
 }
@@ -85,6 +135,30 @@ const std::array operations{
               [](Victim& v) { must(v.pool.reclaim({.tickets = true})); },
               {.from_victim = {9}},
               leave_a_dead_member},
+    Operation{"send_parts",
+              [](Victim& v) { must(v.sender.send(v.parts, no_wait)); },
+              {.from_victim = {4, 5, 6}},
+              make_parts},
+    Operation{"send_parts_in_vain",
+              [](Victim& v) { std::ignore = v.sender.send(v.parts, no_wait); },
+              {},
+              make_parts_for_a_full_channel},
+    Operation{"receive_parts",
+              [](Victim& v) { v.parts = must(v.receiver.receive_parts(no_wait)); },
+              {.to_victim = {}},
+              queue_only_parts,
+              {.to_victim = {4, 5, 6}}},
+    Operation{"send_beyond_the_ring",
+              [](Victim& v) { must(v.sender.send(v.small, no_wait)); },
+              {.from_victim = {7}, .empty_messages = pool::ring_size},
+              fill_the_ring,
+              {.empty_messages = pool::ring_size}},
+    Operation{"make_an_inbox", [](Victim& v) { v.inbox = must(v.pool.inbox()); }},
+    Operation{"end_an_inbox", [](Victim& v) { v.inbox.reset(); }, {}, fill_an_inbox},
+    Operation{"reclaim_an_inbox",
+              [](Victim& v) { must(v.pool.reclaim()); },
+              {.from_victim = {4, 5, 6}},
+              leave_a_dead_members_inbox},
 };
 
 // The survivor's side of one round.
@@ -115,7 +189,7 @@ class Scene {
     // Whatever was freed by mistake is now handed out a second time, and overwritten.
     while (auto block = pool_.allocate(slab_block)) keep(std::move(*block), survivors_stamp);
 
-    Outcome outcome{drain("from victim"), drain("to victim"), false};
+    Outcome outcome{drain("from victim"), drain("to victim"), false, empty_messages_};
     if (auto taken = pool_.take(ticket_)) {
       outcome.ticket_is_valid = true;
       keep(std::move(*taken), 3, true);
@@ -126,6 +200,9 @@ class Scene {
     for (const auto& [address, kept] : kept_) EXPECT_EQ(stamp_of(kept.first), kept.second);
     kept_.clear();
     EXPECT_TRUE(is_whole(pool_));
+    std::vector<Receiver> inboxes;
+    while (auto inbox = pool_.inbox()) inboxes.push_back(std::move(*inbox));
+    EXPECT_EQ(inboxes.size(), core_of(pool_).metadata().geometry().channels);
     return outcome;
   }
 
@@ -140,13 +217,16 @@ class Scene {
     std::vector<std::uint64_t> numbers;
     Receiver receiver = must(pool_.receiver(channel, {.senders = 1}));
     for (;;) {
-      auto block = receiver.receive(no_wait);
-      if (!block) {
-        EXPECT_FAILS(block, Errc::gone);
+      auto parts = receiver.receive_parts(no_wait);
+      if (!parts) {
+        EXPECT_FAILS(parts, Errc::gone);
         return numbers;
       }
-      numbers.push_back(stamp_of(*block));
-      keep(std::move(*block), numbers.back(), true);
+      empty_messages_ += parts->empty() ? 1 : 0;
+      for (Block& part : *parts) {
+        numbers.push_back(stamp_of(part));
+        keep(std::move(part), numbers.back(), true);
+      }
     }
   }
 
@@ -159,6 +239,7 @@ class Scene {
 
   Pool pool_ = shared_pool(320 * KiB, Heap::slab);
   std::map<std::uintptr_t, std::pair<Block, std::uint64_t>> kept_;
+  std::size_t empty_messages_ = 0;
   Ticket ticket_ = set_the_stage();
   Child victim_;
   Tracer tracer_{victim_.pid()};
@@ -218,7 +299,7 @@ TEST_P(EachInstruction, LosesNothing) {
   }
   // There is one commit: before it nothing has happened, and after it everything.
   EXPECT_LE(outcomes.size(), 2U);
-  EXPECT_TRUE(outcomes.size() == 1 || outcomes.front() == Outcome{});
+  EXPECT_TRUE(outcomes.size() == 1 || outcomes.front() == GetParam().before);
   EXPECT_TRUE(outcomes.back() == GetParam().once_done);
   std::printf("%zu kills in %zu instructions\n", trace.stops.size(), trace.instructions.size());
 }

@@ -22,6 +22,7 @@ typedef enum pinyard_heap PINYARD_ENUM_BASE {
 #define PINYARD_POOL_ON_NODE 2u   /* bind it to the NUMA node `node` */
 #define PINYARD_POOL_ELASTIC 4u   /* pages that stay free for about a second go back */
 #define PINYARD_POOL_ANY_OWNER 8u /* also join the file of another user */
+#define PINYARD_POOL_LINGER 16u   /* use `linger` in place of 30 s */
 
 /* Each option is met, or the call fails. */
 typedef struct pinyard_pool_options {
@@ -35,6 +36,7 @@ typedef struct pinyard_pool_options {
   int32_t node;
   pinyard_heap heap;
   const char* name; /* for pinyard_pool_find(); implies PINYARD_POOL_SHARED. NULL: none */
+  uint64_t linger;  /* how long the last member of a named pool waits for a first receiver */
 } pinyard_pool_options;
 
 typedef struct pinyard_pool_stats {

@@ -13,10 +13,10 @@ namespace {
 Result<PoolOptions> pool_options_from(const pinyard_pool_options* options) noexcept {
   const auto given = read_struct(options);
   PINYARD_TRY(given);
-  PINYARD_TRY(require_known(
-      given->flags,
-      PINYARD_POOL_SHARED | PINYARD_POOL_ON_NODE | PINYARD_POOL_ELASTIC | PINYARD_POOL_ANY_OWNER,
-      "a pool's flags"));
+  PINYARD_TRY(require_known(given->flags,
+                            PINYARD_POOL_SHARED | PINYARD_POOL_ON_NODE | PINYARD_POOL_ELASTIC |
+                                PINYARD_POOL_ANY_OWNER | PINYARD_POOL_LINGER,
+                            "a pool's flags"));
   const auto memory = enum_from(given->memory, Memory::cuda_managed, "kind of memory");
   PINYARD_TRY(memory);
   const auto heap = enum_from(given->heap, Heap::bump, "heap");
@@ -35,6 +35,8 @@ Result<PoolOptions> pool_options_from(const pinyard_pool_options* options) noexc
                      .heap = *heap,
                      .name = text_from(given->name),
                      .elastic = (given->flags & PINYARD_POOL_ELASTIC) != 0,
+                     .linger = (given->flags & PINYARD_POOL_LINGER) != 0 ? wait_from(given->linger)
+                                                                         : PoolOptions{}.linger,
                      .any_owner = (given->flags & PINYARD_POOL_ANY_OWNER) != 0};
 }
 

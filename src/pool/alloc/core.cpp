@@ -2,6 +2,7 @@
 
 #include "base/log.hpp"
 #include "pool/alloc/elastic.hpp"
+#include "pool/alloc/linger.hpp"
 #include "pool/member/descriptor.hpp"
 #include "pool/member/registry.hpp"
 #include "pool/recovery/join.hpp"
@@ -20,6 +21,7 @@ Result<Pool> Core::start(Resources resources, const Metadata& metadata) {
   if (core->is_shared()) {
     registry().add_shared({Range::of(core->resources_.extent), core, &core->region_});
   }
+  if ((metadata.header().identity.flags & has_name) != 0) linger_at_exit();
   core->self_ = core;
   return detail::PoolAccess::pool(*core);
 }
@@ -40,6 +42,7 @@ Core::Core(Resources resources, const Metadata& metadata) noexcept
 
 Core::~Core() {
   const CriticalSection section;
+  linger(*this);
   remove_elastic_pool(*this);
   Registry& all = registry();
   if (is_shared()) all.remove_shared(base());

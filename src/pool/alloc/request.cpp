@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "pool/alloc/dropping.hpp"
 #include "pool/alloc/free.hpp"
 #include "pool/member/thread_slots.hpp"
 #include "pool/recovery/late_reads.hpp"
@@ -70,7 +71,10 @@ Result<detail::Allocation> Request::run_until(const Deadline& deadline) noexcept
 Result<detail::Allocation> Request::attempt(Errc when_full) noexcept {
   if (from_own_slabs()) return allocation_;
   MemberSet late;
+  bool may_drop = core_.ends.has_dropping_sender;
+  bool drops = false;
   for (int turn = 0;; ++turn) {
+    if (std::exchange(drops, false)) may_drop = drop_for_room(core_, size_);
     MemberSet dead;
     const bool probes = turn == 1 || (turn == 0 && would_grow());
     if (probes) dead = core_.pressure.find_dead(core_.membership(), &late);
@@ -86,6 +90,11 @@ Result<detail::Allocation> Request::attempt(Errc when_full) noexcept {
       break;
     }
     PINYARD_TRY(lock.check_damage());
+    if (turn == 1 && may_drop) {
+      drops = true;  // once the lock is let go, and then this turn is taken again
+      turn = 0;
+      continue;
+    }
     // A caller that waits looks again soon; any other waits here.
     if (turn != 0 && (late.none() || deadline_ != nullptr)) {
       saw_everything_ = saw_everything_ && late.none();

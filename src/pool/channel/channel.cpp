@@ -120,7 +120,7 @@ std::size_t free_messages(Core& core, std::uint32_t index, ChannelUse use) noexc
   const CriticalSection until_freed;
   std::size_t bytes = 0;
   finish_channel(Ring{core.metadata(), index, use.as(UseKind::ending)}, core.membership().id,
-                 [&](const Part& part) {
+                 [&](const MessageBlock& part) {
                    bytes += part.size();
                    core.make_block(part.location, part.state).reset();
                  });
@@ -208,6 +208,7 @@ void EndMark::set() {
 bool EndMark::clear() noexcept {
   if (!std::exchange(is_set_, false)) return false;
   const MemberId id = core_.membership().id;
+  const CriticalSection section;
   const Lock lock{core_.ends.mutex};
   const auto count = core_.ends.counts.find({&side_, ring_.use().generation()});
   if (--count->second != 0) return false;

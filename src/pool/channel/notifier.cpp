@@ -7,11 +7,13 @@
 
 #include "os/raw_syscall.hpp"
 #include "os/socket.hpp"
+#include "pool/member/critical_section.hpp"
 #include "pool/member/event_count.hpp"
 
 namespace pinyard::pool {
 
 Notifier::~Notifier() {
+  const CriticalSection section;
   {
     Registry& all = registry();
     const Lock lock{all.threads};
@@ -24,6 +26,7 @@ Notifier::~Notifier() {
 }
 
 Result<void> Notifier::open() {
+  const CriticalSection section;
   read_end_ = os::make_descriptor([this] {
     std::array<int, 2> ends{};
     if (::pipe2(ends.data(), O_CLOEXEC | O_NONBLOCK) != 0) return -1;
@@ -66,6 +69,7 @@ void Notifier::enlist() noexcept {
 
 void Notifier::update(bool received) noexcept {
   if (!ring_.empty()) return;
+  const CriticalSection section;
   const Lock lock{mutex_};
   settle(received ? Probe::no : Probe::yes);
 }

@@ -13,10 +13,7 @@ class ReceiverState final : public pool::ChannelEnd {
       : ChannelEnd(core, index),
         options_(options),
         mark_(core, ring(), ring().receivers()),
-        end_(core.membership(), ring(), options) {
-    name_size_ = std::min<std::size_t>(channel().name_size.get(), pool::longest_channel_name);
-    for (std::size_t at = 0; at < name_size_; ++at) name_[at] = channel().name[at].get();
-  }
+        end_(core.membership(), ring(), options) {}
 
   ~ReceiverState() {
     notifier_.reset();
@@ -50,7 +47,7 @@ class ReceiverState final : public pool::ChannelEnd {
     return {};
   }
 
-  [[nodiscard]] std::string_view name() const noexcept { return {name_.data(), name_size_}; }
+  [[nodiscard]] std::string_view name() const noexcept { return name_.view(); }
 
   Result<Block> receive(std::chrono::nanoseconds wait) noexcept {
     return receive<Block>(wait, [this](Entry entry) { return take_block(entry); });
@@ -140,18 +137,19 @@ class ReceiverState final : public pool::ChannelEnd {
     }
     const pool::CriticalSection until_counted;
     pool::Core& owner = core();
-    std::optional<pool::Part> last;
+    std::optional<pool::MessageBlock> last;
     const Result<void> listed = catch_bad_alloc([&]() -> Result<void> {
-      last = pool::for_each_part(owner.metadata(), entry.offset, [&](const pool::Part& part) {
-        if (parts.empty() && part.state.is_part()) parts.reserve(expected_parts_);
-        owner.will_hold(part.location);
-        parts.push_back(PoolAccess::block(
-            {nullptr,
-             {part.location.state, owner.base() + part.location.offset},
-             part.size(),
-             part.location.reference == pool::no_reference ? pool::Core::uncached_origin
-                                                           : pool::Core::reference_origin}));
-      });
+      last =
+          pool::for_each_part(owner.metadata(), entry.offset, [&](const pool::MessageBlock& part) {
+            if (parts.empty() && part.state.is_part()) parts.reserve(expected_parts_);
+            owner.will_hold(part.location);
+            parts.push_back(PoolAccess::block(
+                {nullptr,
+                 {part.location.state, owner.base() + part.location.offset},
+                 part.size(),
+                 part.location.reference == pool::no_reference ? pool::Core::uncached_origin
+                                                               : pool::Core::reference_origin}));
+          });
       if (prepare) prepare(parts.size());
       return {};
     });
@@ -225,8 +223,7 @@ class ReceiverState final : public pool::ChannelEnd {
   pool::EndMark mark_;
   std::unique_ptr<pool::Notifier> notifier_;
   std::size_t expected_parts_ = 4;
-  std::size_t name_size_ = 0;
-  std::array<char, pool::longest_channel_name + 1> name_{};
+  pool::ChannelName name_{channel()};
   pool::EndWatch end_;
 };
 

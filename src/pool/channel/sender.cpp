@@ -17,7 +17,9 @@ class SenderState final : public pool::ChannelEnd {
         drops_(options.when_full == WhenFull::drop_oldest),
         is_inbox_(ring().use().kind() != pool::ChannelUse::Kind::named),
         mark_(core, ring(), channel().senders) {
+    if (drops_) dropping_.emplace(core, ring());
     mark_.set();
+    (drops_ ? core.ends.has_dropping_sender : core.ends.has_patient_sender) = true;
     (drops_ ? channel().has_many_takers : channel().had_patient_sender).set(1);
     const std::uint32_t opened = channel().senders_opened.get();
     channel().senders_opened.store(opened != UINT32_MAX ? opened + 1 : pool::most_awaited_senders);
@@ -175,10 +177,7 @@ class SenderState final : public pool::ChannelEnd {
       const Push outcome = push(message);
       if (outcome != Push::needs_segment) return outcome;
       pool::PoolLock lock{core().membership()};
-      if (!lock.acquire_within(
-              std::chrono::milliseconds{std::max(deadline.milliseconds_left(), 50)}))
-        return Error::literal(Errc::timed_out,
-                              "another member keeps the pool's lock; it may be stopped");
+      PINYARD_TRY(lock.acquire_until(deadline));
       if (!ring().make_room()) {
         pool::reclaim_dead(lock, {}, core().pressure.find_dead(core().membership()));
         if (!ring().make_room()) return outcome;
@@ -262,6 +261,7 @@ class SenderState final : public pool::ChannelEnd {
   bool drops_;
   bool is_inbox_;
   pool::EndMark mark_;
+  std::optional<pool::DroppingChannel> dropping_;
   std::thread::id opener_ = std::this_thread::get_id();
   pool::Field<std::uint64_t> sent_by_opener_{};  // each the position after the last message
   pool::Field<std::uint64_t> sent_by_others_{};

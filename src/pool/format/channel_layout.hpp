@@ -2,6 +2,9 @@
 // What a later format added to a Channel lies in the padding of format 1, and starts as zeroes.
 #pragma once
 
+#include <algorithm>
+#include <string_view>
+
 #include "pool/format/layout.hpp"
 
 namespace pinyard::pool {
@@ -84,9 +87,24 @@ struct Channel {
   alignas(128) Cells cells;
 };
 
+// A copy, which a null character ends.
+class ChannelName {
+ public:
+  explicit ChannelName(const Channel& channel) noexcept
+      : size_(std::min<std::size_t>(channel.name_size.get(), longest_channel_name)) {
+    for (std::size_t at = 0; at < size_; ++at) text_[at] = channel.name[at].get();
+  }
+  [[nodiscard]] std::string_view view() const noexcept { return {text_.data(), size_}; }
+
+ private:
+  std::size_t size_;
+  std::array<char, longest_channel_name + 1> text_{};
+};
+
 // For the message of a refusal.
 struct ChannelLoad {
   Field<std::uint32_t> index;
+  Field<std::uint64_t> generation;
   Field<std::uint64_t> bytes;
 };
 
@@ -97,6 +115,7 @@ struct ChannelHeader {
   Field<std::uint32_t> has_parts;      // a message of several blocks has been made
   Field<std::int64_t> linger;          // in nanoseconds, as the pool's creator asked
   std::array<ChannelLoad, 3> fullest;
+  std::array<Field<Serial>, member_limit> leaving;  // a member's serial, once it is at its end
   std::array<Field<std::uint64_t>, channel_limit / 64> vacant;  // hints, a bit for each channel
 };
 

@@ -20,7 +20,7 @@ inline Result<void> check_part_count(std::size_t count) noexcept {
   return fail(Errc::invalid, "a message has at most ", most_parts, " parts, not ", count);
 }
 
-struct Part {
+struct MessageBlock {
   Location location;
   State state;
 
@@ -30,11 +30,12 @@ struct Part {
 // Visits each block of the message that starts at this offset, and returns the last. Nothing if the
 // chain breaks off, as it may while another member takes the message.
 template <class Visit>
-std::optional<Part> for_each_part(const Metadata& metadata, std::size_t offset, Visit&& visit) {
+std::optional<MessageBlock> for_each_part(const Metadata& metadata, std::size_t offset,
+                                          Visit&& visit) {
   for (std::size_t count = 0; count < most_parts; ++count) {
     const std::optional<Location> location = metadata.locate(offset);
     if (!location) break;
-    const Part part{*location, load_state(*location->state)};
+    const MessageBlock part{*location, load_state(*location->state)};
     visit(part);
     if (!part.state.is_part()) return part;
     offset = part.state.next_part();
@@ -42,8 +43,9 @@ std::optional<Part> for_each_part(const Metadata& metadata, std::size_t offset, 
   return std::nullopt;
 }
 
-inline std::optional<Part> last_part(const Metadata& metadata, std::size_t offset) noexcept {
-  return for_each_part(metadata, offset, [](const Part&) {});
+inline std::optional<MessageBlock> last_part(const Metadata& metadata,
+                                             std::size_t offset) noexcept {
+  return for_each_part(metadata, offset, [](const MessageBlock&) {});
 }
 
 // Call it before a state word comes to name the member.

@@ -74,21 +74,23 @@ std::size_t Ring::length() const noexcept {
   return std::min(end - std::min(end, channel_.head.get()), most);
 }
 
-std::size_t Ring::bytes_of(Entry entry) const noexcept {
-  if (entry.offset == no_block) return 0;
-  std::size_t bytes = 0;
-  const std::optional<Part> last =
-      for_each_part(metadata_, entry.offset, [&](const Part& part) { bytes += part.size(); });
-  return last && is_queued_at(entry.position, last->state) ? bytes : 0;
+Ring::Load Ring::load_of(Entry entry) const noexcept {
+  Load load;
+  const std::optional<MessageBlock> last =
+      for_each_part(metadata_, entry.offset, [&](const MessageBlock& part) {
+        load = {load.bytes + part.size(), load.room + part.location.room};
+      });
+  return last && is_queued_at(entry.position, last->state) ? load : Load{};
 }
 
-std::size_t Ring::waiting_bytes(std::size_t enough) const noexcept {
-  std::size_t bytes = 0;
+Ring::Load Ring::load(std::size_t enough) const noexcept {
+  Load all;
   std::uint64_t position = channel_.head.get();
-  for (std::size_t left = length(); left > 0 && bytes < enough; --left, ++position) {
-    bytes += bytes_of({position, sent_at(position).value_or(no_block)});
+  for (std::size_t left = length(); left > 0 && all.room < enough; --left, ++position) {
+    const Load one = load_of({position, sent_at(position).value_or(no_block)});
+    all = {all.bytes + one.bytes, all.room + one.room};
   }
-  return bytes;
+  return all;
 }
 
 bool Ring::committed(const Metadata& metadata, State state, std::size_t offset) noexcept {
@@ -106,7 +108,8 @@ bool Ring::has_committed(State state, const StateWord* word) const noexcept {
   const std::uint64_t saved = std::min(first_unsaved() - head, segment_limit * ring_size);
   for (std::uint64_t ahead = (state.tag() - tag(head)) / first_channels % tagged_positions;
        ahead < saved + ring_size; ahead += tagged_positions) {
-    const std::optional<Part> last = last_part(metadata_, sent_at(head + ahead).value_or(no_block));
+    const std::optional<MessageBlock> last =
+        last_part(metadata_, sent_at(head + ahead).value_or(no_block));
     if (last && last->location.state == word) return true;
   }
   return false;

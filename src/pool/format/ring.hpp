@@ -31,6 +31,10 @@ class Ring {
     std::uint64_t position;
     std::size_t offset;  // of the first block
   };
+  struct Load {
+    std::size_t bytes = 0;  // as asked for
+    std::size_t room = 0;
+  };
   enum class Push : std::uint8_t { done, full, needs_segment, ended, damaged };
 
   Ring(const Metadata& metadata, std::uint32_t index, ChannelUse use) noexcept
@@ -85,7 +89,7 @@ class Ring {
 
   // The taker's commit, after it has marked the cards of all parts. If it dies from here on, the
   // message is reclaimed, and not delivered again. False if another taker was first.
-  [[nodiscard]] bool seize(Entry entry, const Part& last, MemberId taker) const noexcept {
+  [[nodiscard]] bool seize(Entry entry, const MessageBlock& last, MemberId taker) const noexcept {
     return is_queued_at(entry.position, last.state) &&
            replace_state(*last.location.state, last.state,
                          last.state.passed(State::Status::held, taker));
@@ -101,13 +105,13 @@ class Ring {
   template <class Dispose>
   bool discard(Entry entry, MemberId taker, Dispose&& dispose) const noexcept {
     if (entry.offset == no_block) return pass(entry.position);
-    const std::optional<Part> last = for_each_part(metadata_, entry.offset, [&](const Part& part) {
-      mark_card_of(metadata_, part.location, taker);
-    });
+    const std::optional<MessageBlock> last = for_each_part(
+        metadata_, entry.offset,
+        [&](const MessageBlock& part) { mark_card_of(metadata_, part.location, taker); });
     const bool won = last && seize(entry, *last, taker);
     pass(entry.position);
     if (!won) return false;
-    for_each_part(metadata_, entry.offset, [&](const Part& part) {
+    for_each_part(metadata_, entry.offset, [&](const MessageBlock& part) {
       store_state(*part.location.state, part.state.passed(State::Status::held, taker));
       dispose(part);
     });
@@ -117,9 +121,9 @@ class Ring {
   [[nodiscard]] bool empty() const noexcept { return !front(); }
   [[nodiscard]] std::size_t length() const noexcept;
 
-  // Of the blocks of one message, and of those that wait; the latter stops at `enough`.
-  [[nodiscard]] std::size_t bytes_of(Entry entry) const noexcept;
-  [[nodiscard]] std::size_t waiting_bytes(std::size_t enough = SIZE_MAX) const noexcept;
+  // Of one message, and of those that wait; the latter stops once they take `enough` room.
+  [[nodiscard]] Load load_of(Entry entry) const noexcept;
+  [[nodiscard]] Load load(std::size_t enough = SIZE_MAX) const noexcept;
 
   // The oldest position that waits and is in no segment.
   [[nodiscard]] std::uint64_t first_unsaved() const noexcept {
@@ -130,7 +134,7 @@ class Ring {
   // False once the message that was sent at this position has been taken.
   [[nodiscard]] bool still_holds(Entry entry) const noexcept {
     if (entry.offset == no_block) return true;
-    const std::optional<Part> last = last_part(metadata_, entry.offset);
+    const std::optional<MessageBlock> last = last_part(metadata_, entry.offset);
     return last && is_queued_at(entry.position, last->state);
   }
 

@@ -1,9 +1,11 @@
 #include "pool/recovery/census.hpp"
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "base/failure.hpp"
 #include "pool/format/references.hpp"
+#include "pool/format/ring.hpp"
 #include "pool/member/membership.hpp"
 
 namespace pinyard::pool {
@@ -66,6 +68,38 @@ Census take_census(const Metadata& metadata, int file, std::span<Holdings> by_me
     if (is_alive(file, member.serial.get())) ++census.stats.members;
   }
   return census;
+}
+
+void note_fullest_channels(const Metadata& metadata) noexcept {
+  auto& noted = metadata.channel_header().fullest;
+  // Bytes and index, sorted; the last is the newest candidate.
+  std::array<std::pair<std::size_t, std::uint32_t>,
+             std::tuple_size_v<decltype(ChannelHeader::fullest)> + 1>
+      most{};
+  for (std::uint32_t index = 0; index < metadata.channels_used(); ++index) {
+    most.back() = {Ring{metadata, index}.load().bytes, index};
+    if (most.back().first != 0) std::ranges::sort(most, std::greater{});
+  }
+  for (std::size_t rank = 0; rank < noted.size(); ++rank) {
+    const auto [bytes, index] = most[rank];
+    noted[rank].index.set(index);
+    noted[rank].generation.set(bytes != 0 ? Ring{metadata, index}.use().generation() : 0);
+    noted[rank].bytes.set(bytes);
+  }
+}
+
+Message describe_fullest_channels(const Metadata& metadata) noexcept {
+  Message text{""};
+  for (const ChannelLoad& load : metadata.channel_header().fullest) {
+    const std::uint32_t index = load.index.get();
+    if (load.bytes.get() == 0 || index >= metadata.channels_used()) continue;
+    const Ring ring{metadata, index};
+    if (!ring.use().is_open() || ring.use().generation() != load.generation.get()) continue;
+    text.append({text.view().empty() ? "The channels that hold the most: " : ", ",
+                 Quoted{ChannelName{ring.channel()}.view()}, " (", Size{load.bytes.get()}, ")"});
+  }
+  if (!text.view().empty()) text.append({"; remove_channel() frees one that nobody reads. "});
+  return text;
 }
 
 }  // namespace pinyard::pool

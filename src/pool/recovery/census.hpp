@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "base/format.hpp"
 #include "pool/format/metadata.hpp"
 
 namespace pinyard::pool {
@@ -25,5 +26,10 @@ Census count_blocks(const Metadata& metadata, std::span<Holdings> by_member = {}
 // entries, to which it adds the blocks that are not in transit. A cloned block counts once in the
 // totals, as in transit if any reference is, and once for each reference in `by_member`.
 Census take_census(const Metadata& metadata, int file, std::span<Holdings> by_member = {}) noexcept;
+
+// For the refusal of a full pool, under the lock. The first takes time for each waiting message.
+// The second tells what it noted in a sentence, unless no channel held any block.
+void note_fullest_channels(const Metadata& metadata) noexcept;
+Message describe_fullest_channels(const Metadata& metadata) noexcept;
 
 }  // namespace pinyard::pool

@@ -49,7 +49,7 @@ void close_ends(const Metadata& metadata, const MemberWords& dead, MemberId heir
         ring.channel().use.compare_exchange_strong(word, ending.use().word());
       }
     }
-    if (ending.is_current()) finish_channel(ending, heir, [](const Part&) {});
+    if (ending.is_current()) finish_channel(ending, heir, [](const MessageBlock&) {});
     if (kind == Kind::vacant) note_vacant(ring);
   }
 }
@@ -89,7 +89,7 @@ class PartsOfTheDead {
     if (!load_state(word).is_part()) return;
     const MemberId owner = dead_owner_of(offset);
     if (owner == nobody) return;
-    for_each_part(metadata_, offset, [&](const Part& part) {
+    for_each_part(metadata_, offset, [&](const MessageBlock& part) {
       mark_card_of(metadata_, part.location, owner);
       store_state(*part.location.state, part.state.passed(State::Status::held, owner));
     });
@@ -125,7 +125,7 @@ class PartsOfTheDead {
 }  // namespace
 
 void finish_channel(const Ring& ring, MemberId taker,
-                    const std::function<void(const Part&)>& dispose) noexcept {
+                    const std::function<void(const MessageBlock&)>& dispose) noexcept {
   Channel& channel = ring.channel();
   channel.has_many_takers.set(1);
   for (Ring::Push stopped = Ring::Push::full; stopped != Ring::Push::done;) {

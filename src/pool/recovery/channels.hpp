@@ -11,7 +11,7 @@ namespace pinyard::pool {
 // Empties a channel whose use is `ending`, and vacates it. `taker` comes to hold each block, which
 // then goes to `dispose`. Takes no lock: several members may be at it, and any of them finishes.
 void finish_channel(const Ring& ring, MemberId taker,
-                    const std::function<void(const Part&)>& dispose) noexcept;
+                    const std::function<void(const MessageBlock&)>& dispose) noexcept;
 
 // Wakes those who wait for room in the channel, or for a flush.
 void wake_senders(Channel& channel) noexcept;
