@@ -18,7 +18,7 @@ endif()
 
 Python_add_library(pinyard_python MODULE WITH_SOABI
   native/calls.cpp native/channels.cpp native/fork.cpp native/member.cpp native/module.cpp
-  native/pickling.cpp native/reference.cpp native/sharing.cpp)
+  native/pickling.cpp native/pipes.cpp native/reference.cpp native/sharing.cpp)
 target_link_libraries(pinyard_python PRIVATE pinyard::static pybind11::headers)
 # The library inside stays apart from any other copy of it in the process.
 target_link_options(pinyard_python PRIVATE LINKER:--exclude-libs,ALL)
@@ -73,3 +73,10 @@ foreach(suite IN LISTS suites)
   set_tests_properties(python_${name} PROPERTIES LABELS python TIMEOUT 400
     ENVIRONMENT "${environment}")
 endforeach()
+
+if(NOT PINYARD_SANITIZE)
+  add_test(NAME python_cpython_suites
+    COMMAND "${Python_EXECUTABLE}" "${CMAKE_CURRENT_SOURCE_DIR}/tests/cpython_suites.py")
+  set_tests_properties(python_cpython_suites PROPERTIES LABELS cpython TIMEOUT 900
+    SKIP_RETURN_CODE 77 ENVIRONMENT "${environment}")
+endif()

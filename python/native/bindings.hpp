@@ -9,6 +9,7 @@ void bind_channels(py::module_& module);
 void bind_fork(py::module_& module);
 void bind_member(py::module_& module);
 void bind_pickling(py::module_& module);
+void bind_pipes(py::module_& module);
 void bind_reference(py::module_& module);
 void bind_sharing(py::module_& module);
 

@@ -14,6 +14,7 @@ PYBIND11_MODULE(_native, module) {
   bind_member(module);
   bind_channels(module);
   bind_pickling(module);
+  bind_pipes(module);
   bind_sharing(module);
   module.def("version", pinyard::version);
   module.def("configure", [](const std::string& text) { pinyard::configure(text).value(); });

@@ -30,10 +30,16 @@ from ._pool import Pool, PoolStats
 from ._share import Endpoint, Export, Peer
 
 if TYPE_CHECKING:
+    from ._install.context import get_context
+    from ._install.setup import install
     from ._queue import Queue
 
 # These need multiprocessing, which takes longer to import than all of this package.
-_LOADED_AT_FIRST_USE = {"Queue": "._queue"}
+_LOADED_AT_FIRST_USE = {
+    "Queue": "._queue",
+    "get_context": "._install.context",
+    "install": "._install.setup",
+}
 
 __all__ = [
     "Block",
@@ -60,6 +66,8 @@ __all__ = [
     "UnsupportedError",
     "View",
     "configure",
+    "get_context",
+    "install",
 ]
 __version__: str = _native.version()
 

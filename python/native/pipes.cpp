@@ -1,0 +1,64 @@
+// What install() asks of the kernel about a pipe, and about the memory that a message lands in.
+#include <fcntl.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "bindings.hpp"
+
+namespace pinyard::python {
+namespace {
+
+// For the writing end of a pipe or a Unix socket: the most that can be written with no reader; the
+// bytes after which poll() reports no room; and at least those that are unread now. None if writes
+// do not block, or the kernel does not tell.
+py::object measure_pipe(int end) {
+  const int flags = ::fcntl(end, F_GETFL);
+  if (flags < 0 || (flags & O_NONBLOCK) != 0) return py::none{};
+  int size = ::fcntl(end, F_GETPIPE_SZ);
+  int unread = 0;
+  if (size > 0) {
+    if (::ioctl(end, FIONREAD, &unread) != 0) return py::none{};
+    return py::make_tuple(size, size, unread);
+  }
+  socklen_t length = sizeof size;
+  if (::getsockopt(end, SOL_SOCKET, SO_SNDBUF, &size, &length) != 0 ||
+      ::ioctl(end, SIOCOUTQ, &unread) != 0) {
+    return py::none{};
+  }
+  // A socket takes one more packet while its buffer is not quite full, and has no room for poll()
+  // once a quarter is used.
+  const long packet = (32 << 10) + ::getpagesize();
+  return py::make_tuple(size + packet, size / 4, unread);
+}
+
+// The target is new, and about to be overwritten. Its page faults would cost more than the copy.
+void fill(py::handle target, py::handle pieces) {
+  const HeldBuffer held{target, PyBUF_WRITABLE};
+  const std::span<std::byte> bytes = held.bytes();
+  const auto page = static_cast<std::uintptr_t>(::getpagesize());
+  const auto address = reinterpret_cast<std::uintptr_t>(bytes.data());
+  const std::uintptr_t begin = (address + page - 1) & -page;
+  const std::uintptr_t end = (address + bytes.size()) & -page;
+  constexpr std::size_t huge_from = 4 << 20;  // as for NumPy's own arrays
+  constexpr int populate_write = 23;          // MADV_POPULATE_WRITE, which Linux 5.14 added
+  if (bytes.size() >= large_size) {
+    without_gil([&] {
+      auto* const pages = reinterpret_cast<void*>(begin);
+      if (bytes.size() >= huge_from) ::madvise(pages, end - begin, MADV_HUGEPAGE);
+      return ::madvise(pages, end - begin, populate_write);
+    });
+  }
+  Pieces{pieces}.copy_to(bytes);
+}
+
+}  // namespace
+
+void bind_pipes(py::module_& module) {
+  module.def("measure_pipe", measure_pipe);
+  module.def("fill", fill);
+}
+
+}  // namespace pinyard::python
