@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.25)
 project(pinyard
-  VERSION 0.2.0
+  VERSION 0.3.0
   DESCRIPTION "The memory layer of a communication runtime: register, allocate, share"
   LANGUAGES C CXX)
 
