@@ -1,4 +1,4 @@
-// The bookkeeping of a pool as it lies in memory and on file. docs/pool-format.md describes it;
+// The bookkeeping of a pool as it lies in memory and on file. docs/internals.md describes it;
 // any change needs a new format version. A format keeps the tables of the one before where they
 // were, uses some of their padding, and adds its own to the extension after the extent.
 #pragma once
