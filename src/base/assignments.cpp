@@ -63,8 +63,15 @@ Result<std::string_view> take_quoted(std::string_view& rest, const QuotePair& qu
   const std::string_view start = trimmed(rest);
   const std::size_t end = start.find(quote.second, quote.first.size());
   if (end == nowhere) return fail(Errc::invalid, "the quote in ", Quoted{start}, " never ends");
-  rest = trimmed(start.substr(end + quote.second.size()));
+  rest = start.substr(end + quote.second.size());
   return start.substr(0, end).substr(quote.first.size());
+}
+
+// What follows the closing quote in `"a";b` and in `"a" ; "b"`.
+bool resembles_a_list(std::string_view rest) {
+  if (!trimmed(rest).starts_with(';')) return false;
+  const std::string_view next = trimmed(rest).substr(1);
+  return opening_quote(next) != nullptr || (rest.starts_with(';') && !next.starts_with(' '));
 }
 
 }  // namespace
@@ -86,6 +93,7 @@ Result<KeyValue> take_assignment(std::string_view& line, Keys hint_keys) {
   const std::size_t sign = line.find_first_of(hint ? "=" : "=:");
   KeyValue taken{unquoted(trimmed(line.substr(0, sign)))};
   const std::string word = canonical_word(taken.key);
+  bool may_go_on = true;
   const std::size_t alone =
       hint && std::ranges::count(hint_keys, word) == 0 ? end_of_hint(line, hint_keys) : line.size();
   if (hint && alone < sign) {
@@ -96,20 +104,24 @@ Result<KeyValue> take_assignment(std::string_view& line, Keys hint_keys) {
     const auto value = take_quoted(line, *quote);
     PINYARD_TRY(value);
     taken.value = *value;
+    may_go_on = resembles_a_list(line);
   } else {
     // A path keeps its spaces.
     const std::size_t size =
         hint ? end_of_hint(line, word == "path" ? Keys{} : hint_keys) : end_of_setting(line);
     taken.value = trimmed(line.substr(0, size));
-    line = trimmed(line.substr(size));
-    if (starts_comment(line) && !separates_settings(line)) taken.comment = line;
+    line.remove_prefix(size);
   }
+  line = trimmed(line);
   if (hint) {
     line.remove_prefix(std::min(line.find_first_not_of(",; \t"), line.size()));
-  } else if (line.starts_with(',') || separates_settings(line)) {
-    line.remove_prefix(1);
+    return taken;
   }
-  line = starts_comment(trimmed(line)) ? "" : trimmed(line);
+  if (line.starts_with(',') || separates_settings(line)) line = trimmed(line.substr(1));
+  if (starts_comment(line)) {
+    if (may_go_on) taken.comment = line;
+    line = {};
+  }
   return taken;
 }
 

@@ -43,6 +43,7 @@ TEST(Hints, MistakesAreNamed) {
   EXPECT_FAILS(parse_hints("heap=slap"), Errc::invalid, "did you mean slab?");
   EXPECT_FAILS(parse_hints("size=big"), Errc::invalid, "the hint size: \"big\"");
   EXPECT_FAILS(parse_hints("size=1,5G"), Errc::invalid, "\"5G\" is unknown");
+  EXPECT_FAILS(parse_hints("path=/pools/a;#2,shared"), Errc::invalid, "\"#2\" is unknown");
   EXPECT_FAILS(parse_hints("path"), Errc::invalid, "needs a value");
   EXPECT_FAILS(parse_hints("size=1M,size=2M"), Errc::invalid, "twice");
   EXPECT_FAILS(parse_hints("device=-1"), Errc::invalid, "between 0");

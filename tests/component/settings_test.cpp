@@ -56,14 +56,18 @@ TEST(Settings, ARefusedConfigureChangesNothing) {
 
 TEST(Settings, NoListOrPathIsCutShortInSilence) {
   EXPECT_TRUE(in_child([] {
-    for (const char* text : {"share.mechanisms = cma ; relay", "share.mechanisms = cma ;relay",
-                             "threads.cores = 0 ; 1", "xpmem.library = //server/libxpmem.so",
-                             "xpmem.library = /opt/site #2/libxpmem.so"}) {
+    for (const char* text :
+         {"share.mechanisms = cma ; relay", "share.mechanisms = cma ;relay",
+          "threads.cores = 0 ; 1", "xpmem.library = //server/libxpmem.so",
+          "xpmem.library = /opt/site #2/libxpmem.so", "xpmem.library = /opt/a;#2",
+          "share.mechanisms = cma,#relay", "share.mechanisms = 'cma' ; 'relay'",
+          "share.mechanisms = 'cma';relay"}) {
       EXPECT_FAILS(configure(text), Errc::invalid, "could be a comment") << text;
     }
     for (const char* text :
          {"share.mechanisms = cma # not relay", "share.mechanisms = 'cma' ; not relay",
-          "share.mechanisms = cma ;", "share.mechanisms = cma; # not relay",
+          "share.mechanisms = cma ;", "share.mechanisms = 'cma';",
+          "share.mechanisms = 'cma'; // one", "share.mechanisms = cma; # not relay",
           "share.mechanisms = cma ; log.level = off ; quiet"}) {
       ASSERT_OK(configure("share.mechanisms = relay"));
       EXPECT_OK(configure(text)) << text;
