@@ -217,6 +217,9 @@ class Pool {
   // Frees what waits in a channel, and its name; returns those bytes. busy: it has a live end.
   PINYARD_EXPORT Result<std::size_t> remove_channel(std::string_view channel) noexcept;
 
+  // Lingers now, as this member would at its end. For a process that is about to call _exit().
+  PINYARD_EXPORT void linger() noexcept;
+
   // Frees what dead members held, and returns those bytes.
   PINYARD_EXPORT Result<std::size_t> reclaim(ReclaimOptions options = {}) noexcept;
 

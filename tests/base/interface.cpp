@@ -207,6 +207,7 @@ void allocating() {
   has<Pool, Result<Block>(uintptr_t)>(&Pool::adopt);
   has<Pool, Result<size_t>(ReclaimOptions)>(&Pool::reclaim);
   has<Pool, Result<size_t>()>(&Pool::trim);
+  has<Pool, void()>(&Pool::linger);
   has<Pool, Result<void>() const>(&Pool::check);
   has<Pool, PoolStats() const>(&Pool::stats);
   Pool pool;

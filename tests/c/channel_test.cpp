@@ -99,6 +99,22 @@ TEST_F(CChannel, RemovesAChannel) {
   EXPECT_EQ(bytes, 100U);
 }
 
+TEST_F(CChannel, LingersForAsLongAsItWasAsked) {
+  const std::string name = "c-linger-" + std::to_string(::getpid());
+  pinyard_pool_options options{};
+  options.struct_size = sizeof options;
+  options.flags = PINYARD_POOL_LINGER;
+  options.size = 1 << 20;
+  options.name = name.c_str();
+  options.linger = 1'000'000;
+  ASSERT_C_OK(pinyard_pool_create(&options, pool.out()));
+  ASSERT_C_OK(open_sender(0, 0));
+  ASSERT_C_OK(pinyard_sender_send_empty(sender, 0));
+  testing::internal::CaptureStderr();
+  pinyard_pool_linger(pool);
+  EXPECT_NE(testing::internal::GetCapturedStderr().find("no receiver came"), std::string::npos);
+}
+
 TEST_F(CChannel, RefusesBadOptions) {
   EXPECT_C_FAILS(open_sender(2, 0), PINYARD_UNSUPPORTED, "a sender's flags");
   EXPECT_C_FAILS(open_receiver(first, 4), PINYARD_UNSUPPORTED, "a receiver's flags");

@@ -213,9 +213,14 @@ TEST(Flush, TellsWhetherAnInboxTookTheMessagesBeforeItEnded) {
   for (Sender& sender : senders) send_stamped(pool, sender, 1);
   must(inbox.receive(no_wait));
   inbox.reset();
-  inbox = must(pool.inbox());
+  for (int later = 0; later < 3; ++later) {
+    must(must(pool.sender(must(pool.inbox()).name())).send_empty(no_wait));
+  }
   EXPECT_OK(senders[0].flush(no_wait));
   EXPECT_FAILS(senders[1].flush(long_wait), Errc::gone);
+  senders = {};
+  const std::array both{must(pool.inbox()), must(pool.inbox())};
+  EXPECT_EQ(core_of(pool).metadata().channels_used(), 2U);
 }
 
 }  // namespace

@@ -45,15 +45,18 @@ class Linger : public testing::Test {
 };
 
 TEST_F(Linger, UntilTheFirstReceiverComesWhateverOtherSignalsDo) {
-  for (const bool calls_exit : {false, true}) {
+  for (const std::string_view end : {"return", "exit", "_exit"}) {
     Child producer{[&](Link& link) {
-      const Pool pool = with_a_message(join());
+      Pool pool = with_a_message(join());
       handle(SIGUSR1);
       link.signal();
-      if (calls_exit) std::exit(0);
+      if (end == "exit") std::exit(0);
+      if (end == "return") return;
+      pool.linger();
+      ::_exit(0);
     }};
     producer.link().await();
-    keep_signalling(producer, SIGUSR1, [end = Deadline{100ms}] { return end.passed(); });
+    keep_signalling(producer, SIGUSR1, [time = Deadline{60ms}] { return time.passed(); });
     expect_messages(1);
     EXPECT_TRUE(producer.succeeds());
   }
@@ -69,8 +72,33 @@ TEST_F(Linger, IsLeftToTheLastMemberEvenIfAllLeaveAtOnce) {
   expect_messages(2);
 }
 
-TEST_F(Linger, EndsWithItsTime) {
+TEST_F(Linger, IsDoneForASenderThatCameAfterAReceiverHadLeft) {
+  Pool pool = join();
+  must(pool.receiver("jobs")).reset();
+  const std::jthread producer{[last = with_a_message(std::move(pool))]() mutable { last.reset(); }};
+  std::this_thread::sleep_for(50ms);
+  expect_messages(1);
+}
+
+TEST_F(Linger, IsDoneForWhatIsSentDuringExit) {
+  Child producer{[&](Link& link) {
+    static Pool pool;
+    ASSERT_EQ(std::atexit([] { with_a_message(std::move(pool)).reset(); }), 0);
+    pool = join();
+    link.signal();
+    std::exit(0);
+  }};
+  producer.link().await();
+  std::this_thread::sleep_for(50ms);
+  Receiver receiver = must(must(Pool::find(name_)).receiver("jobs"));
+  EXPECT_EQ(stamp_of(must(receiver.receive(long_wait))), 7U);
+  EXPECT_TRUE(producer.succeeds());
+}
+
+TEST_F(Linger, EndsWithItsTimeAndTellsOfTheLoss) {
+  testing::internal::CaptureStderr();
   with_a_message(join(20ms)).reset();
+  EXPECT_NE(testing::internal::GetCapturedStderr().find("no receiver came"), std::string::npos);
   EXPECT_FAILS(Pool::find(name_), Errc::gone);
   Pool creator = with_a_message(join());
   const Pool hasty = join(0s);
@@ -99,6 +127,17 @@ TEST_F(Linger, EndsOnCtrlC) {
     });
     EXPECT_TRUE(producer.succeeds());
   }
+}
+
+TEST_F(Linger, EndsOnACtrlCThatTheProgramKeepsBlocked) {
+  EXPECT_TRUE(in_child([&] {
+    sigset_t stops;
+    ::sigemptyset(&stops);
+    ::sigaddset(&stops, SIGINT);
+    ::pthread_sigmask(SIG_BLOCK, &stops, nullptr);
+    const Pool pool = with_a_message(join());
+    ::raise(SIGINT);
+  }));
 }
 
 TEST_F(Linger, IsNotDoneByExitInASignalHandler) {
@@ -130,6 +169,44 @@ TEST(FullPool, DropsTheOldestMessagesOfTheMembersDroppingSender) {
   }
 }
 
+TEST(FullPool, IsSharedWithADroppingSenderThatComesLater) {
+  Pool pool = shared_pool(8 * MiB);
+  Pool other = attach_to(pool);
+  Sender first = must(pool.sender("first", {.when_full = WhenFull::drop_oldest}));
+  Sender second = must(other.sender("second", {.when_full = WhenFull::drop_oldest}));
+  for (int number = 0; number < 40; ++number) {
+    send_stamped(pool, first, number, MiB);
+    if (number >= 20) send_stamped(other, second, number, MiB);
+  }
+  EXPECT_GE(second.backlog(), 2U);
+  EXPECT_EQ(first.backlog() + second.backlog(), 8U);
+  EXPECT_EQ(stamp_of(must(must(pool.receiver("first")).receive(no_wait))), first.dropped());
+}
+
+TEST(FullPool, DropsForASenderThatIsOpenedForEachMessage) {
+  Pool pool = shared_pool(4 * MiB);
+  for (int number = 0; number < 10; ++number) {
+    Block frame = stamped(pool, number, MiB);
+    ASSERT_OK(must(pool.sender("frames", {0, WhenFull::drop_oldest})).send(frame, no_wait));
+  }
+  Sender patient = must(pool.sender("frames"));
+  EXPECT_FAILS(pool.allocate(MiB), Errc::exhausted) << "the channel may now have its messages";
+}
+
+TEST(FullPool, DropsClonesThatHaveUsedUpTheReferences) {
+  Pool pool = shared_pool(MiB);
+  Sender status = must(pool.sender("status", {.when_full = WhenFull::drop_oldest}));
+  Sender frames = must(pool.sender("frames", {SIZE_MAX, WhenFull::drop_oldest}));
+  send_stamped(pool, status, 1);
+  const Block frame = stamped(pool, 2);
+  for (int count = 0; count < 8300; ++count) {
+    Block same = must(frame.clone());
+    ASSERT_OK(frames.send(same, no_wait));
+  }
+  EXPECT_EQ(frames.backlog(), 8191U);
+  EXPECT_EQ(status.backlog(), 1U);
+}
+
 TEST(FullPool, DropsNothingInVainOrForAnotherMemberOrFromAPatientSender) {
   Pool pool = shared_pool(4 * MiB, Heap::range);
   Sender patient = must(pool.sender("jobs"));
@@ -157,6 +234,15 @@ TEST(FullPool, NamesTheChannelsThatHoldTheMost) {
   EXPECT_LT(text.find("with 3"), text.find("with 2"));
   EXPECT_NE(text.find("(2 MiB)"), text.npos) << text;
   EXPECT_EQ(text.find("with 1"), text.npos) << text;
+}
+
+TEST(FullPool, NamesAChannelThatHasFilledSinceTheLastCensus) {
+  Pool pool = shared_pool(4 * MiB);
+  std::vector<Block> blocks;
+  while (Result<Block> block = pool.allocate(128)) blocks.push_back(std::move(*block));
+  Sender sender = must(pool.sender("late", {.depth = SIZE_MAX}));
+  for (Block& block : blocks) must(sender.send(block, no_wait));
+  EXPECT_FAILS(pool.allocate(128), Errc::exhausted, "\"late\" (about 4");
 }
 
 }  // namespace

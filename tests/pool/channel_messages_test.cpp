@@ -177,15 +177,20 @@ TEST(Backlog, OfADroppingSenderKeepsTheNewestWhenThePoolHasNoRoomForMore) {
   }
 }
 
-TEST(Backlog, KeepsItsTimeOutsWhileAnotherHasThePoolsLock) {
+TEST(Backlog, KeepsItsTimeOutsAndInterruptsWhileAnotherHasThePoolsLock) {
   Pool pool = shared_pool();
   Sender sender = must(pool.sender("deep", without_limit));
   Receiver receiver = must(pool.receiver("deep"));
   for (int count = 0; count < 2048; ++count) must(sender.send_empty(no_wait));
+  Sender dropping = must(pool.sender("deep", {SIZE_MAX, WhenFull::drop_oldest}));
   Pool other = attach_to(pool);
   pool::PoolLock lock{core_of(other).membership()};
   must(lock.acquire());
-  EXPECT_FAILS(sender.send_empty(std::chrono::milliseconds{1}), Errc::timed_out, "lock");
+  for (Sender* each : {&sender, &dropping}) {
+    EXPECT_FAILS(each->send_empty(std::chrono::milliseconds{1}), Errc::timed_out, "lock");
+    each->interrupt();
+    EXPECT_FAILS(each->send_empty(std::chrono::hours{1}), Errc::interrupted);
+  }
   for (int count = 0; count < 2048; ++count) ASSERT_OK(receiver.receive(no_wait));
   EXPECT_OK(sender.send_empty(no_wait));
 }

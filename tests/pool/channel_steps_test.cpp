@@ -161,6 +161,8 @@ class SendToAnEndingInbox {
   Tracer& tracer() { return tracer_; }
 
   void overtake_victim() {
+    std::vector<Receiver> others;  // The sender's channel is given out last.
+    while (auto other = pool_.inbox()) others.push_back(std::move(*other));
     inbox_.reset();
     Receiver successor = must(pool_.inbox());
     let_go_on(victim_);

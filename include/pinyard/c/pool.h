@@ -85,6 +85,8 @@ PINYARD_API pinyard_status pinyard_pool_allocate_within(pinyard_pool* pool, size
                                                         pinyard_block** block);
 /* Safe in a signal handler. Those waits, or else the next, answer PINYARD_INTERRUPTED. */
 PINYARD_API void pinyard_pool_interrupt(pinyard_pool* pool);
+/* Lingers now, as this member would at its end. For a process that is about to call _exit(). */
+PINYARD_API void pinyard_pool_linger(pinyard_pool* pool);
 PINYARD_API pinyard_status pinyard_pool_take(pinyard_pool* pool, pinyard_ticket ticket,
                                              pinyard_block** block);
 /* Undoes pinyard_block_release(). */

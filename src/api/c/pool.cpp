@@ -124,6 +124,10 @@ pinyard_status pinyard_pool_allocate_within(pinyard_pool* pool, size_t size, siz
                    [&] { return c::owner(pool).allocate(size, alignment, c::wait_from(wait)); });
 }
 
+void pinyard_pool_linger(pinyard_pool* pool) {
+  if (pool != nullptr) c::owner(pool).linger();
+}
+
 void pinyard_pool_interrupt(pinyard_pool* pool) {
   if (pool != nullptr) c::owner(pool).interrupt();
 }

@@ -1,5 +1,6 @@
 #include "pool/alloc/clone.hpp"
 
+#include "pool/alloc/dropping.hpp"
 #include "pool/alloc/free.hpp"
 #include "pool/format/references.hpp"
 #include "pool/member/thread_slots.hpp"
@@ -44,11 +45,9 @@ Result<StateWord*> add_reference(Core& core, PoolLock& lock, std::size_t offset,
   return no_reference_left(lock);
 }
 
-}  // namespace
-
 // The lock also orders threads that clone one Block at once.
-Result<detail::Allocation> clone(Core& core, detail::Allocation& original,
-                                 const Deadline* deadline) noexcept {
+Result<detail::Allocation> try_clone(Core& core, detail::Allocation& original,
+                                     const Deadline* deadline) noexcept {
   PoolLock lock{core.membership()};
   PINYARD_TRY(deadline != nullptr ? lock.acquire_until(*deadline) : lock.acquire());
   settle_pending(lock, 4);
@@ -66,6 +65,18 @@ Result<detail::Allocation> clone(Core& core, detail::Allocation& original,
   core.count_blocks(find_cache(core), 1);
   return detail::Allocation{
       &core, {*added, original.raw.address}, original.size, Core::reference_origin};
+}
+
+}  // namespace
+
+Result<detail::Allocation> clone(Core& core, detail::Allocation& original,
+                                 const Deadline* deadline) noexcept {
+  for (;;) {
+    Result<detail::Allocation> reference = try_clone(core, original, deadline);
+    if (reference || reference.error().code() != Errc::exhausted || !drop_for_reference(core)) {
+      return reference;
+    }
+  }
 }
 
 Result<void> retain_for_borrowers(Core& core, Range range) noexcept {

@@ -26,7 +26,12 @@ class DroppingChannel {
 };
 
 // Without the pool's lock. Drops at least `size` bytes from those channels, or all that they have.
-// False if it drops nothing, as when even all of them and the free space would be too little.
+// Before it takes their newest messages, it turns to another channel whose senders all asked to
+// drop, and leaves that its newest: otherwise the first such sender would keep all of the pool.
+// False if it drops nothing, as when all that and the free space would be too little.
 bool drop_for_room(Core& core, std::size_t size) noexcept;
+
+// The same when the pool's references are used up: drops one message that has a clone.
+bool drop_for_reference(Core& core) noexcept;
 
 }  // namespace pinyard::pool

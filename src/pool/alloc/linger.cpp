@@ -9,6 +9,7 @@
 
 #include "base/deadline.hpp"
 #include "base/log.hpp"
+#include "os/fork_exclusion.hpp"
 #include "pool/alloc/core.hpp"
 #include "pool/member/registry.hpp"
 
@@ -17,6 +18,8 @@ namespace {
 
 // Nothing announces a first receiver.
 constexpr std::chrono::nanoseconds linger_step = std::chrono::milliseconds{10};
+
+constexpr std::array stop_signals{SIGINT, SIGTERM};
 
 // The unwinder marks the frame that a signal has interrupted.
 bool is_in_signal_handler() noexcept {
@@ -63,10 +66,10 @@ class SleepUntilStopped {
   SleepUntilStopped() noexcept {
     sigset_t stops;
     ::sigemptyset(&stops);
-    for (const int signal : {SIGINT, SIGTERM}) ::sigaddset(&stops, signal);
+    for (const int signal : stop_signals) ::sigaddset(&stops, signal);
     ::pthread_sigmask(SIG_BLOCK, &stops, &before_);
     ::sigfillset(&asleep_);
-    for (const int signal : {SIGINT, SIGTERM}) {
+    for (const int signal : stop_signals) {
       if (::sigismember(&before_, signal) == 0) ::sigdelset(&asleep_, signal);
     }
   }
@@ -77,10 +80,19 @@ class SleepUntilStopped {
   // False if it was stopped. `length` is less than a second.
   [[nodiscard]] bool sleep(std::chrono::nanoseconds length) const noexcept {
     const timespec time{0, length.count()};
-    return ::ppoll(nullptr, 0, &time, &asleep_) == 0 || errno != EINTR;
+    return (::ppoll(nullptr, 0, &time, &asleep_) == 0 || errno != EINTR) && !is_stop_pending();
   }
 
  private:
+  // A program that reads its signals from a signalfd keeps them blocked.
+  [[nodiscard]] bool is_stop_pending() const noexcept {
+    sigset_t pending;
+    ::sigpending(&pending);
+    return std::ranges::any_of(stop_signals, [&](int signal) {
+      return ::sigismember(&before_, signal) == 1 && ::sigismember(&pending, signal) == 1;
+    });
+  }
+
   const CancelDeferred deferred_;
   sigset_t before_{};
   sigset_t asleep_{};
@@ -106,30 +118,42 @@ void linger(Core& core) noexcept {
   const Membership& self = core.membership();
   const Metadata& metadata = core.metadata();
   if (self.id == nobody || (metadata.header().identity.flags & has_name) == 0) return;
+  if (!core.resources().path.empty()) return;  // A file keeps its messages, whatever it claims.
   ChannelHeader& header = metadata.channel_header();
-  if (header.leaving[self.id].exchange(self.serial) == self.serial) return;  // It has, at exit().
+  header.leaving[self.id].store(self.serial);
   if (core.ends.has_dropping_sender && !core.ends.has_patient_sender) return;
   if (has_other_member(self)) return;
   std::optional<std::uint32_t> unread = find_unread(metadata, 0);
-  if (!unread || is_in_signal_handler()) return;
+  if (!unread || is_in_signal_handler() || core.ends.has_lingered.exchange(true)) return;
 
-  const Deadline deadline{core.ends.linger.value_or(std::chrono::nanoseconds{header.linger.get()})};
+  const auto longest = core.ends.linger.value_or(std::chrono::nanoseconds{header.linger.get()});
+  if (longest.count() <= 0) return;
+  const Deadline deadline{longest};
   Interrupts::Wait wait{core.interrupts};
   for (const SleepUntilStopped sleeper; unread && !deadline.passed() && !wait.interrupted();) {
     if (!sleeper.sleep(std::min(linger_step, deadline.left()))) break;
     unread = find_unread(metadata, *unread);
   }
-  if (unread && !has_other_member(self)) {
-    log::write(log::Level::warning,
-               "the pool ends with its last member, and no receiver came for the ",
-               Ring{metadata, *unread}.length(), " messages in the channel ",
-               Quoted{ChannelName{metadata.channel(*unread)}.view()});
-  }
+  if (!unread || has_other_member(self)) return;
+  // No call is left to report this loss, so it is written whatever the level of the log.
+  log::emit(log::Level::error,
+            {"a named pool ends with its last member, and no receiver came for its channel ",
+             Quoted{ChannelName{metadata.channel(*unread)}.view()},
+             "; messages lost: ", Ring{metadata, *unread}.length()});
 }
 
 void linger_at_exit() noexcept {
-  [[maybe_unused]] static const int registered =
-      std::atexit([] { (void)guarded(linger_in_all_pools); });
+  static constinit std::atomic<bool> is_registered = false;
+  const os::ForkExclusion exclusion;  // A child would inherit libc's lock on its list, held.
+  if (!is_registered.exchange(true)) std::atexit([] { (void)guarded(linger_in_all_pools); });
 }
 
 }  // namespace pinyard::pool
+
+namespace pinyard {
+
+void Pool::linger() noexcept {
+  if (pool::is_usable(core_)) pool::linger(pool::core_of(*core_));
+}
+
+}  // namespace pinyard

@@ -5,7 +5,7 @@ namespace pinyard::pool {
 
 class Core;
 
-// At a member's end. Returns at once in a signal handler, and when SIGINT or SIGTERM is handled.
+// At a member's end. Returns at once in a signal handler, and when SIGINT or SIGTERM comes.
 void linger(Core& core) noexcept;
 
 // So that the members of named pools that are left at exit() linger too.

@@ -83,7 +83,6 @@ Error refusal(PoolLock& lock, Errc code, std::size_t size, std::size_t alignment
   const Geometry& geometry = lock.metadata().geometry();
   const bool fresh = refresh_census(lock.metadata());
   const LastCensus& census = lock.metadata().extension().last_census;
-  if (fresh) note_fullest_channels(lock.metadata());
   return fail(
       code, code == Errc::timed_out ? "the pool stayed full" : "the pool is full",
       ": it has no room for ", Size{size}, " aligned to ", Size{alignment}, ". Of its ",
@@ -93,7 +92,7 @@ Error refusal(PoolLock& lock, Errc code, std::size_t size, std::size_t alignment
       fresh ? ". Blocks have " : ". At an earlier refusal, blocks had ", Size{census.used.get()},
       ", with ", Size{census.in_transit.get()},
       " in transit (sent or given, and not taken); any rest is rounding and partly used slabs. ",
-      describe_fullest_channels(lock.metadata()).view(),
+      describe_fullest_channels(lock.metadata(), fresh ? 1 << 16 : 64).view(),
       "Free or receive some blocks, or create it larger");
 }
 

@@ -57,7 +57,10 @@ std::optional<std::uint32_t> look_up(const Metadata& metadata, std::string_view 
   return std::nullopt;
 }
 
-// After a death in here, release_channels() gives the hint again.
+bool is_vacant(const Ring& ring) noexcept { return ring.use().kind() == UseKind::vacant; }
+
+// Spares an ended inbox that still has senders: a new use could overwrite what flush() reads. The
+// last of them gives the hint again. So does release_channels(), after a death in here.
 std::optional<std::uint32_t> take_vacant_channel(const Metadata& metadata) noexcept {
   const std::uint32_t used = metadata.channels_used();
   for (std::uint32_t word = 0; 64 * word < used; ++word) {
@@ -65,16 +68,19 @@ std::optional<std::uint32_t> take_vacant_channel(const Metadata& metadata) noexc
     for (std::uint64_t bits = hints.get(); bits != 0; bits &= bits - 1) {
       const std::uint32_t index = 64 * word + static_cast<std::uint32_t>(std::countr_zero(bits));
       hints.fetch_and(~(std::uint64_t{1} << index % 64));
-      if (index < used && Ring{metadata, index}.use().kind() == UseKind::vacant) return index;
+      if (index < used && is_vacant(Ring{metadata, index}) &&
+          count_live(metadata, metadata.channel(index).senders, 1, [](Serial) { return true; }) ==
+              0) {
+        return index;
+      }
     }
   }
   return std::nullopt;
 }
 
 bool is_disused(const Membership& self, const Ring& ring) noexcept {
-  return ring.use().kind() == UseKind::vacant ||
-         (ring.empty() && !has_live_member(self, ring.receivers()) &&
-          !has_live_member(self, ring.channel().senders) && ring.empty());
+  return ring.empty() && !has_live_member(self, ring.receivers()) &&
+         !has_live_member(self, ring.channel().senders) && ring.empty();
 }
 
 Result<std::uint32_t> take_channel(PoolLock& lock) noexcept {
@@ -87,6 +93,9 @@ Result<std::uint32_t> take_channel(PoolLock& lock) noexcept {
   }
   reclaim_dead(lock, {});
   if (const std::optional<std::uint32_t> index = take_vacant_channel(metadata)) return *index;
+  for (std::uint32_t index = 0; index < used; ++index) {
+    if (is_vacant(Ring{metadata, index})) return index;
+  }
   for (std::uint32_t index = 0; index < used; ++index) {
     if (is_disused(lock.membership(), Ring{metadata, index})) return index;
   }
@@ -107,7 +116,8 @@ void start_use(const Ring& ring, ChannelUse use, std::string_view name) noexcept
   }
   for (Field<std::uint32_t>* field :
        {&channel.receiver, &channel.senders_opened, &channel.has_many_takers,
-        &channel.deepest_waiter, &channel.had_receiver, &channel.had_patient_sender}) {
+        &channel.deepest_waiter, &channel.had_receiver, &channel.had_patient_sender,
+        &channel.had_dropping_sender}) {
     field->set(0);
   }
   channel.dropped.set(0);

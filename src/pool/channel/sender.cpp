@@ -3,7 +3,7 @@
 #include "pool/alloc/dropping.hpp"
 #include "pool/channel/channel_end.hpp"
 #include "pool/channel/pollers.hpp"
-#include "pool/recovery/reclaim.hpp"
+#include "pool/recovery/channels.hpp"
 
 namespace pinyard::detail {
 
@@ -20,13 +20,18 @@ class SenderState final : public pool::ChannelEnd {
     if (drops_) dropping_.emplace(core, ring());
     mark_.set();
     (drops_ ? core.ends.has_dropping_sender : core.ends.has_patient_sender) = true;
-    (drops_ ? channel().has_many_takers : channel().had_patient_sender).set(1);
+    (drops_ ? channel().had_dropping_sender : channel().had_patient_sender).set(1);
+    if (drops_) channel().has_many_takers.set(1);
+    // For linger(): a receiver that left before this sender came is not the first of its messages.
+    const bool may_linger = (core.metadata().header().identity.flags & pool::has_name) != 0;
+    if (may_linger && !drops_ && !is_inbox_ && !has_receiver()) channel().had_receiver.set(0);
     const std::uint32_t opened = channel().senders_opened.get();
     channel().senders_opened.store(opened != UINT32_MAX ? opened + 1 : pool::most_awaited_senders);
   }
 
   ~SenderState() {
     if (!mark_.clear()) return;
+    if (is_inbox_ && !ring().is_current()) pool::note_vacant(ring());
     pool::ChannelEvent::arrival(channel()).notify_one();
     pool::EventCount{channel().poll_event}.notify();
   }
@@ -74,8 +79,8 @@ class SenderState final : public pool::ChannelEnd {
   Result<void> flush(std::chrono::nanoseconds wait) noexcept {
     const std::uint64_t end = std::max(sent_by_opener_.get(), sent_by_others_.get());
     const pool::EventCount event{channel().flush_event};
-    std::optional<pool::Interrupts::Wait> waiting;
-    const Deadline deadline{wait};
+    Wait waiting{interrupts(), wait};
+    const Deadline& deadline = waiting.deadline();
     for (pool::Backoff backoff;;) {
       pass_taken_entry();
       const bool has_ended = is_inbox_ && !has_receiver();
@@ -85,7 +90,6 @@ class SenderState final : public pool::ChannelEnd {
         return Error::literal(Errc::timed_out,
                               "what this sender has sent still waits in the channel");
       }
-      if (!waiting) waiting.emplace(interrupts());
       const std::uint32_t epoch = event.prepare_wait();
       // Pairs with announce_room(). All flushes wake at the lowest end, and the next then sets its
       // own.
@@ -93,7 +97,7 @@ class SenderState final : public pool::ChannelEnd {
            (seen > end || seen <= channel().head.load()) &&
            !channel().flush_until.compare_exchange_weak(seen, end);) {
       }
-      if (waiting->interrupted()) {
+      if (waiting.interrupted()) {
         return Error::literal(Errc::interrupted, "the wait for a flush was interrupted");
       }
       if (channel().head.load() < end) event.wait(epoch, std::min(backoff.next(), deadline.left()));
@@ -117,6 +121,28 @@ class SenderState final : public pool::ChannelEnd {
     pool::Ring::Entry entry;
   };
 
+  // The wait of one call. It takes a pending interrupt only once it is about to sleep.
+  class Wait {
+   public:
+    Wait(pool::Interrupts& interrupts, std::chrono::nanoseconds longest) noexcept
+        : interrupts_(interrupts), deadline_(longest) {}
+
+    [[nodiscard]] const Deadline& deadline() const noexcept { return deadline_; }
+    [[nodiscard, gnu::noinline]] bool interrupted() noexcept {
+      if (!begun_) begun_.emplace(interrupts_);
+      return begun_->interrupted();
+    }
+
+   private:
+    pool::Interrupts& interrupts_;
+    Deadline deadline_;
+    std::optional<pool::Interrupts::Wait> begun_;
+  };
+
+  static Error interrupted() noexcept {
+    return Error::literal(Errc::interrupted, "the wait for room in the channel was interrupted");
+  }
+
   [[nodiscard]] Push push(Message& message) const noexcept {
     return ring().push(message.last, message.entry, depth_);
   }
@@ -127,8 +153,8 @@ class SenderState final : public pool::ChannelEnd {
     pool::raise_high_water(sent_by_others_, position + 1);
   }
 
-  // The head has passed `end`. If a later use of the channel has discarded messages too, it is no
-  // longer known whether this one did.
+  // The head has passed `end`. In a pool with no other channel left, a later use of this one may
+  // have discarded messages too, and then it is no longer known whether this use did.
   [[nodiscard]] bool was_taken(std::uint64_t end) const noexcept {
     const std::uint64_t generation = channel().discarded_generation.get();
     const std::uint64_t own = ring().use().generation();
@@ -146,14 +172,15 @@ class SenderState final : public pool::ChannelEnd {
 
   [[gnu::noinline]] Result<void> push_slowly(Message& message, Push outcome,
                                              std::chrono::nanoseconds wait) noexcept {
+    Wait waiting{interrupts(), wait};
     Result<Push> result = outcome;
     if (drops_) {
-      result = push_over_oldest(message);
+      result = push_over_oldest(message, waiting);
     } else if (wait.count() > 0) {
-      result = push_within(message, outcome, Deadline{wait});
+      result = push_within(message, outcome, waiting);
     } else {
       pass_taken_entry();
-      result = push_or_save(message, Deadline::now());
+      result = push_or_save(message, waiting);
     }
     PINYARD_TRY(result);
     if (*result == Push::done) return {};
@@ -170,14 +197,24 @@ class SenderState final : public pool::ChannelEnd {
     return Error::literal(Errc::corrupt, "the channel's queue was overwritten");
   }
 
+  // A stopped member may have the lock, and an interrupt does not wake those who wait for that.
+  static Result<void> acquire(pool::PoolLock& lock, Wait& waiting) noexcept {
+    constexpr std::chrono::nanoseconds step = std::chrono::milliseconds{50};
+    for (;;) {
+      Result<void> locked = lock.acquire_until(Deadline{std::min(waiting.deadline().left(), step)});
+      if (locked || waiting.deadline().passed()) return locked;
+      if (waiting.interrupted()) return interrupted();
+    }
+  }
+
   // Push::needs_segment: none is free. Only this part of a send takes the pool's lock.
-  Result<Push> push_or_save(Message& message, const Deadline& deadline) const noexcept {
+  Result<Push> push_or_save(Message& message, Wait& waiting) const noexcept {
     for (;;) {
       const std::uint64_t unsaved = ring().first_unsaved();
       const Push outcome = push(message);
       if (outcome != Push::needs_segment) return outcome;
       pool::PoolLock lock{core().membership()};
-      PINYARD_TRY(lock.acquire_until(deadline));
+      PINYARD_TRY(acquire(lock, waiting));
       if (!ring().make_room()) {
         pool::reclaim_dead(lock, {}, core().pressure.find_dead(core().membership()));
         if (!ring().make_room()) return outcome;
@@ -187,10 +224,10 @@ class SenderState final : public pool::ChannelEnd {
   }
 
   // A death in here leaves the oldest message queued, or ours and so to be reclaimed.
-  Result<Push> push_over_oldest(Message& message) const noexcept {
+  Result<Push> push_over_oldest(Message& message, Wait& waiting) const noexcept {
     for (;;) {
       const std::uint64_t head = channel().head.get();
-      Result<Push> outcome = push_or_save(message, Deadline::now());
+      Result<Push> outcome = push_or_save(message, waiting);
       if (!outcome || (*outcome != Push::full && *outcome != Push::needs_segment)) return outcome;
       const std::optional<std::size_t> oldest = ring().sent_at(head);
       const bool is_full =
@@ -207,8 +244,9 @@ class SenderState final : public pool::ChannelEnd {
     }
   }
 
-  Result<Push> push_within(Message& message, Push first, const Deadline& deadline) noexcept {
-    Result<Push> outcome = first == Push::full ? first : push_or_save(message, deadline);
+  Result<Push> push_within(Message& message, Push first, Wait& waiting) noexcept {
+    const Deadline& deadline = waiting.deadline();
+    Result<Push> outcome = first == Push::full ? first : push_or_save(message, waiting);
     const auto must_wait = [&] {
       return outcome && (*outcome == Push::full || *outcome == Push::needs_segment) &&
              ring().is_current();
@@ -221,7 +259,6 @@ class SenderState final : public pool::ChannelEnd {
     const AtScopeEnd wake_next{[&] {
       if (has_slept) event.wake_next_if([this] { return ring().has_room(deepest_waiter()); });
     }};
-    pool::Interrupts::Wait waiting{interrupts()};
     std::optional<std::uint64_t> passed_on_at;
     for (pool::Backoff backoff; !waiting.interrupted();) {
       if (!spinner().spin_until(event, deadline, 32, has_room)) {
@@ -236,10 +273,10 @@ class SenderState final : public pool::ChannelEnd {
           if (is_inbox_) look_for_receiver_now_and_then();
         }
       }
-      outcome = push_or_save(message, deadline);
+      outcome = push_or_save(message, waiting);
       if (!must_wait() || deadline.passed()) return outcome;
     }
-    return Error::literal(Errc::interrupted, "the wait for room in the channel was interrupted");
+    return interrupted();
   }
 
   [[nodiscard]] std::uint32_t deepest_waiter() const noexcept {

@@ -78,8 +78,9 @@ struct Channel {
   Field<std::uint64_t> saved_until;  // what waits before this position is in segments
   Field<std::uint64_t> flush_until;  // a hint: the lowest head that a flush() waits for
   Field<std::uint32_t> flush_event;
-  Field<std::uint32_t> had_receiver;
+  Field<std::uint32_t> had_receiver;        // cleared by a patient sender that finds none
   Field<std::uint32_t> had_patient_sender;  // one that does not drop
+  Field<std::uint32_t> had_dropping_sender;
   // The last generation that ended while messages waited, and the position of the first of them.
   Field<std::uint64_t> discarded_generation;
   Field<std::uint64_t> discarded_from;
@@ -101,20 +102,12 @@ class ChannelName {
   std::array<char, longest_channel_name + 1> text_{};
 };
 
-// For the message of a refusal.
-struct ChannelLoad {
-  Field<std::uint32_t> index;
-  Field<std::uint64_t> generation;
-  Field<std::uint64_t> bytes;
-};
-
 // What the channels of a pool have in common.
 struct ChannelHeader {
-  Field<std::uint32_t> segments_used;  // a high-water mark
-  Field<std::uint32_t> next_segment;   // where the search for a free one goes on
-  Field<std::uint32_t> has_parts;      // a message of several blocks has been made
-  Field<std::int64_t> linger;          // in nanoseconds, as the pool's creator asked
-  std::array<ChannelLoad, 3> fullest;
+  Field<std::uint32_t> segments_used;               // a high-water mark
+  Field<std::uint32_t> next_segment;                // where the search for a free one goes on
+  Field<std::uint32_t> has_parts;                   // a message of several blocks has been made
+  Field<std::int64_t> linger;                       // in nanoseconds, as the pool's creator asked
   std::array<Field<Serial>, member_limit> leaving;  // a member's serial, once it is at its end
   std::array<Field<std::uint64_t>, channel_limit / 64> vacant;  // hints, a bit for each channel
 };

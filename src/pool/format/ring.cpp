@@ -78,7 +78,7 @@ Ring::Load Ring::load_of(Entry entry) const noexcept {
   Load load;
   const std::optional<MessageBlock> last =
       for_each_part(metadata_, entry.offset, [&](const MessageBlock& part) {
-        load = {load.bytes + part.size(), load.room + part.location.room};
+        load = {load.bytes + part.size(), load.room + part.location.room, load.blocks + 1};
       });
   return last && is_queued_at(entry.position, last->state) ? load : Load{};
 }
@@ -88,7 +88,7 @@ Ring::Load Ring::load(std::size_t enough) const noexcept {
   std::uint64_t position = channel_.head.get();
   for (std::size_t left = length(); left > 0 && all.room < enough; --left, ++position) {
     const Load one = load_of({position, sent_at(position).value_or(no_block)});
-    all = {all.bytes + one.bytes, all.room + one.room};
+    all = {all.bytes + one.bytes, all.room + one.room, all.blocks + one.blocks};
   }
   return all;
 }

@@ -34,6 +34,7 @@ class Ring {
   struct Load {
     std::size_t bytes = 0;  // as asked for
     std::size_t room = 0;
+    std::size_t blocks = 0;
   };
   enum class Push : std::uint8_t { done, full, needs_segment, ended, damaged };
 

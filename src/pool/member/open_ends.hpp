@@ -25,6 +25,7 @@ struct OpenEnds {
   std::atomic<bool> has_dropping_sender = false;
   std::atomic<bool> has_patient_sender = false;
   std::optional<std::chrono::nanoseconds> linger;  // in place of what the pool's creator asked
+  std::atomic<bool> has_lingered = false;          // it waits only once
 };
 
 }  // namespace pinyard::pool

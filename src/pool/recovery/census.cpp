@@ -38,6 +38,31 @@ Result<void> count_references(const Metadata& metadata, std::span<Holdings> by_m
   return {};
 }
 
+struct Backlog {
+  std::uint32_t channel = 0;
+  std::size_t bytes = 0;
+  bool is_exact = true;
+};
+
+// A backlog of more than `budget` blocks is judged by a sample. The step is odd, since headers and
+// payloads often alternate.
+Backlog weigh_backlog(const Ring& ring, std::size_t budget) noexcept {
+  const std::size_t length = ring.length();
+  const std::uint64_t head = ring.channel().head.get();
+  const std::size_t step = length / budget | 1;
+  std::size_t bytes = 0;
+  std::size_t seen = 0;
+  for (std::size_t cost = 0; seen * step < length && cost < budget; ++seen) {
+    const std::uint64_t position = head + seen * step;
+    const Ring::Load one =
+        ring.load_of({position, ring.sent_at(position).value_or(Ring::no_block)});
+    bytes += one.bytes;
+    cost += std::max<std::size_t>(one.blocks, 1);
+  }
+  if (seen == length) return {ring.index(), bytes, true};
+  return {ring.index(), bytes / seen * length, false};
+}
+
 }  // namespace
 
 Census count_blocks(const Metadata& metadata, std::span<Holdings> by_member) noexcept {
@@ -70,33 +95,19 @@ Census take_census(const Metadata& metadata, int file, std::span<Holdings> by_me
   return census;
 }
 
-void note_fullest_channels(const Metadata& metadata) noexcept {
-  auto& noted = metadata.channel_header().fullest;
-  // Bytes and index, sorted; the last is the newest candidate.
-  std::array<std::pair<std::size_t, std::uint32_t>,
-             std::tuple_size_v<decltype(ChannelHeader::fullest)> + 1>
-      most{};
-  for (std::uint32_t index = 0; index < metadata.channels_used(); ++index) {
-    most.back() = {Ring{metadata, index}.load().bytes, index};
-    if (most.back().first != 0) std::ranges::sort(most, std::greater{});
+Message describe_fullest_channels(const Metadata& metadata, std::size_t budget) noexcept {
+  std::array<Backlog, 4> most{};  // sorted; the last is the newest candidate
+  const std::uint32_t channels = metadata.channels_used();
+  for (std::uint32_t index = 0; index < channels; ++index) {
+    most.back() = weigh_backlog(Ring{metadata, index}, budget / channels + 1);
+    if (most.back().bytes != 0) std::ranges::sort(most, std::greater{}, &Backlog::bytes);
   }
-  for (std::size_t rank = 0; rank < noted.size(); ++rank) {
-    const auto [bytes, index] = most[rank];
-    noted[rank].index.set(index);
-    noted[rank].generation.set(bytes != 0 ? Ring{metadata, index}.use().generation() : 0);
-    noted[rank].bytes.set(bytes);
-  }
-}
-
-Message describe_fullest_channels(const Metadata& metadata) noexcept {
   Message text{""};
-  for (const ChannelLoad& load : metadata.channel_header().fullest) {
-    const std::uint32_t index = load.index.get();
-    if (load.bytes.get() == 0 || index >= metadata.channels_used()) continue;
-    const Ring ring{metadata, index};
-    if (!ring.use().is_open() || ring.use().generation() != load.generation.get()) continue;
+  for (const Backlog& backlog : std::span{most}.first(most.size() - 1)) {
+    if (backlog.bytes == 0) break;
     text.append({text.view().empty() ? "The channels that hold the most: " : ", ",
-                 Quoted{ChannelName{ring.channel()}.view()}, " (", Size{load.bytes.get()}, ")"});
+                 Quoted{ChannelName{metadata.channel(backlog.channel)}.view()},
+                 backlog.is_exact ? " (" : " (about ", Size{backlog.bytes}, ")"});
   }
   if (!text.view().empty()) text.append({"; remove_channel() frees one that nobody reads. "});
   return text;

@@ -27,9 +27,8 @@ Census count_blocks(const Metadata& metadata, std::span<Holdings> by_member = {}
 // totals, as in transit if any reference is, and once for each reference in `by_member`.
 Census take_census(const Metadata& metadata, int file, std::span<Holdings> by_member = {}) noexcept;
 
-// For the refusal of a full pool, under the lock. The first takes time for each waiting message.
-// The second tells what it noted in a sentence, unless no channel held any block.
-void note_fullest_channels(const Metadata& metadata) noexcept;
-Message describe_fullest_channels(const Metadata& metadata) noexcept;
+// A sentence for the refusal of a full pool; empty if no channel holds a block. It reads about
+// `budget` blocks, and at least one message of each channel.
+Message describe_fullest_channels(const Metadata& metadata, std::size_t budget) noexcept;
 
 }  // namespace pinyard::pool

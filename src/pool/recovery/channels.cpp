@@ -12,11 +12,6 @@ namespace {
 using Kind = ChannelUse::Kind;
 using MemberWords = std::array<std::uint64_t, member_limit / 64>;
 
-void note_vacant(const Ring& ring) noexcept {
-  ring.metadata().channel_header().vacant[ring.index() / 64].fetch_or(std::uint64_t{1}
-                                                                      << ring.index() % 64);
-}
-
 // For Sender::flush(). The position comes first, so it is the lowest of this generation.
 void note_discard(const Ring& ring, std::uint64_t position) noexcept {
   Channel& channel = ring.channel();
@@ -143,6 +138,11 @@ void finish_channel(const Ring& ring, MemberId taker,
   std::uint64_t word = ring.use().word();
   channel.use.compare_exchange_strong(word, ring.use().as(Kind::vacant).word());
   note_vacant(ring);
+}
+
+void note_vacant(const Ring& ring) noexcept {
+  Field<std::uint64_t>& hints = ring.metadata().channel_header().vacant[ring.index() / 64];
+  hints.fetch_or(std::uint64_t{1} << ring.index() % 64);
 }
 
 void wake_senders(Channel& channel) noexcept {

@@ -13,6 +13,9 @@ namespace pinyard::pool {
 void finish_channel(const Ring& ring, MemberId taker,
                     const std::function<void(const MessageBlock&)>& dispose) noexcept;
 
+// Tells those who make channels that this one may be vacant.
+void note_vacant(const Ring& ring) noexcept;
+
 // Wakes those who wait for room in the channel, or for a flush.
 void wake_senders(Channel& channel) noexcept;
 
