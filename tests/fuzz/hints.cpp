@@ -37,9 +37,10 @@ class HintsTarget final : public Target {
   std::size_t longest_input() const override { return limit + 64; }
 
   std::vector<std::string> dictionary() const override {
-    return {"size=",   "size=64K,", "shared", "path=", "page_size=", "node=", "heap=", "memory=",
-            "device=", "slab",      "range",  "bump",  "auto",       "host",  "mmio",  "cuda",
-            "4096",    "1.5",       " MiB",   "yes",   "off",        "-1",    "name=", "\xc2\xa0"};
+    return {"size=",   "size=64K,", "shared",  "path=",   "page_size=", "node=", "heap=",
+            "memory=", "device=",   "slab",    "range",   "bump",       "auto",  "host",
+            "mmio",    "cuda",      "4096",    "1.5",     " MiB",       "yes",   "off",
+            "-1",      "name=",     "elastic", "\xc2\xa0"};
   }
 
  private:
@@ -50,7 +51,8 @@ class HintsTarget final : public Target {
     return concat("size=", options.size, ",shared=", options.shared ? "yes" : "no",
                   ",page_size=", options.page_size, ",node=", options.node,
                   ",heap=", heaps.at(static_cast<std::size_t>(options.heap)),
-                  ",memory=", to_string(options.memory), ",device=", options.device);
+                  ",memory=", to_string(options.memory), ",device=", options.device,
+                  ",elastic=", options.elastic ? "yes" : "no");
   }
 
   // Only small pools of ordinary memory, and only in our own folder or under our own name.
