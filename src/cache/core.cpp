@@ -12,6 +12,7 @@
 #include "cache/lock_owners.hpp"
 #include "cache/miss.hpp"
 #include "os/kernel_version.hpp"
+#include "os/thread.hpp"
 #include "settings/cache.hpp"
 #include "watch/watch.hpp"
 
@@ -50,6 +51,7 @@ Result<void> Core::adopt(std::shared_ptr<Core> self) {
 }
 
 void Core::disown() noexcept {
+  if (os::exits_from_signal_handler()) return;  // The interrupted call may hold the lock.
   if (is_exiting()) return print_statistics();  // the core stays: see handlers.hpp
   abandon(std::move(handle_));
 }

@@ -3,12 +3,22 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <cstdlib>
+
+#include <pinyard/cache.hpp>
 
 #include "pool/fixtures.hpp"
 #include "pool/member/pool_lock.hpp"
+#include "pool/member/registry.hpp"
 
 namespace pinyard::test {
 namespace {
+
+struct RegistrarDouble {
+  using Key = int;
+  Result<Key> pin(const PinRequest&) { return 0; }
+  void unpin(Key) {}
+};
 
 // What a program has in static storage.
 struct Statics {
@@ -16,17 +26,19 @@ struct Statics {
   Sender sender = must(pool.sender("loop", {.when_full = WhenFull::drop_oldest}));
   Receiver receiver = must(pool.receiver("loop"));
   Block block = must(pool.allocate(64));
+  Cache<int> cache = must(make_cache(RegistrarDouble{}, {.watch = Watch::manual}));
 };
 Statics* statics = nullptr;
 
-// As exit() would, without the test framework's own handlers. SIGALRM ends a hang.
+// The test framework's own exit handlers do not run. SIGALRM ends a hang.
 void end_statics_on(int signal, const Pool& pool) {
   statics = new Statics{attach_to(pool)};
   ::alarm(20);
-  std::signal(signal, [](int) {
+  std::atexit([] {
     statics->~Statics();
     ::_exit(0);
   });
+  std::signal(signal, [](int) { std::exit(1); });  // NOLINT(bugprone-signal-handler)
 }
 
 TEST(ExitInAHandler, DoesNotWaitForItsOwnThread) {
@@ -48,6 +60,30 @@ TEST(ExitInAHandler, DoesNotWaitForItsOwnThread) {
   EXPECT_TRUE(is_whole(pool));
 }
 
+TEST(ExitInAHandler, DoesNotWaitForAMutexOfTheInterruptedCall) {
+  if (under_tsan) GTEST_SKIP() << "TSan calls handlers itself, without the kernel's frame";
+  Pool pool = shared_pool();
+  EXPECT_TRUE(in_child([&] {
+    end_statics_on(SIGTERM, pool);
+    const Lock lock{pool::registry().lookup};
+    ::raise(SIGTERM);
+  }));
+}
+
+TEST(ExitInAHandler, IsNotAssumedOfAChildThatWasForkedInOne) {
+  static bool has_left = false;
+  const auto old_handler = std::signal(SIGUSR1, [](int) {
+    has_left = in_child([] {  // NOLINT(bugprone-signal-handler)
+      const Pool pool = shared_pool();
+      attach_to(pool).reset();
+      EXPECT_EQ(pool.stats().members, 1U);
+    });
+  });
+  ::raise(SIGUSR1);
+  std::signal(SIGUSR1, old_handler);
+  EXPECT_TRUE(has_left);
+}
+
 TEST(ExitInAHandler, EndsTheProcessWhereverTheSignalLands) {
   if (under_sanitizer) GTEST_SKIP() << "the sanitizer's allocator cannot be entered twice";
   Pool pool = shared_pool();
@@ -56,11 +92,15 @@ TEST(ExitInAHandler, EndsTheProcessWhereverTheSignalLands) {
       end_statics_on(SIGPROF, pool);
       const auto work = [&] {
         Block block = must(statics->pool.allocate(round % 2 == 0 ? 64 : MiB + 1));
+        if (round % 3 == 1) {
+          must(statics->cache.acquire(block.buffer(), Access::all));
+          statics->cache.evict();
+        }
         if (round % 3 != 0) return;
         must(statics->sender.send(block, no_wait));
         must(statics->receiver.receive(no_wait));
       };
-      for (int turn = 0; turn < 100; ++turn) work();  // From here on it needs no malloc().
+      for (int turn = 0; turn < 100; ++turn) work();
       const itimerval soon{{}, {0, 100}};
       ::setitimer(ITIMER_PROF, &soon, nullptr);
       for (;;) work();

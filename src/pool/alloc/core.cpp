@@ -1,6 +1,7 @@
 #include "pool/alloc/core.hpp"
 
 #include "base/log.hpp"
+#include "os/thread.hpp"
 #include "pool/alloc/elastic.hpp"
 #include "pool/alloc/linger.hpp"
 #include "pool/member/descriptor.hpp"
@@ -8,6 +9,14 @@
 #include "pool/recovery/join.hpp"
 
 namespace pinyard::pool {
+namespace {
+
+// Ending a pool takes locks that the interrupted call may hold, so it is left as a kill leaves it.
+bool is_on_interrupted_call() noexcept {
+  return CriticalSection::is_open() || os::exits_from_signal_handler();
+}
+
+}  // namespace
 
 Result<Pool> Core::start(Resources resources, const Metadata& metadata) {
   PINYARD_TRY(registry().enrol());
@@ -96,7 +105,7 @@ bool Core::add_handle_if_any() noexcept {
 
 void Core::drop_handle() noexcept {
   // Orders what threads wrote in their caches under a handle before close_caches() reads it.
-  if (handles_.fetch_sub(1, std::memory_order_acq_rel) != 1 || CriticalSection::is_open()) return;
+  if (handles_.fetch_sub(1, std::memory_order_acq_rel) != 1 || is_on_interrupted_call()) return;
   // If the Blocks cannot be counted, the pool stays mapped: better that than under their feet.
   if (const std::optional<std::int64_t> blocks = close_caches(*this))
     add_holds(*blocks - uncounted);
@@ -105,7 +114,7 @@ void Core::drop_handle() noexcept {
 void Core::add_holds(std::int64_t holds) noexcept {
   // Orders every use of the pool before its end.
   if (holds_.fetch_add(holds, std::memory_order_acq_rel) + holds == 0 &&
-      !CriticalSection::is_open()) {
+      !is_on_interrupted_call()) {
     const std::shared_ptr<Core> last = std::move(self_);
   }
 }
