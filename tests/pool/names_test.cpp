@@ -1,3 +1,4 @@
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -95,6 +96,26 @@ TEST_F(Names, AreFoundPastAStoppedMemberAndWithoutThePoolsSocket) {
       id);
   ::kill(creator.pid(), SIGSTOP);
   EXPECT_EQ(must(Pool::find(name)).id(), first);
+}
+
+TEST_F(Names, AreKeptByOneWhoAttachedWhileAllWereStopped) {
+  Child creator{[&](Link& link) {
+    const Pool pool = must(Pool::create(options));
+    link.send(pool.descriptor());
+    link.await();
+  }};
+  const std::vector<std::byte> descriptor = creator.link().receive();
+  ::kill(creator.pid(), SIGSTOP);
+  ASSERT_EQ(::waitpid(creator.pid(), nullptr, WUNTRACED), creator.pid());
+  Pool late = must(Pool::attach(descriptor));
+  creator.kill();
+  EXPECT_FAILS(Pool::create(options), Errc::busy);
+  Pool found = must(Pool::join_or_create(options));
+  EXPECT_EQ(found.id(), late.id());
+  late.reset();
+  EXPECT_EQ(must(Pool::find(name)).id(), found.id());
+  found.reset();
+  EXPECT_OK(Pool::create(options));
 }
 
 TEST_F(Names, RacingProcessesAllEndInOnePool) {

@@ -16,8 +16,26 @@ using namespace std::chrono_literals;
 // Both sides send just this. The answer brings the pool's file and the name's socket.
 constexpr std::array name_protocol{std::byte{1}};
 
-std::string socket_for_name(std::string_view name) {
-  return concat("@pinyard-name-", ::geteuid(), "-", name);
+enum class Place : bool { first, spare };
+
+Place other_than(Place place) noexcept {
+  return place == Place::first ? Place::spare : Place::first;
+}
+
+std::string socket_for_name(std::string_view name, Place place) {
+  return concat(place == Place::first ? "@pinyard-name-" : "@pinyard-spare-", ::geteuid(), "-",
+                name);
+}
+
+Error name_is_taken(std::string_view name) noexcept {
+  return fail_native(Errc::busy, EADDRINUSE, "the name ", Quoted{name},
+                     " is taken; join that pool with Pool::find, or choose another");
+}
+
+Result<os::Socket> listen_at(std::string_view name, Place place) {
+  auto socket = os::Socket::open([&] { return os::listen_on(socket_for_name(name, place)); });
+  if (socket || socket.error().native() != EADDRINUSE) return socket;
+  return name_is_taken(name);
 }
 
 // gone: the member that took the connection hung up, or the last one left.
@@ -75,19 +93,29 @@ std::string stored_name(const Metadata& metadata) {
 }
 
 Result<os::Socket> claim_name(std::string_view name) {
-  auto socket = os::Socket::open([&] { return os::listen_on(socket_for_name(name)); });
-  if (socket || socket.error().native() != EADDRINUSE) return socket;
-  return fail_native(Errc::busy, EADDRINUSE, "the name ", Quoted{name},
-                     " is taken; join that pool with Pool::find, or choose another");
+  auto socket = listen_at(name, Place::first);
+  PINYARD_TRY(socket);
+  const auto spare = os::connect_to(socket_for_name(name, Place::spare), Deadline::now());
+  if (spare || spare.error().code() == Errc::timed_out) return name_is_taken(name);
+  if (spare.error().code() != Errc::gone) return spare.error();
+  return socket;
 }
 
 Result<NamedPool> request_by_name(std::string_view name, std::chrono::seconds timeout) {
   const Deadline last{timeout};
+  Place place = Place::first;
   do {
     // A member may be stopped after it has taken our connection, so each try is short.
     const Deadline soon{std::min<std::chrono::nanoseconds>(2s, last.left())};
-    const auto connection = os::connect_to(socket_for_name(name), soon);
-    if (!connection && connection.error().code() == Errc::gone) {
+    const auto is_vacant = [](const auto& tried) {
+      return !tried && tried.error().code() == Errc::gone;
+    };
+    auto connection = os::connect_to(socket_for_name(name, place), soon);
+    if (is_vacant(connection)) {
+      place = other_than(place);
+      connection = os::connect_to(socket_for_name(name, place), soon);
+    }
+    if (is_vacant(connection)) {
       return fail(Errc::gone, "this user has no pool named ", Quoted{name},
                   " in this network namespace");
     }
@@ -95,6 +123,7 @@ Result<NamedPool> request_by_name(std::string_view name, std::chrono::seconds ti
     if (found || (found.error().code() != Errc::gone && found.error().code() != Errc::timed_out)) {
       return found;
     }
+    place = other_than(place);
     os::sleep_for(1ms);
   } while (!last.passed());
   return fail(Errc::timed_out, "no member of the pool ", Quoted{name}, " answered in ",
@@ -105,7 +134,11 @@ Result<os::Socket> share_name(const Membership& membership) {
   const std::string name = stored_name(membership.metadata);
   if (name.empty() || membership.metadata.name().user != ::geteuid()) return os::Socket{};
   auto found = request_by_name(name, 2s);
-  if (!found && found.error().code() == Errc::gone) return claim_name(name);
+  const bool is_vacant = !found && found.error().code() == Errc::gone;
+  if (is_vacant || (!found && found.error().code() == Errc::timed_out)) {
+    if (auto own = is_vacant ? claim_name(name) : listen_at(name, Place::spare)) return own;
+    found = request_by_name(name, 4s);  // Another has come first. This is time to try both sockets.
+  }
   PINYARD_TRY(found);
   if (inode_of(found->file.get()) == inode_of(membership.file.get())) return std::move(found->name);
   return fail(Errc::busy, "another pool has taken the name ", Quoted{name});

@@ -3,6 +3,9 @@
 // A name is one listening socket in the abstract namespace, which all members hold and accept on.
 // So bind() picks one creator, any running member can answer, and the kernel frees the name when
 // the last member has gone, however that went. Each side checks that the other has its own user.
+//
+// One who joins by a descriptor while all members are stopped cannot get that socket. It listens on
+// a spare one, which holds the name just as well, so that no second pool can take it.
 #pragma once
 
 #include <string>
