@@ -10,6 +10,8 @@
 #include <csignal>
 #include <filesystem>
 
+#include <pinyard/process.hpp>
+
 #include "os/kept_descriptor.hpp"
 #include "os/kernel_abi.hpp"
 #include "pool/fixtures.hpp"
@@ -54,6 +56,7 @@ void expect_member_to_keep_its_block(Pool pool) {
   Child member{[&](Link&) {
     const Block block = must(attach_to(pool).allocate(MiB));
     close_all_and_reuse();
+    must(checkpoint(Checkpoint::prepare));  // which stops the library's threads
     ::raise(SIGSTOP);
   }};
   ASSERT_EQ(::waitpid(member.pid(), nullptr, WUNTRACED), member.pid());

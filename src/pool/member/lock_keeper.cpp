@@ -26,7 +26,7 @@ LockKeeper::~LockKeeper() {
   Registry& all = registry();
   const Lock held{all.threads};
   std::erase(all.pausables, this);
-  stop();
+  end_thread();
 }
 
 Result<void> LockKeeper::start() {
@@ -40,7 +40,12 @@ Result<void> LockKeeper::start() {
   return {};
 }
 
+// Once the application has closed its copy, only the thread's shows that this member is alive.
 void LockKeeper::stop() noexcept {
+  if (lock_.get() >= 0) end_thread();
+}
+
+void LockKeeper::end_thread() noexcept {
   step_.store(stopping);
   os::futex_wake(step_, os::FutexScope::process);
   thread_.join();

@@ -26,6 +26,7 @@ class LockKeeper final : public Pausable {
   enum Step : std::uint32_t { starting, keeping, stopping };
 
   void keep(int file) noexcept;
+  void end_thread() noexcept;
 
   const os::FileLock& lock_;
   std::atomic<std::uint32_t> step_ = starting;
