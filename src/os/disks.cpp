@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <array>
-#include <atomic>
 #include <cerrno>
 
 #include "base/arithmetic.hpp"
@@ -44,7 +43,9 @@ Result<bool> look_at_disk_counters() {
     return ::access((folder + "/mq").c_str(), F_OK) == 0 &&
            read_file(folder + "/queue/iostats", 16).value_or("") != "1\n";
   };
-  return !disks->empty() && ::access("/proc/diskstats", R_OK) == 0 &&
+  // A read that a cgroup's limit holds back has reached no disk yet.
+  const bool is_throttled = !read_file("/sys/fs/cgroup/io.max", MiB).value_or("").empty();
+  return !is_throttled && !disks->empty() && ::access("/proc/diskstats", R_OK) == 0 &&
          !lists_remote_file_system(*mounts) && std::ranges::none_of(*disks, is_uncounted);
 }
 
@@ -68,10 +69,6 @@ bool disks_are_busy() noexcept {
   return table ? lists_busy_disk(*table) : table.error().native() != ENOENT;
 }
 
-bool disks_count_all_reads() noexcept {
-  static constinit std::atomic<int> known{-1};
-  if (known.load() < 0) known.store(guarded(look_at_disk_counters).value_or(false) ? 1 : 0);
-  return known.load() == 1;
-}
+bool disks_count_all_reads() noexcept { return guarded(look_at_disk_counters).value_or(false); }
 
 }  // namespace pinyard::os

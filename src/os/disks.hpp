@@ -9,8 +9,8 @@ namespace pinyard::os {
 // this time; false if there is no such file.
 bool disks_are_busy() noexcept;
 
-// Whether each direct read of a file shows there. Not if a disk's counters are off, or a network or
-// FUSE file system is mounted. The answer is that of the first call.
+// Whether each direct read of a file shows there. Not if a disk's counters are off, the container's
+// reads are throttled, or a network or FUSE file system is mounted. Reads a file for each disk.
 bool disks_count_all_reads() noexcept;
 
 // The same questions, of the text of /proc/diskstats and of /proc/self/mounts.

@@ -11,10 +11,11 @@ namespace pinyard::pool {
 namespace {
 
 // Member::death is the dead member's serial, and below it the millisecond at which it was first
-// found dead, or this once its reads are over. A word with another serial is left from an earlier
-// member.
+// found dead, with a flag; or all ones once its reads are over. A word with another serial is left
+// from an earlier member.
 constexpr std::uint32_t reads_are_over = ~std::uint32_t{0};
-constexpr std::uint32_t millisecond_mask = reads_are_over / 2;
+constexpr std::uint32_t reads_are_counted = std::uint32_t{1} << 30;  // by the disks, all of them
+constexpr std::uint32_t millisecond_mask = reads_are_counted - 1;
 
 constexpr std::uint64_t death_word(Serial serial, std::uint32_t time) noexcept {
   return std::uint64_t{serial} << 32 | time;
@@ -43,14 +44,18 @@ MemberSet with_late_reads(const Membership& self, const MemberSet& dead) noexcep
     if (word == death_word(serial, reads_are_over)) continue;
     // The entry may have passed to a live member since the caller looked.
     if (serial == 0 || self.is_alive(serial)) continue;
-    if (word >> 32 != serial) member.death.set(word = death_word(serial, milliseconds_now()));
+    if (word >> 32 != serial) {
+      // A registration may be that of a NIC or a GPU, whose work no disk counts.
+      const bool counted = !has_any_bit(member.pinned_zones) && os::disks_count_all_reads();
+      word = death_word(serial, milliseconds_now() | (counted ? reads_are_counted : 0));
+      member.death.set(word);
+    }
 
     const std::uint32_t age =
         (milliseconds_now() - static_cast<std::uint32_t>(word)) & millisecond_mask;
-    // A registration may be that of a NIC or a GPU, whose work no disk counts.
-    const bool is_counted = !has_any_bit(member.pinned_zones) && os::disks_count_all_reads();
-    if (!idle && (is_counted || age >= margin / 4)) idle = !os::disks_are_busy();
-    late[id] = age < margin && !(idle == true && (is_counted || age >= margin / 4));
+    const bool disks_decide = (word & reads_are_counted) != 0 || age >= margin / 4;
+    if (disks_decide && !idle) idle = !os::disks_are_busy();
+    late[id] = age < margin && !(disks_decide && idle == true);
     if (!late[id]) member.death.set(death_word(serial, reads_are_over));
   }
   return late;
