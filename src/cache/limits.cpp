@@ -1,15 +1,12 @@
 #include "cache/limits.hpp"
 
-#include <linux/capability.h>
 #include <sys/resource.h>
-#include <sys/sysinfo.h>
 
 #include <algorithm>
-#include <array>
 #include <cerrno>
 
 #include "base/failure.hpp"
-#include "os/raw_syscall.hpp"
+#include "os/pages.hpp"
 #include "settings/cache.hpp"
 
 namespace pinyard::cache {
@@ -21,25 +18,6 @@ std::size_t lesser_limit(std::size_t a, std::size_t b) noexcept {
   return std::min(or_unlimited(a), or_unlimited(b));
 }
 
-bool may_lock_any_amount() noexcept {
-  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
-  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
-  return os::raw_syscall(SYS_capget, os::as_argument(&header), os::as_argument(sets.data())) == 0 &&
-         (sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0;
-}
-
-std::size_t memlock_limit() noexcept {
-  rlimit limit{};
-  return getrlimit(RLIMIT_MEMLOCK, &limit) == 0 ? limit.rlim_cur : RLIM_INFINITY;
-}
-
-// Half of the machine, and short of RLIMIT_MEMLOCK, which the application's queues need too.
-std::size_t fitting_bytes() noexcept {
-  struct sysinfo machine {};
-  const std::size_t half = sysinfo(&machine) == 0 ? machine.totalram / 2 * machine.mem_unit : GiB;
-  return may_lock_any_amount() ? half : std::min(half, memlock_limit() - memlock_limit() / 8);
-}
-
 const char* cure(std::size_t limit, std::size_t registrars, const char* option) noexcept {
   return limit == registrars ? "that is the registrar's limit" : option;
 }
@@ -48,7 +26,7 @@ const char* cure(std::size_t limit, std::size_t registrars, const char* option) 
 
 Limits Limits::choose(const CacheOptions& options, const RegistrarLimits& registrar) {
   const std::size_t set = settings::cache_max_bytes.get();
-  const std::size_t bytes = set != 0 ? set : fitting_bytes();
+  const std::size_t bytes = set != 0 ? set : os::pinnable_bytes();
   const ranges::Usage hard{lesser_limit(options.max_entries, registrar.max_entries),
                            lesser_limit(options.max_bytes, registrar.max_bytes)};
   const ranges::Usage soft{options.max_entries != 0 ? SIZE_MAX : settings::cache_max_entries.get(),
@@ -88,7 +66,7 @@ Error Limits::too_large() const noexcept {
 namespace pinyard {
 
 Error pin_error(std::string_view call, int error_number) noexcept {
-  const std::size_t limit = cache::memlock_limit();
+  const std::size_t limit = os::memlock_limit();
   const bool shortage = error_number == ENOMEM || error_number == EAGAIN ||
                         error_number == ENOSPC || (error_number == EPERM && limit == 0);
   const auto error = [&](Errc code, const auto&... hint) {

@@ -1,7 +1,12 @@
 #include "os/pages.hpp"
 
+#include <linux/capability.h>
 #include <linux/futex.h>
+#include <sys/resource.h>
+#include <sys/sysinfo.h>
 
+#include <algorithm>
+#include <array>
 #include <cerrno>
 
 #include "os/kernel_abi.hpp"
@@ -23,7 +28,25 @@ bool touch_page(std::uintptr_t page, bool writable) noexcept {
   return result >= 0 || result == -EAGAIN;
 }
 
+bool may_lock_any_amount() noexcept {
+  __user_cap_header_struct header{_LINUX_CAPABILITY_VERSION_3, 0};
+  std::array<__user_cap_data_struct, _LINUX_CAPABILITY_U32S_3> sets{};
+  return raw_syscall(SYS_capget, as_argument(&header), as_argument(sets.data())) == 0 &&
+         (sets[CAP_TO_INDEX(CAP_IPC_LOCK)].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0;
+}
+
 }  // namespace
+
+std::size_t memlock_limit() noexcept {
+  rlimit limit{};
+  return getrlimit(RLIMIT_MEMLOCK, &limit) == 0 ? limit.rlim_cur : RLIM_INFINITY;
+}
+
+std::size_t pinnable_bytes() noexcept {
+  struct sysinfo machine {};
+  const std::size_t half = sysinfo(&machine) == 0 ? machine.totalram / 2 * machine.mem_unit : GiB;
+  return may_lock_any_amount() ? half : std::min(half, memlock_limit() - memlock_limit() / 8);
+}
 
 int populate(Range pages, bool writable, std::size_t step) noexcept {
   const int advice = writable ? MADV_POPULATE_WRITE : MADV_POPULATE_READ;
@@ -53,7 +76,13 @@ bool collapse_shared(Range pages) noexcept {
     advise(page, page_size(), MADV_POPULATE_WRITE);
   }
   const long result = advise(pages.begin, pages.size(), MADV_COLLAPSE);
-  return result != -EINVAL && result != -ENOMEM;
+  if (result != -EINVAL) return result != -ENOMEM;
+  // The kernel gives up at a page that it may not map as a huge one, such as a watched page.
+  bool any = false;
+  for (std::uintptr_t page = pages.begin; page < pages.end; page += huge_page_size()) {
+    any |= advise(page, huge_page_size(), MADV_COLLAPSE) == 0;
+  }
+  return any;
 }
 
 }  // namespace pinyard::os

@@ -1,4 +1,4 @@
-// The sizes of huge pages, and faulting pages in.
+// The sizes of huge pages, faulting pages in, and how many may be pinned.
 #pragma once
 
 #include <cstddef>
@@ -24,6 +24,11 @@ inline constexpr std::size_t largest_hugetlb_page = GiB;
 inline constexpr std::size_t smallest_hugetlb_page = 64 * KiB;
 inline constexpr std::size_t largest_hugetlb_page = 16 * GiB;
 #endif
+
+std::size_t memlock_limit() noexcept;
+
+// Half of the machine, and short of RLIMIT_MEMLOCK, which the application's queues need too.
+std::size_t pinnable_bytes() noexcept;
 
 // Faults whole pages in, for reading or writing, and changes no byte. Returns 0 or an errno: EFAULT
 // or ENOMEM where a touch would have raised a signal. Before Linux 5.14 it costs a system call for

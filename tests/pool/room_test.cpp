@@ -3,11 +3,13 @@
 #include <random>
 
 #include <pinyard/cache.hpp>
-#include "os/pages.hpp"
 
 #include "os/kernel_abi.hpp"
+#include "os/pages.hpp"
+#include "pool/backing/space.hpp"
 #include "pool/fixtures.hpp"
 #include "support/files.hpp"
+#include "support/restrictions.hpp"
 #include "support/usage.hpp"
 
 namespace pinyard::test {
@@ -234,6 +236,21 @@ TEST_F(HugePages, AreThereBeforeARegistrarPinsThePool) {
       << "nothing outside the range becomes resident";
   cache.evict();
   EXPECT_GE(must(cache.acquire(pool.extent(), Access::all)).key(), 8 * MiB);
+}
+
+TEST_F(HugePages, DoNotFillAPoolThatIsTooLargeToPin) {
+  struct Refusing {
+    using Key = int;
+    Result<Key> pin(const PinRequest&) { return pin_error("pin", ENOMEM); }
+    void unpin(Key) {}
+  };
+  EXPECT_TRUE(in_child([] {
+    limit_memlock(MiB);
+    const Pool pool = shared_pool(512 * MiB);
+    auto cache = must(make_cache(Refusing{}));
+    EXPECT_FAILS(cache.acquire(pool.extent(), Access::all), Errc::exhausted);
+    EXPECT_EQ(pool::resident_bytes(Range::of(pool.extent())), 0U);
+  }));
 }
 
 TEST_F(HugePages, DoNotMakeASparsePoolResidentButComeAgainOnceBlocksAreWritten) {

@@ -27,7 +27,10 @@ void Collapser::collapse(Range range) noexcept {
 }
 
 Range Collapser::claim(Range range) noexcept {
-  if (offered_.empty()) return {};
+  // Collapsing makes the range resident even if the pin is then refused, or pins nothing.
+  if (offered_.empty() || (range.size() > first_credit && range.size() > os::pinnable_bytes())) {
+    return {};
+  }
   const std::size_t size = os::huge_page_size();
   Range units = units_around({align_up(range.begin, size), align_down(range.end, size)});
   Range claimed;

@@ -30,7 +30,7 @@ class Collapser {
   void collapse(Range range) noexcept;
 
   // The whole huge pages of a range, from the first that is not collapsed to the last. They now
-  // count as collapsed, and the caller sees to that.
+  // count as collapsed, and the caller sees to that. None of a range that is too large to pin.
   Range claim(Range range) noexcept;
 
   // For a block that has just been allocated. Takes no lock and no system call when repeated.
