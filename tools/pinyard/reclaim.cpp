@@ -17,7 +17,7 @@ class Reclaim final : public Command {
   }
 
   int run(bool json) override {
-    Pool pool = Pool::open(path_).value();
+    Pool pool = Pool::open(path_, {.any_owner = true}).value();  // It puts no data there.
     const std::size_t freed = pool.reclaim(options_).value();
     const PoolStats stats = pool.stats();
     if (json) {
