@@ -18,7 +18,7 @@ MiB = 1 << 20
 WORKERS = 2
 SMALL = {"step": 1, "loss": 0.25, "name": "train"}
 
-Map = Callable[[Callable[[Any], Any], list[Any]], list[Any]]
+Map = Callable[[Callable[[Any], Any], list[Any]], Any]
 
 
 def timed(job: Callable[[], object], warm: bool = True) -> float:
@@ -63,7 +63,7 @@ def same(item: Any) -> Any:
 def map_large(workers: Any, first: bool = False, as_bytes: bool = False) -> float:
     """16 items of 8 MiB. The `first` map includes the start and the end of its workers."""
     arrays = [np.full(MiB, number, np.int64) for number in range(16)]
-    items = [array.tobytes() for array in arrays] if as_bytes else arrays
+    items: Any = [array.tobytes() for array in arrays] if as_bytes else arrays
     del arrays
     results: list[Any] = []
 
@@ -161,7 +161,9 @@ def produce(send: Callable[[object], None]) -> None:
 def stream_small(kind: str) -> float:
     """1,000 messages from another process."""
     through: Any = getattr(multiprocessing, kind)(*[1000] if kind in BOUNDED else [])
-    send, receive = (through[1].send, through[0].recv) if kind == "Pipe" else (through.put, through.get)
+    send, receive = (
+        (through[1].send, through[0].recv) if kind == "Pipe" else (through.put, through.get)
+    )
 
     def job() -> None:
         for _ in range(1000):

@@ -54,7 +54,9 @@ def time_start(python: list[str], code: str) -> dict[str, float]:
 def time_job(python: list[str], name: str) -> dict[str, float]:
     command = [*python, str(Path(__file__).with_name("jobs.py")), name]
     shared, result = kibibytes("/proc/meminfo", "Shmem"), {}
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as job:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+    ) as job:
         if os.getenv("JOB_MEMORY"):
             result["peak_MiB"] = peak_mebibytes(job, shared)
         seconds, errors = job.communicate()

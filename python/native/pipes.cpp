@@ -54,11 +54,31 @@ void fill(py::handle target, py::handle pieces) {
   Pieces{pieces}.copy_to(bytes);
 }
 
+// The standard pickler copies under the GIL, so no other thread changes an array halfway.
+void copy_under_gil(py::handle target, const py::list& pieces) {
+  const HeldBuffer held{target, PyBUF_WRITABLE};
+  if (Pieces{pieces}.size() != held.bytes().size()) {
+    throw py::value_error("the source and the target differ in size");
+  }
+  std::byte* to = held.bytes().data();
+  for (const py::handle piece : pieces) {
+    to = std::ranges::copy(HeldBuffer{piece, PyBUF_ANY_CONTIGUOUS}.bytes(), to).out;
+  }
+}
+
+// The pickler has written a bytearray's size already, and another thread may yet resize it.
+void append_piece(py::list pieces, const py::object& piece) {
+  if (!PyByteArray_Check(piece.ptr())) return pieces.append(piece);
+  pieces.append(py::bytes{PyByteArray_AS_STRING(piece.ptr()), py::len(piece)});
+}
+
 }  // namespace
 
 void bind_pipes(py::module_& module) {
   module.def("measure_pipe", measure_pipe);
   module.def("fill", fill);
+  module.def("copy_under_gil", copy_under_gil);
+  module.attr("append_piece") = py::cpp_function{append_piece, py::is_method{py::none{}}};
 }
 
 }  // namespace pinyard::python

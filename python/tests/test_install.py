@@ -372,7 +372,7 @@ def test_kills_strand_nothing(tmp_path):
     program = """
     import random
     from support import eventually, resident
-    from pinyard._install import offers
+    from pinyard._install import pools
 
     def produce(end):
         while True:
@@ -389,7 +389,7 @@ def test_kills_strand_nothing(tmp_path):
         sender.start()
         writer.close()
         assert reader.poll(PATIENCE)
-        pool = offers.pool()
+        pool = pools.newest()
         assert resident() > 100 * MiB
         sender.kill()
         sender.join()
@@ -480,8 +480,9 @@ def test_small_messages_make_no_pool(tmp_path):
     def main():
         with multiprocessing.Pool(1) as pool:
             pool.map(same, range(9))
-        from pinyard import _members
-        assert not _members._common and not {"numpy", "torch", "joblib"} & set(sys.modules)
+        assert "memfd:pinyard-install" in (maps := open("/proc/self/maps").read())
+        assert maps.count("memfd:pinyard") == maps.count("memfd:pinyard-install")
+        assert not {"numpy", "torch", "joblib"} & set(sys.modules)
     """
     assert run(tmp_path, program).by_pool == 0
 

@@ -55,6 +55,42 @@ def test_joblib_keeps_its_files_for_shared_arrays_and_on_request(tmp_path):
     assert run(tmp_path, program).by_pool // MiB == 7 * 8
 
 
+@needs("sklearn")
+def test_scikit_learn_scores_the_same(tmp_path):
+    program = """
+    def main():
+        from sklearn import datasets, linear_model, model_selection
+        data = datasets.make_classification(10_000, 20, random_state=0)
+        model = linear_model.RidgeClassifier()
+        print(model_selection.cross_val_score(model, *data, cv=3, n_jobs=2))
+    """
+    assert run_both_ways(tmp_path, program).by_pool > 10_000 * 20 * 8
+
+
+@needs("pandas")
+@needs("pyarrow")
+def test_frames_and_tables_arrive_as_without_pinyard(tmp_path):
+    program = """
+    import numpy as np, pandas as pd, pyarrow as pa
+
+    def main():
+        numbers, queue = np.arange(100_000), multiprocessing.Queue()
+        frame = pd.DataFrame({"a": numbers, "b": numbers / 2, "c": numbers.astype(str)})
+        frame["d"], frame["e"] = pd.to_datetime(numbers), pd.Categorical(numbers % 3)
+        table = pa.Table.from_pandas(frame)
+        for item in frame, frame[::2], table, table.slice(9), pa.py_buffer(bytearray(MiB)):
+            queue.put(item)
+            got = queue.get()
+            print(type(got), got.equals(item))
+            if isinstance(got, pd.DataFrame):
+                got.iloc[0, :2] = 7
+                print(got.dtypes, got.iloc[0], frame.iloc[0])
+        print(got.is_mutable)
+    """
+    ran = run_both_ways(tmp_path, program)
+    assert ran.by_pool > 12 * MiB and ran.by_pipe == 0 and "False" not in ran.output
+
+
 @needs("joblib")
 def test_an_unknown_joblib_runs_the_standard_way_with_one_line(tmp_path):
     program = """
@@ -104,10 +140,49 @@ def test_every_loader_and_tensor_uses_the_pool(tmp_path):
         own, shared = torch.zeros(MiB), torch.zeros(9).share_memory_()
         with multiprocessing.get_context("fork").Pool(1, torch.set_num_threads, [1]) as pool:
             whole, part, _ = pool.apply(add_one, [[own, own[:9], shared]])
-        assert (own == 0).all() and (shared == 1).all()
-        assert whole.sum() == MiB + 9 and part.data_ptr() == whole.data_ptr()
+        assert own.is_shared() and own.sum() == MiB + 9 and (shared == 1).all()
+        assert whole.data_ptr() == part.data_ptr() == own.data_ptr()
     """
-    assert run(tmp_path, LOADERS + main, quiet=False).by_pool // MiB == 3 * 4 + 2 * 4
+    assert run(tmp_path, LOADERS + main, quiet=False).by_pool // MiB == 3 * 4 + 4
+
+
+@needs("torch")
+def test_a_tensor_that_is_sent_is_shared_as_without_pinyard(tmp_path):
+    program = """
+    import gc, torch
+
+    def work(there, back):
+        torch.set_num_threads(1)
+        for tensor in iter(there.get, None):
+            back.put((tensor.detach().add_(1), torch.full([MiB], 7)))
+
+    def main():
+        multiprocessing.set_start_method("fork")
+        there, back = multiprocessing.Queue(), multiprocessing.SimpleQueue()
+        multiprocessing.Process(target=work, args=(there, back)).start()
+        for make in torch.zeros, lambda size: torch.nn.Parameter(torch.zeros(size)):
+            for size in 9, MiB:
+                tensor = make(size)
+                view = tensor.detach()[2:5]
+                there.put(tensor)
+                same, new = back.get()
+                print(tensor.is_shared(), new.is_shared(), view, same.add_(1)[0], tensor[0])
+                del tensor, same
+                gc.collect()
+                print(view.add_(1), new.sum())
+        there.put(None)
+    """
+    assert run_both_ways(tmp_path, program).by_pool // MiB == 4 * 8 + 2 * 4
+
+
+@needs("accelerate")
+def test_the_loader_that_accelerate_prepares_uses_the_pool(tmp_path):
+    main = """
+    def main():
+        from accelerate import Accelerator
+        read(Accelerator(cpu=True).prepare(DataLoader(DATA, 2, num_workers=1)))
+    """
+    assert run(tmp_path, LOADERS + main, quiet=False).by_pool // MiB == 4
 
 
 @needs("torch")

@@ -16,7 +16,7 @@ def get_context(method: str | None = None) -> BaseContext:
 
     Its queues, pipes and pools move large messages through shared memory.
     """
-    stock = multiprocessing.get_context(method)
+    stock: BaseContext = multiprocessing.get_context(method)
     return _context(stock.get_start_method()) if setup.prepare() else stock
 
 
@@ -34,10 +34,10 @@ class _Marking:
 
 
 @functools.cache
-def _context(method: str) -> Any:
+def _context(method: str) -> BaseContext:
     _mark_queues()
     stock = type(multiprocessing.get_context(method))
-    return type(stock.__name__, (_Marking, stock), {})()
+    return type(stock.__name__, (_Marking, stock), {})()  # type: ignore[no-any-return]
 
 
 @functools.cache

@@ -18,7 +18,7 @@ def after_import(name: str, action: Callable[[Any], None]) -> None:
         action(sys.modules[name])
         return
     _waiting[name] = action
-    if _Finder not in sys.meta_path:
+    if _Finder not in sys.meta_path:  # type: ignore[comparison-overlap]
         sys.meta_path.insert(0, _Finder)
 
 

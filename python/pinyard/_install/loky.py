@@ -10,8 +10,7 @@ import sys
 import weakref
 from typing import Any
 
-from .._message import Pieces
-from . import offers, pickles, state, stdlib
+from . import pickles, pools, state, stdlib
 
 _DEFAULT_MAX_NBYTES = 1 << 20
 # Of one task's arguments. If they turn out to be shared, twice this is held beyond joblib's files.
@@ -33,7 +32,7 @@ def patch_queues(module: Any) -> None:
         if protocol and reducers and array in reducers:
             reducer = _ArrayReducer(reducers[array], obj)
             reducers = {k: reducer if v is reducer.stock else v for k, v in reducers.items()}
-        pieces = Pieces()
+        pieces = pickles.Pieces()
         reduction.dump(obj, pieces, reducers=reducers, protocol=protocol)
         return pickles.gather(pieces)
 
@@ -60,7 +59,15 @@ class _ArrayReducer:
                 order = "F" if array.flags.fnc else "C"
                 data = pickles.bytes_of(array if array.flags.forc else array.copy())
                 # As from the file: a read-only np.memmap.
-                return np.ndarray.__new__, (np.memmap, array.shape, array.dtype, data, 0, None, order)
+                return np.ndarray.__new__, (
+                    np.memmap,
+                    array.shape,
+                    array.dtype,
+                    data,
+                    0,
+                    None,
+                    order,
+                )
         return self.stock(array)
 
     def _spares_the_file(self, array: Any) -> bool:
@@ -73,7 +80,7 @@ class _ArrayReducer:
         _sent[key] = array
         batch = getattr(self._message, "fn", None)
         tasks = getattr(getattr(batch, "func", batch), "_size", 1)
-        if self._taken + array.nbytes > tasks * _MOST_FOR_A_TASK or offers.pool() is None:
+        if self._taken + array.nbytes > tasks * _MOST_FOR_A_TASK or pools.newest() is None:
             return False
         self._taken += array.nbytes
         return True

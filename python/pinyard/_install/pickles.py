@@ -1,30 +1,27 @@
 """Pickles into a block, and out of one, with one copy each way.
 
 The bytes are an ordinary pickle, which `pickle.loads` can read in a process without pinyard. Only
-one with PyTorch's tensors names functions of ours.
+one with a large tensor of PyTorch's names functions of ours.
 """
 
 from __future__ import annotations
 
 import io
 import pickle
-import struct
+import sys
 import weakref
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
-from .. import _message, _native, _pickling
-from . import offers, state
+from .. import _native
+from . import pools, state
 
-# The blocks that hold a pickle. Nobody writes to them again, so a reader may be given them.
-blocks: weakref.WeakSet[_native.Block] = weakref.WeakSet()
+# By the id of its block, each pickle that has not been sent yet.
+unsent: weakref.WeakValueDictionary[int, memoryview] = weakref.WeakValueDictionary()
 
 _NOT_PLAIN_BYTES = 0x07  # in dtype.flags: NPY_ITEM_HASOBJECT, NPY_LIST_PICKLE, NPY_ITEM_IS_POINTER
-
-# Around the parts of a message with tensors, these make the pickle of `_message.loads([parts])`.
-_BEFORE_PARTS = pickle.PROTO + b"\x05" + pickle.GLOBAL + b"pinyard._message\nloads\n" + pickle.MARK
-_BEFORE_PART = struct.Struct("<cQ")
-_AFTER_PARTS = pickle.LIST + pickle.TUPLE1 + pickle.REDUCE + pickle.STOP
+# Protocol 5 keeps an array read-only. Before it is the default, programs do not expect that.
+_REDUCES_ARRAYS = pickle.DEFAULT_PROTOCOL < 5
 
 _METHODS = vars(ForkingPickler)
 _STOCK_METHODS = {
@@ -36,6 +33,7 @@ _IS_STOCK_AT_FIRST = ForkingPickler.loads is pickle.loads and all(
     getattr(method, "__module__", None) == "multiprocessing.reduction"
     for method in (ForkingPickler.__init__, ForkingPickler.dumps)
 )
+_COPYREG_REDUCERS, _OWN_REDUCERS = _METHODS["_copyreg_dispatch_table"], _METHODS["_extra_reducers"]
 
 
 def is_stock(pickler: object) -> bool:
@@ -43,10 +41,19 @@ def is_stock(pickler: object) -> bool:
     return pickler is ForkingPickler and _IS_STOCK_AT_FIRST and _METHODS == _STOCK_METHODS
 
 
-def reduce_array(array: Any) -> Any:
+class Pieces(list[Any]):
+    """A file for a pickler, which writes each large `bytes` or buffer as the object itself."""
+
+    __slots__ = ()
+    write = _native.append_piece
+
+
+def _reduce_array(array: Any) -> Any:
     """NumPy's reduction for protocol 4, with the array's own memory in place of a copy as bytes."""
+    if array.nbytes * 8 < state.threshold:
+        return array.__reduce__()
     flags, dtype = array.flags, array.dtype
-    if array.nbytes < state.threshold // 8 or dtype.flags & _NOT_PLAIN_BYTES or not flags.forc:
+    if dtype.flags & _NOT_PLAIN_BYTES or not flags.forc:
         return array.__reduce__()
     function, arguments, (version, *_) = type(array)(0).__reduce__()
     return function, arguments, (version, array.shape, dtype, flags.fnc, bytes_of(array))
@@ -57,61 +64,52 @@ def bytes_of(array: Any) -> pickle.PickleBuffer:
     return pickle.PickleBuffer(memoryview(_native.RawBytes(array)).toreadonly())
 
 
-class _Pickler(_pickling._Pickler):
-    pool_id, batch = b"", False
+def _reduce_storage(storage: Any) -> Any:
+    if storage.nbytes() >= state.threshold:
+        from . import pytorch
 
-    def reduce_array(self, array: Any, registered: Any) -> Any:
-        # Protocol 5 keeps an array read-only. Before it is the default, programs do not expect that.
-        if registered or pickle.DEFAULT_PROTOCOL >= 5 or type(array) in _pickling._copyreg_reducers:
-            return self.reduce_registered(array, registered)
-        return reduce_array(array)
+        pytorch.share_in_pool(storage)
+    return _OWN_REDUCERS[type(storage)](storage)
 
 
-def dumps(obj: Any) -> Any:
-    """In place of `ForkingPickler.dumps`."""
-    message = _message.Message()
-    pieces = message.parts[0]
-    pickler = _Pickler(pieces, 5, buffer_callback=_message.stays_in_pickle)
-    pickler.message = message
+def dumps(obj: Any, under_gil: bool = False) -> Any:
+    """In place of `ForkingPickler.dumps`.
+
+    A queue's feeder copies `under_gil`, as the standard one does: `put` has returned by then, and
+    its caller could change an array halfway.
+    """
+    reducers, modules = _COPYREG_REDUCERS | _OWN_REDUCERS, sys.modules
+    if _REDUCES_ARRAYS and "numpy" in modules:
+        reducers.setdefault(getattr(modules["numpy"], "ndarray", None), _reduce_array)
+    if "torch" in modules:
+        kind = getattr(modules["torch"], "UntypedStorage", None)
+        if kind in _OWN_REDUCERS:
+            reducers[kind] = _reduce_storage
+    pieces = Pieces()
+    pickler = pickle.Pickler(pieces, 5)
+    pickler.dispatch_table = reducers
     pickler.dump(obj)
-    if pickler.tensors is not None:
-        pieces = _pieces_of(pickler.tensors.wrap().parts)
-    return gather(pieces)
+    return gather(pieces, under_gil)
 
 
-def _pieces_of(parts: list[Any]) -> list[Any]:
-    pieces: list[Any] = [_BEFORE_PARTS]
-    for part in parts:
-        pieces += [_BEFORE_PART.pack(pickle.BINBYTES8, _native.size_of(part)), *part]
-    return [*pieces, _AFTER_PARTS]
-
-
-def gather(pieces: list[Any]) -> Any:
+def gather(pieces: Pieces, under_gil: bool = False) -> Any:
     """A copy of the pieces as one buffer, which is in the pool if it is large."""
     if len(pieces) == 1 and len(pieces[0]) < state.threshold:
         return pieces[0]
     size = _native.size_of(pieces)
-    block = offers.allocate(size) if size >= state.threshold else None
+    block: Any = pools.allocate(size) if size >= state.threshold else None
     if block is None:
-        return memoryview(_message.join(pieces))
-    _native.copy(block, pieces)
-    blocks.add(block)
-    return memoryview(block)
+        return b"".join([piece if type(piece) is bytes else piece.raw() for piece in pieces])
+    (_native.copy_under_gil if under_gil else _native.copy)(block, pieces)
+    unsent[id(block)] = view = memoryview(block)
+    return view
 
 
 def loads(data: Any) -> Any:
     """In place of `pickle.loads`."""
-    if type(data) is not _native.Block:
+    if type(data) is bytes:
         return pickle.loads(data)
-    view = memoryview(data)
-    if view[: len(_BEFORE_PARTS)] != _BEFORE_PARTS:
-        return pickle.load(io.BufferedReader(_File(view)))
-    parts, end = [], len(_BEFORE_PARTS)
-    while view[end] == pickle.BINBYTES8[0]:
-        start = end + _BEFORE_PART.size
-        end = start + _BEFORE_PART.unpack_from(view, end)[1]
-        parts.append(view[start:end])
-    return _message.loads(parts)
+    return pickle.load(io.BufferedReader(_File(memoryview(data))))
 
 
 class _File(io.RawIOBase):

@@ -23,8 +23,7 @@ from typing import Any
 
 from .. import _native
 from .._errors import Error
-from .._native import Block
-from . import offers, pickles, state
+from . import offers, pickles, pools, state
 
 # Bytes that are not in a block yet go in pieces of this size, which bounds the memory on top.
 _PIECE = 4 << 20
@@ -43,7 +42,7 @@ os.register_at_fork(after_in_child=_renumber)
 
 def enable(one: Any, other: Any) -> None:
     """Gives the two ends of a new pipe the numbers under which they read and write offers."""
-    if offers.prepare():
+    if pools.prepare():
         one._pinyard = next(_numbers), next(_numbers)
         other._pinyard = one._pinyard[::-1]
 
@@ -53,13 +52,19 @@ def send(connection: Any, data: Any) -> None:
     view = memoryview(data).cast("B")
     size, sent = len(view), 0
     header = _SHORT.pack(size) if size < 1 << 31 else _LONG.pack(-1, size)
-    is_block = type(view.obj) is Block and view.obj in pickles.blocks and len(view.obj) == size
+    # Nobody writes to a pickle's block again, so the reader may be given that very one.
+    pickled = pickles.unsent.pop(id(view.obj), None)
+    is_block = pickled is not None and len(pickled) == size
+    if pickled is not None:
+        pickled.release()  # or a queue's feeder would keep the block until its next message
     claimed = True
     while claimed and sent < size:
         piece = view if is_block else view[sent : sent + _PIECE]
         subject = connection._pinyard[1], size, sent
         written, claimed = _offer(connection, subject, header, piece, is_block)
-        if written is not None:
+        if written is None:
+            offers.clear(subject)
+        else:
             header, sent = b"", sent + (len(piece) if claimed else written)
             state.count(state.POOL if claimed else state.PIPE, len(piece) if claimed else written)
     for rest in header, view[sent:]:
@@ -71,7 +76,7 @@ def send(connection: Any, data: Any) -> None:
 def _offer(
     connection: Any, subject: offers.Subject, header: bytes, piece: Any, is_block: bool
 ) -> tuple[int | None, bool]:
-    """How much of the piece went into the pipe (None: not even the header), and if it was claimed."""
+    """How much of the piece went into the pipe (None: not even the header); and if claimed."""
     descriptor, size = connection._handle, len(piece)
     measures = _native.measure_pipe(descriptor)
     if measures is None or size < max(state.threshold, 2):
@@ -82,7 +87,7 @@ def _offer(
     if unread >= size or (not waits and size >= state.LARGE):
         return None, False
     prefix = filling - len(header) if waits else min(size - 1, filling)
-    block = piece.obj if is_block else offers.allocate(size)
+    block = piece.obj if is_block else pools.allocate(size)
     if block is None:
         return None, False
     if not is_block:
@@ -104,7 +109,7 @@ def _offer(
     return prefix, not withdrawn
 
 
-def receive(connection: Any, most: int | None = None) -> bytes | Block | None:
+def receive(connection: Any, most: int | None = None) -> Any:
     """In place of `Connection._recv_bytes`, but a message that came as one block stays in it."""
     if connection._handle is None or not connection._readable:
         connection._check_closed()
@@ -116,11 +121,13 @@ def receive(connection: Any, most: int | None = None) -> bytes | Block | None:
         return None
     if size >= state.threshold and (claimed := offers.claim((connection._pinyard[0], size, 0))):
         _read_more(connection, claimed[1])
-        return claimed[0] if len(claimed[0]) == size else _receive_pieces(connection, size, claimed[0])
+        return (
+            claimed[0] if len(claimed[0]) == size else _receive_pieces(connection, size, claimed[0])
+        )
     return _read(connection, size) if 0 < size <= 16384 else connection._recv(size).getvalue()
 
 
-def _receive_pieces(connection: Any, size: int, first: Block) -> bytes:
+def _receive_pieces(connection: Any, size: int, first: Any) -> bytes:
     whole = io.BytesIO()
     whole.write(first)
     while whole.tell() < size:

@@ -44,12 +44,14 @@ def install(*, threshold: int | None = None) -> None:
 def prepare() -> bool:
     """Lets marked pipes use the pool. False if this Python is not known to work."""
     global _prepared
-    if not _prepared and state.is_known("Python", "{}.{}".format(*sys.version_info), (3, 10), (3, 14)):
+    if not _prepared and state.is_known(
+        "Python", "{}.{}".format(*sys.version_info), (3, 10), (3, 14)
+    ):
         _prepared = True
         after_import("multiprocessing.process", _bequeath)
         _patch_after_import("multiprocessing.connection", "stdlib", "patch_connection")
         _patch_after_import("multiprocessing.queues", "stdlib", "patch_queues")
-        _patch_after_import("multiprocessing.pool", "stdlib", "patch_pool")
+        _patch_after_import("multiprocessing.pool", "worker_pools", "patch_pool")
     return _prepared
 
 

@@ -44,7 +44,7 @@ class SharedFile:
             return False
 
 
-files: dict[str, SharedFile] = {}  # "offers" from the first pipe on; "counts" if they were asked for
+files: dict[str, SharedFile] = {}  # "table" from the first pipe on; "counts" if they were asked for
 
 
 def tell_once(part: str, reason: object) -> None:

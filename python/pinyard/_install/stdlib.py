@@ -91,11 +91,11 @@ _thread = threading.local()  # `is_marked` in a queue's feeder
 
 
 def _loads(data: Any) -> Any:
-    if type(data) is Block:
-        if pickles.is_stock(ForkingPickler):
-            return pickles.loads(data)
-        data = bytes(data)
-    return ForkingPickler.loads(data)
+    if type(data) is not Block:
+        return ForkingPickler.loads(data)
+    if pickles.is_stock(ForkingPickler):
+        return pickles.loads(data)
+    return ForkingPickler.loads(bytes(data))  # type: ignore[call-overload]
 
 
 class _QueuePickler(ForkingPickler):
@@ -106,7 +106,7 @@ class _QueuePickler(ForkingPickler):
     @classmethod
     def dumps(cls, obj: Any, protocol: int | None = None) -> Any:
         if getattr(_thread, "is_marked", False) and pickles.is_stock(ForkingPickler):
-            return pickles.dumps(obj)
+            return pickles.dumps(obj, True)
         return ForkingPickler.dumps(obj, protocol)
 
 
@@ -149,15 +149,3 @@ def patch_queues(module: Any) -> None:
         obj = pickles.dumps(obj)
         with self._wlock:
             self._writer.send_bytes(obj)
-
-
-def patch_pool(module: Any) -> None:
-    @replaces(module.Pool)
-    def _get_sentinels(self: Any) -> Any:
-        """The thread that replaces workers would also wake for a result, which is not its concern.
-
-        It would then spin for as long as the result waits, and take a third of a large map's time.
-        """
-        results = self._outqueue._reader
-        is_marked = getattr(results, "_pinyard", None)
-        return [end for end in _get_sentinels(self) if not (is_marked and end is results)]
