@@ -1,5 +1,6 @@
 #include "watch/admission.hpp"
 
+#include <sys/auxv.h>
 #include <sys/mman.h>
 
 #include <cerrno>
@@ -38,6 +39,10 @@ std::int64_t count_mappings() noexcept {
   AreaScan scan;
   for (auto area = scan.next(0); area; area = scan.next(area->range.end)) ++count;
   return count;
+}
+
+bool is_mapped(Range pages) noexcept {
+  return kernel(SYS_msync, pages.begin, pages.size(), MS_ASYNC) == 0;
 }
 
 }  // namespace
@@ -97,10 +102,13 @@ void Admission::check_origin(Range pages) noexcept {
       libc.contains(pages))
     return;
 
-  // No hook sees the heap grow, the loader map a library's .bss, or the kernel round hugetlb up.
+  // No hook sees the heap or the first thread's stack grow, the loader map a library's .bss, or the
+  // kernel round hugetlb up. The kernel keeps a gap below that stack.
   const std::size_t page = os::page_size();
   libc.add_heap();
   if (libc.contains(pages)) return;
+  const Range stack{pages.begin, align_up(getauxval(AT_RANDOM), page)};
+  if (!stack.empty() && is_mapped(stack)) libc.add(stack);
   libc.add(loaded_segment_around(pages.end - page).rounded_out(page));
   const auto area = area_at(pages.end - page);
   if (area && area->inode != 0 && libc.contains(Range::of(area->range.begin, page)))
@@ -115,8 +123,7 @@ bool Admission::defer(Range pages) noexcept {
   constexpr std::size_t most_deferred = 4096;
   RangeSet& deferred = events_.deferred();
   if (events_.watched().overlap(pages) != Overlap::none ||
-      !events_.libc_mappings().contains(pages) ||
-      kernel(SYS_msync, pages.begin, pages.size(), MS_ASYNC) != 0) {
+      !events_.libc_mappings().contains(pages) || !is_mapped(pages)) {
     return false;
   }
   return delivery_.edit([&] {

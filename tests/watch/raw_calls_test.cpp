@@ -62,6 +62,19 @@ TEST_F(RawCalls, AMapIsNoticedWhereLibcHadMappedBefore) {
   EXPECT_TRUE(hits_ask_the_kernel());
 }
 
+// The watcher's own trials leave holes, and the stack has room below it.
+TEST_F(RawCalls, NoFreeAddressCountsAsLibcs) {
+  auto cache = snapshot_cache();
+  ASSERT_TRUE(follows_an_unmap(cache));
+  const watch::LibcMappings& libc = watch::State::existing()->events.libc_mappings();
+  for (int hole = 0; hole < 200; ++hole) {
+    const Bytes page = map(Via::instruction, pages(1));
+    ASSERT_FALSE(libc.contains(Range::of(page.data(), page.size()))) << hole;
+  }
+  const auto stack = align_down(reinterpret_cast<std::uintptr_t>(&cache), pages(1));
+  EXPECT_FALSE(libc.contains(Range::of(stack - 16 * MiB, pages(1))));
+}
+
 TEST_F(RawCalls, AnUnmapOfOlderMemoryIsNoticedAndLoggedOnce) {
   static std::string logged;
   ASSERT_OK(configure("log.level=warning"));

@@ -1,6 +1,5 @@
 #include "watch/events/libc_mappings.hpp"
 
-#include <sys/auxv.h>
 #include <sys/syscall.h>
 
 #include <algorithm>
@@ -28,18 +27,14 @@ void LibcMappings::take_stock() noexcept {
     if (!pages) return;
     table_.store(static_cast<Table*>(pages->release().pointer()));
   }
-  const std::uintptr_t on_main_stack = getauxval(AT_RANDOM);
   const std::uintptr_t heap_end = below_the_break().end;
   std::uintptr_t heap_begin = heap_end;
-  Range gap;  // the last one so far
-  std::uintptr_t end = 0;
+  Range run;  // of adjacent areas
   AreaScan scan;
-  for (auto area = scan.next(0); area; area = scan.next(end)) {
-    if (area->range.begin != end) gap = {end, area->range.begin};
-    end = area->range.end;
+  for (auto area = scan.next(0); area; area = scan.next(run.end)) {
+    run = area->range.begin == run.end ? run.hull(area->range) : area->range;
     add(area->range);
-    if (area->range.contains(on_main_stack)) add(gap);  // the kernel grows the stack into it
-    if (area->range.contains(heap_end - 1)) heap_begin = gap.end;
+    if (area->range.contains(heap_end - 1)) heap_begin = run.begin;
   }
   heap_begin_.store(heap_begin);
   add_heap();

@@ -84,6 +84,7 @@ Result<void> Userfault::start() {
   auto pages = os::Mapping::create({.size = 2 * os::page_size(), .protection = PROT_NONE});
   PINYARD_TRY(pages);
   madvise(pages->data(), pages->size(), MADV_DONTFORK);  // which also keeps them from merging
+  events_.libc_mappings().remove(pages->range());        // raw calls will unmap them
   reader_ready_.store(false);
   stopping_.store(false);
   pending_changes_seen_.store(0);
