@@ -14,8 +14,8 @@
 
 #include "base/sanitizers.hpp"
 #include "cache/fixture.hpp"
-#include "ranges/fence.hpp"
 #include "support/child.hpp"
+#include "support/membarrier.hpp"
 
 namespace pinyard::test {
 namespace {
@@ -92,7 +92,7 @@ TEST_F(Holders, AnyNumberInOneThreadReleasedOnAnother) {
 
 // A hit that the inlined path gives up on costs a call, and perhaps a search or an atomic add.
 TEST(Holding, ThousandsReleasedInAnyOrderStayOnTheInlinedPath) {
-  if (!ranges::light_fence_is_free()) GTEST_SKIP() << "membarrier is denied here";
+  if (!membarrier_works()) GTEST_SKIP() << "membarrier is denied here";
   using Typed = detail::TypedRegistrar<FreeRegistrar>;
   const auto cache = must(detail::UntypedCache::create(std::make_unique<Typed>(FreeRegistrar{}),
                                                        {.watch = Watch::manual}));

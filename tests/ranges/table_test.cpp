@@ -13,6 +13,7 @@
 #include "base/sanitizers.hpp"
 #include "ranges/fence.hpp"
 #include "support/child.hpp"
+#include "support/membarrier.hpp"
 #include "support/restrictions.hpp"
 
 namespace pinyard::ranges {
@@ -212,7 +213,8 @@ TEST(Fences, WhereMembarrierIsDeniedLater) {
 }
 
 TEST(Fences, WithNoWayLeftToMakeOneNothingThatAThreadMayHoldIsDestroyed) {
-  if (!light_fence_is_free()) GTEST_SKIP() << "membarrier is denied here from the start";
+  if (!test::membarrier_works()) GTEST_SKIP() << "membarrier is denied here from the start";
+  ASSERT_TRUE(light_fence_is_free());
   EXPECT_TRUE(test::in_child([] {
     const Token token = std::make_shared<int>();
     Table<Token> table;

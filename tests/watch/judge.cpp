@@ -12,6 +12,15 @@
 namespace pinyard::test {
 namespace {
 
+bool kernel_refuses(Bytes memory) {
+  io_uring ring{};
+  if (io_uring_queue_init(1, &ring, 0) != 0) return false;
+  const iovec buffer{memory.data(), memory.size()};
+  const bool refused = io_uring_register_buffers(&ring, &buffer, 1) == -EOPNOTSUPP;
+  io_uring_queue_exit(&ring);
+  return refused;
+}
+
 class UringJudge final : public JudgeWithCache<UringRegistrar::Key> {
  public:
   explicit UringJudge(Watch mode) {
@@ -31,7 +40,7 @@ class UringJudge final : public JudgeWithCache<UringRegistrar::Key> {
  private:
   void exchange(Bytes memory, Bytes seen, Bytes news) override {
     auto acquired = cache_.acquire(memory, Access::all);
-    if (!acquired && acquired.error().native() == EOPNOTSUPP) {
+    if (!acquired && kernel_refuses(memory)) {
       throw Unavailable{"this kernel's io_uring refuses such memory"};
     }
     const auto pinned = must(std::move(acquired));
