@@ -25,9 +25,6 @@ int call_on(long number, Range pages, long argument = 0) noexcept {
                                            static_cast<long>(pages.size()), argument, 0));
 }
 
-// MS_INVALIDATE does nothing but tell that, even across holes.
-bool has_lock(Range pages) noexcept { return call_on(SYS_msync, pages, MS_INVALIDATE) == EBUSY; }
-
 Range page_at(std::uintptr_t address) noexcept {
   return Range::of(address, 1).rounded_out(os::page_size());
 }
@@ -90,6 +87,9 @@ Result<std::vector<Range>> read_unmarked_locks() {
 
 }  // namespace
 
+// MS_INVALIDATE does nothing but tell that, even across holes.
+bool has_lock(Range pages) noexcept { return call_on(SYS_msync, pages, MS_INVALIDATE) == EBUSY; }
+
 Range first_unlocked(Range pages) noexcept {
   if (pages.empty() || !has_lock(pages)) return pages;
   if (pages.size() <= os::page_size() || is_one_mapping(pages)) return {};
@@ -115,6 +115,10 @@ int lock_marked(Range pages) noexcept {
   return bad ? EFAULT : error;
 }
 
+bool try_unlock_marked(Range pages) noexcept {
+  return has_lock(pages) && probe_mark(pages).value_or(false) && call_on(SYS_munlock, pages) == 0;
+}
+
 void unlock_marked(Range pages) noexcept {
   if (!has_lock(pages)) return;
   if (const auto marked = lacks_mlock2.load() ? std::optional{true} : probe_mark(pages)) {
@@ -123,7 +127,11 @@ void unlock_marked(Range pages) noexcept {
   }
   std::optional<std::vector<Range>> own;
   auto& locks = UnpinBatch::current_ != nullptr ? UnpinBatch::current_->unmarked_locks_ : own;
-  if (!locks) locks = guarded(read_unmarked_locks).value_or(std::vector<Range>{});
+  if (!locks) {
+    Result<std::vector<Range>> read = guarded(read_unmarked_locks);
+    if (!read) return;  // the lock may be the program's
+    locks = *std::move(read);
+  }
   for (auto lock = std::ranges::upper_bound(*locks, pages.begin, {}, &Range::end);
        lock != locks->end() && lock->begin < pages.end; ++lock) {
     unlock_across_holes({pages.begin, lock->begin});

@@ -12,6 +12,8 @@
 
 namespace pinyard::cache {
 
+bool has_lock(Range pages) noexcept;  // on any of them
+
 // The first stretch of `pages` that nobody has locked, or a part of it; empty if there is none.
 Range first_unlocked(Range pages) noexcept;
 
@@ -21,8 +23,11 @@ bool is_process_locked() noexcept;
 // Faults nothing in. The result is 0 or an errno.
 int lock_marked(Range pages) noexcept;
 
-// Unlocks those of the pages that still bear the mark. Some may be unmapped.
+// Unlocks those of the pages that are known to bear the mark still. Some may be unmapped.
 void unlock_marked(Range pages) noexcept;
+
+// The same inside a hook, where it can tell only of several pages in one mapping. True if it did.
+bool try_unlock_marked(Range pages) noexcept;
 
 // While it lasts, this thread's calls of unlock_marked() share one reading of /proc/self/smaps.
 // Otherwise closing a cache of many small entries would take quadratic time.

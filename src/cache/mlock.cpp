@@ -10,6 +10,8 @@
 #include "cache/request.hpp"
 #include "os/fork.hpp"
 #include "os/pages.hpp"
+#include "watch/hooks/patch.hpp"
+#include "watch/watch.hpp"
 
 namespace pinyard::cache {
 namespace {
@@ -45,13 +47,42 @@ class PageLocks {
     join_runs(pages);
   }
 
+  // See watch::LockLifter. The mutex's owner may wait for a lock of malloc's that this thread has.
+  long run_unlocked(Range pages, const watch::SystemCall& call) noexcept PINYARD_UNCHECKED_LOCKING {
+    const auto locked = [&]() PINYARD_UNCHECKED_LOCKING { return mutex_.try_lock(); };
+    if (!has_lock(pages) || !watch::wait_until(locked, std::chrono::milliseconds{50})) {
+      return call.run();
+    }
+    notice_mlockall();
+    for_each_of_ours(pages, [](Run& run, Range part) { run.lifted = try_unlock_marked(part); });
+    const long result = call.run();
+    const bool moved = result > 0 && static_cast<std::uintptr_t>(result) != pages.begin;
+    for_each_of_ours(pages, [&](const Run& run, Range part) {
+      if (run.lifted && !moved) lock_marked(part);
+    });
+    mutex_.unlock();
+    return result;
+  }
+
  private:
   struct Run {  // of pages, from its key to the next
     std::size_t locks = 0;
     bool ours = false;      // the pages were not locked when a registration came
     std::size_t edges = 0;  // registrations that begin or end at its key
+    bool lifted = false;    // only within run_unlocked()
   };
   using Runs = std::map<std::uintptr_t, Run>;
+
+  template <class Visit>
+  void for_each_of_ours(Range pages, Visit visit) noexcept PINYARD_REQUIRES(mutex_) {
+    auto run = runs_.upper_bound(pages.begin);
+    if (run != runs_.begin()) --run;
+    for (; run != runs_.end() && run->first < pages.end; ++run) {
+      if (run->second.ours) {
+        visit(run->second, pages.intersection({run->first, std::next(run)->first}));
+      }
+    }
+  }
 
   void count(Range pages) {
     const Lock guard(mutex_);
@@ -108,6 +139,11 @@ class PageLocks {
 
 constinit os::PerProcess<PageLocks> page_locks;  // a child inherits no locks
 
+long run_unlocked(Range pages, const watch::SystemCall& call) noexcept {
+  PageLocks* locks = page_locks.existing();
+  return locks != nullptr ? locks->run_unlocked(pages, call) : call.run();
+}
+
 }  // namespace
 }  // namespace pinyard::cache
 
@@ -119,6 +155,7 @@ Result<MlockRegistrar::Key> MlockRegistrar::pin(const PinRequest& request) noexc
   }
   PINYARD_TRY(checked_range(request.range));
   const Range pages = cache::pages_of(Range::of(request.range));
+  watch::set_lock_lifter(cache::run_unlocked);
   return guarded([&]() -> Result<Key> {
     const int error = cache::page_locks->lock(pages, !allows(Access::remote_read, request.access));
     if (error != 0) return pin_error("mlock", error);

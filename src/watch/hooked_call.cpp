@@ -17,6 +17,8 @@
 namespace pinyard::watch {
 namespace {
 
+constinit std::atomic<LockLifter> lock_lifter{nullptr};
+
 bool takes_pages_away(std::uintptr_t advice) noexcept {
   switch (static_cast<int>(advice)) {
     case MADV_DONTNEED:
@@ -54,6 +56,7 @@ class HookedCall {
   long move_break() noexcept;
   long attach_segment() noexcept;
 
+  [[nodiscard]] long run_without_locks_on(Range pages) const noexcept;
   [[nodiscard]] Range at_stake(Range pages) noexcept;
   [[nodiscard]] Range if_noted(Range pages) const noexcept;  // watched or deferred
   [[nodiscard]] Range if_watched(Range pages) const noexcept;
@@ -137,7 +140,7 @@ long HookedCall::remap() noexcept {
       may_move && (flags & (MREMAP_MAYMOVE | MREMAP_DONTUNMAP)) == MREMAP_MAYMOVE;
   const Range vacated = may_leave ? source : tail;
   libc_.remove(vacated);
-  const long result = call_.run();
+  const long result = run_without_locks_on(may_move ? old_pages : Range{});
   if (result < 0) {
     libc_.add(vacated);
     // The target and the tail are unmapped first. A move to a chosen address then takes one area
@@ -166,7 +169,7 @@ long HookedCall::advise() noexcept {
   const Range pages = at_stake(pages_of(call_.arguments[0], call_.arguments[1]));
   if (pages.empty()) return run_in_place;
   const Events::InFlight in_flight{events_, pages};
-  const long result = call_.run();
+  const long result = run_without_locks_on(pages);
   events_.report({pages, true});  // even a failure may have emptied the first areas
   return result;
 }
@@ -222,6 +225,11 @@ long HookedCall::attach_segment() noexcept {
   const auto area = state_.admission.area_at(above.begin);
   report_new_mapping(area ? area->range : above);
   return result;
+}
+
+long HookedCall::run_without_locks_on(Range pages) const noexcept {
+  const LockLifter lifter = lock_lifter.load();
+  return lifter != nullptr && !pages.empty() ? lifter(pages, call_) : call_.run();
 }
 
 // The pages that the call is about to lose, unless nobody needs to hear of that.
@@ -288,6 +296,8 @@ void HookedCall::give_up_if_split(Range pages) noexcept {
 }
 
 }  // namespace
+
+void set_lock_lifter(LockLifter lifter) noexcept { lock_lifter.store(lifter); }
 
 long intercept(const SystemCall& call) noexcept {
   if (is_trial_only(call)) [[unlikely]]

@@ -100,4 +100,12 @@ struct Coverage {
 Result<bool> pinning(Range pages, Watch mode) noexcept;
 void unpinned(Range pages) noexcept;
 
+struct SystemCall;
+
+// A page lock makes madvise() fail, and mremap() either fail or carry the lock to pages that no
+// entry has. So the hooks leave such a call on watched `pages` to this function, which makes it
+// without pinyard's locks and returns its result. It must be safe inside a hook.
+using LockLifter = long (*)(Range pages, const SystemCall& call) noexcept;
+void set_lock_lifter(LockLifter lifter) noexcept;
+
 }  // namespace pinyard::watch

@@ -1,5 +1,6 @@
 // The mlock registrar, against the real kernel. These tests run in the guest too.
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -150,6 +151,78 @@ TEST(Mlock, MlockallOutlastsEntriesFromBeforeAndAfterIt) {
       EXPECT_EQ(is_locked(whole(later)), (flags & MCL_FUTURE) != 0);
     }));
   }
+}
+
+TEST(Mlock, WithNoDescriptorLeftToAskTheKernelTheProgramsLockStays) {
+  EXPECT_TRUE(in_child([] {
+    const auto memory = map_pages(1);
+    auto cache = mlock_cache();
+    use(cache, whole(memory));
+    lock_for_the_program(whole(memory));
+    rlimit files{};
+    ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &files), 0);
+    const rlimit none{0, files.rlim_max};
+    ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &none), 0);
+    EXPECT_EQ(cache.evict(), page);
+    ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &files), 0);
+    EXPECT_EQ(locked_pages(), 1U);
+  }));
+}
+
+class MlockWithHooks : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (under_sanitizer) GTEST_SKIP() << "libc is not patched in this build";
+    cache = must(make_cache(MlockRegistrar{}, {.watch = Watch::hooks}));
+  }
+
+  // Makes the second half of `memory` out of its first four pages.
+  void move_and_grow() const {
+    ASSERT_NE(mremap(memory.data(), 4 * page, 8 * page, MREMAP_MAYMOVE | MREMAP_FIXED,
+                     memory.data() + 8 * page),
+              MAP_FAILED);
+    ASSERT_EQ(mmap(memory.data(), 4 * page, PROT_NONE,
+                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0),
+              memory.data());
+  }
+
+  const os::Mapping memory = map_pages(16);
+  Cache<MlockRegistrar::Key> cache;
+};
+
+TEST_F(MlockWithHooks, PagesThatMoveLeaveTheirLockBehind) {
+  use(cache, part(memory, 0, 4));
+  move_and_grow();
+  EXPECT_EQ(locked_pages(), 0U);
+}
+
+TEST_F(MlockWithHooks, PagesThatMoveKeepTheProgramsLock) {
+  use(cache, part(memory, 0, 4));
+  lock_for_the_program(part(memory, 0, 4));
+  move_and_grow();
+  cache.evict();
+  EXPECT_EQ(locked_pages(), 8U);
+}
+
+TEST_F(MlockWithHooks, PagesThatStayAreStillLockedAndNewOnesAreNot) {
+  auto held = hold(cache, part(memory, 0, 4));
+  ASSERT_EQ(mremap(memory.data(), 4 * page, 16 * page, 0), MAP_FAILED);
+  EXPECT_EQ(locked_pages(), 4U);
+  ASSERT_EQ(munmap(memory.data() + 4 * page, 12 * page), 0);
+  ASSERT_EQ(mremap(memory.data(), 4 * page, 16 * page, 0), memory.data());
+  EXPECT_EQ(locked_pages(), 4U);
+  held.reset();
+  cache.evict();
+  EXPECT_EQ(locked_pages(), 0U);
+}
+
+TEST_F(MlockWithHooks, AnEntryDoesNotKeepTheProgramFromEmptyingItsPages) {
+  use(cache, part(memory, 2, 4));
+  memory.data()[3 * page] = std::byte{1};
+  ASSERT_EQ(madvise(memory.data(), 4 * page, MADV_DONTNEED), 0);
+  EXPECT_EQ(memory.data()[3 * page], std::byte{0});
+  EXPECT_EQ(cache.stats().entries, 0U);
+  EXPECT_TRUE(eventually([] { return locked_pages() == 0; }));
 }
 
 TEST(Mlock, LeavesNoSplitMappingsBehind) {
