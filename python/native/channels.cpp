@@ -207,7 +207,7 @@ PyReceiver::Opener receiver_opener(std::string name, ReceiverOptions options) {
 
 std::unique_ptr<PyReceiver> make_inbox(const std::shared_ptr<Member>& member, bool shared,
                                        std::size_t senders) {
-  const ReceiverOptions options{.shared = shared, .senders = senders, .keep_open = senders == 0};
+  const ReceiverOptions options{.shared = shared, .senders = senders};
   Receiver inbox = without_gil([&, &pool = member->pool()] { return pool.inbox(options); }).value();
   PyReceiver::Opener opener = receiver_opener(std::string{inbox.name()}, options);
   return std::make_unique<PyReceiver>(member, std::move(inbox), std::move(opener));
@@ -217,6 +217,7 @@ template <class Type>
 py::class_<Type> bind_end(py::module_& module, const char* name) {
   py::class_<Type> type{module, name};
   type.def("backlog", [](Type& self) { return self.open()->handle.backlog(); })
+      .def("dropped", [](Type& self) { return self.open()->handle.dropped(); })
       .def_property_readonly("member", &Type::member)
       .def("open_at_fork", [](Type& self) { OpensAtFork::all().insert(&self); })
       .def("close", &Type::close);
@@ -242,9 +243,8 @@ void bind_channels(py::module_& module) {
   bind_end<PyReceiver>(module, "Receiver")
       .def(py::init([](const std::shared_ptr<Member>& member, const std::string& name, bool shared,
                        std::size_t senders) {
-        return PyReceiver::make(
-            member, receiver_opener(
-                        name, {.shared = shared, .senders = senders, .keep_open = senders == 0}));
+        return PyReceiver::make(member,
+                                receiver_opener(name, {.shared = shared, .senders = senders}));
       }))
       .def("name",
            [](PyReceiver& self) { return py::bytes{std::string{self.open()->handle.name()}}; })

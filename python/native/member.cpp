@@ -29,10 +29,11 @@ std::shared_ptr<Member> open_member(Open open) {
 }
 
 std::shared_ptr<Member> create(std::size_t size, const std::string& name, const std::string& path,
-                               bool elastic, bool any_owner) {
+                               bool elastic, bool any_owner, py::handle linger) {
   PoolOptions options{.size = size, .shared = true, .path = path, .name = name};
   options.elastic = elastic;
   options.any_owner = any_owner;
+  options.linger = to_timeout(linger);
   const bool anonymous = name.empty() && path.empty();
   return open_member(
       [&] { return anonymous ? Pool::create(options) : Pool::join_or_create(options); });
@@ -137,7 +138,8 @@ void bind_member(py::module_& module) {
 
   module.def("joined", find_member);
   module.def("create", create, py::arg("size"), py::kw_only(), py::arg("name") = "",
-             py::arg("path") = "", py::arg("elastic") = false, py::arg("any_owner") = false);
+             py::arg("path") = "", py::arg("elastic") = false, py::arg("any_owner") = false,
+             py::arg("linger") = 0);
   module.def("find",
              [](const std::string& name) { return open_member([&] { return Pool::find(name); }); });
   module.def("open", [](const std::string& path, bool any_owner) {

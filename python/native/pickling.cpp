@@ -1,5 +1,6 @@
 // What pickling needs below Python: a hook that is cheap enough for every object, and raw bytes.
 #include <fcntl.h>
+#include <sys/mman.h>
 
 #include <array>
 #include <cerrno>
@@ -82,6 +83,14 @@ RawBytes raw_bytes_of(const py::object& object) {
   return {reinterpret_cast<std::uintptr_t>(bytes.data()), std::ssize(bytes), object};
 }
 
+// Not every build of Python has os.memfd_create.
+int memory_file(const std::string& name) {
+  const int file = ::memfd_create(name.c_str(), MFD_CLOEXEC);
+  if (file >= 0) return file;
+  PyErr_SetFromErrno(PyExc_OSError);
+  throw py::error_already_set();
+}
+
 void punch_hole(int file, off_t offset, off_t size) {
   const int failure = without_gil([&] {
     const int mode = FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE;
@@ -106,6 +115,7 @@ void bind_pickling(py::module_& module) {
   module.def("copy", [](py::handle target, py::handle pieces) {
     Pieces{pieces}.copy_to(HeldBuffer{target, PyBUF_ANY_CONTIGUOUS | PyBUF_WRITABLE}.bytes());
   });
+  module.def("memory_file", memory_file);
   module.def("punch_hole", punch_hole);
 }
 

@@ -1,5 +1,4 @@
 // Endpoint, Export and Peer.
-#include <list>
 #include <mutex>
 
 #include "bindings.hpp"
@@ -8,58 +7,46 @@
 namespace pinyard::python {
 namespace {
 
-struct Lent {
-  HeldBuffer memory;
-  Export loan;
-};
-
-// Buffers of loans that ended while a peer still wrote or viewed them.
-auto& lingering = *new std::list<Lent>;
-
-bool is_in_use(Lent& lent) noexcept { return timed_out(lent.loan.revoke({})); }
-
-void release_lingering() {
-  // Apart from the list, since the end of a buffer can run Python code that ends further loans.
-  std::list<Lent> unused;
-  for (auto next = lingering.begin(); next != lingering.end();) {
-    const auto lent = next++;
-    if (!is_in_use(*lent)) unused.splice(unused.end(), lingering, lent);
-  }
-}
-
 class PyExport {
  public:
-  PyExport(Endpoint& endpoint, py::handle object, bool writable) {
-    release_lingering();
-    HeldBuffer memory = writable ? HeldBuffer::to_overwrite(object) : HeldBuffer{object};
-    const std::span<std::byte> bytes = memory.bytes();
+  PyExport(Endpoint& endpoint, py::handle object, bool writable)
+      : memory_{writable ? HeldBuffer::to_overwrite(object) : HeldBuffer{object}} {
+    const std::span<std::byte> bytes = memory_->bytes();
     const auto share = [&] {
       return writable ? endpoint.share(bytes, Access::remote_read | Access::remote_write)
                       : endpoint.share(Wire{bytes}, Access::remote_read);
     };
-    Export loan = without_gil(share).value();
-    lent_.push_back({std::move(memory), std::move(loan)});
+    loan_ = without_gil(share).value();
   }
   PyExport(const PyExport&) = delete;
   PyExport& operator=(const PyExport&) = delete;
-  ~PyExport() {
-    lingering.splice(lingering.end(), lent_);
-    release_lingering();
-  }
+  ~PyExport() { close(); }
 
-  [[nodiscard]] py::bytes handle() const { return to_bytes(lent_.front().loan.handle()); }
+  [[nodiscard]] py::bytes handle() const { return to_bytes(loan_.handle()); }
 
   void revoke(py::handle seconds) {
-    Export& loan = lent_.front().loan;
-    if (forks_ != fork_count) loan.revoke({}).value();  // the mutex may be a parent's thread's
+    if (forks_ != fork_count) loan_.revoke({}).value();  // the mutex may be a parent's thread's
     wait_until(Deadline{to_timeout(seconds)}, [&](nanoseconds wait) {
       const std::lock_guard turn{turn_};
-      return loan.revoke(wait);
+      return loan_.revoke(wait);
     }).value();
   }
 
+  // Waits for a write that is being copied, since the caller may reuse the buffer next.
+  void close() {
+    if (forks_ == fork_count) {
+      without_gil([&] {
+        const std::lock_guard turn{turn_};
+        loan_.reset();
+        return true;
+      });
+    }
+    const std::optional<HeldBuffer> last = std::move(memory_);
+  }
+
  private:
-  std::list<Lent> lent_;  // one, in a list so that it can linger without an allocation
+  std::optional<HeldBuffer> memory_;
+  Export loan_;
   std::mutex turn_;
   unsigned forks_ = fork_count;
 };
@@ -152,7 +139,8 @@ void bind_sharing(py::module_& module) {
   py::class_<PyExport>(module, "Export")
       .def(py::init<Endpoint&, py::handle, bool>())
       .def("handle", &PyExport::handle)
-      .def("revoke", &PyExport::revoke);
+      .def("revoke", &PyExport::revoke)
+      .def("close", &PyExport::close);
 }
 
 }  // namespace pinyard::python

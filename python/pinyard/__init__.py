@@ -1,7 +1,8 @@
 """Arrays between processes, through shared memory.
 
-`pinyard.torch.DataLoader` and `pinyard.Queue` replace PyTorch's loader and
-`multiprocessing.Queue`. Both rest on a `Pool`: shared memory that survives killed processes. An
+`python -m pinyard program.py`, or `pinyard.install()`, speeds up a program's own pools, executors
+and loaders. `pinyard.torch.DataLoader` and `pinyard.Queue` replace PyTorch's loader and
+`multiprocessing.Queue`. All rest on a `Pool`: shared memory that survives killed processes. An
 `Endpoint` lends any other buffer to a `Peer`.
 """
 

@@ -18,7 +18,7 @@ _KEEPS_FLAGS = pickle.DEFAULT_PROTOCOL >= 5
 def reduce(array: Any, message: Message, pool_id: bytes) -> Any:
     """As NumPy's own reduction, with one copy on each side, and with the byte order kept."""
     dtype, flags = array.dtype, array.flags
-    if dtype.flags & _NOT_PLAIN_BYTES or not dtype.itemsize:
+    if dtype.flags & _NOT_PLAIN_BYTES or (not array.nbytes and dtype.isnative):
         return array.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
     if not flags.owndata and (found := _native.find_block(pool_id, array)):
         layout = array.shape, dtype, found[1], array.strides, flags.writeable

@@ -22,6 +22,10 @@ def checked_name(channel: str) -> bytes:
     return os.fsencode(channel)
 
 
+def _as_part(part: Any) -> Any:
+    return [as_buffer(piece) for piece in part] if isinstance(part, list) else as_buffer(part)
+
+
 class _ChannelEnd(Handle[End]):
     """Another process that inherits or unpickles one opens its own."""
 
@@ -46,6 +50,10 @@ class _ChannelEnd(Handle[End]):
     def backlog(self) -> int:
         """The messages that wait in the channel."""
         return self._open().backlog()
+
+    def dropped(self) -> int:
+        """The messages that senders with `drop_oldest` have ever dropped."""
+        return self._open().dropped()
 
     def close(self) -> None:
         """Close this end. Each thread that waits in it gets `InvalidError`."""
@@ -80,7 +88,7 @@ class Sender(_ChannelEnd[_native.Sender]):
 
         A part is a buffer as in `send`, or a list of buffers to copy end to end.
         """
-        self._open().send_parts([as_buffer(part) for part in parts], timeout, 0)
+        self._open().send_parts([_as_part(part) for part in parts], timeout, 0)
 
     def flush(self, timeout: float | None = None) -> None:
         """Wait until all that this end has sent has been received."""

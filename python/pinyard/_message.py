@@ -33,7 +33,7 @@ class Call:
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
         self.reduction = function, arguments
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
         return self.reduction
 
 

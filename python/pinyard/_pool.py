@@ -34,7 +34,8 @@ class Pool(Handle[Member]):
     existing pool; given a size too, they make it if nobody has.
 
     An `elastic` pool gives back the pages that stay free for about a second. ``Pool()`` is one.
-    Another user's file is joined only with `any_owner`.
+    Another user's file is joined only with `any_owner`. The last process of a named pool waits for
+    up to its maker's `linger` seconds while messages have had no receiver.
 
     A pool can be inherited, or pickled while this process keeps it. Each process joins it once.
     """
@@ -47,6 +48,7 @@ class Pool(Handle[Member]):
         path: str | bytes | os.PathLike[str] | None = None,
         elastic: bool | None = None,
         any_owner: bool = False,
+        linger: float | None = 30,
     ) -> None:
         if name is not None and path is not None:
             raise InvalidError("a pool has a name or a path, not both")
@@ -61,6 +63,7 @@ class Pool(Handle[Member]):
                 path=raw_path,
                 elastic=bool(elastic),
                 any_owner=bool(any_owner),
+                linger=linger,
             )
         elif raw_path:
             member = _native.open(raw_path, bool(any_owner))

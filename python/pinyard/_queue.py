@@ -215,6 +215,15 @@ class Queue(Handle[Any], Generic[Item]):
         """Let this process exit without `join_thread`."""
         self._through.cancel_join_thread()
 
+    @property
+    def _reader(self) -> Any:
+        """Programs give the standard queue's to `multiprocessing.connection.wait` and `select`."""
+        through = self._open()
+        return through.receiver if isinstance(through, Transport) else through._reader
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+
     def __getstate__(self) -> dict[str, Any]:
         self._open()
         return vars(self)

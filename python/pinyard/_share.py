@@ -50,14 +50,17 @@ class Endpoint(Handle[_native.Endpoint]):
 
 
 class Export(Handle[_native.Export]):
-    """A loan, from `Endpoint.share`. Send its `handle` to the peers.
-
-    Closing ends it without waiting. The buffer is kept for as long as a peer still uses it.
-    """
+    """A loan, from `Endpoint.share`. Send its `handle` to the peers."""
 
     def __init__(self, loan: _native.Export) -> None:
         self._native = loan
         self.handle: bytes = loan.handle()
+
+    def close(self) -> None:
+        """End the loan. It waits for a write that a peer is copying now, but not for a `View`."""
+        loan, self._native = self._native, None
+        if loan is not None:
+            loan.close()
 
     def revoke(self, timeout: float | None = None) -> None:
         """End the loan, and wait until no peer writes or views the buffer (`TimedOutError`)."""

@@ -23,7 +23,7 @@ class Spill:
     """
 
     def __init__(self, inherited: Any = None) -> None:
-        file = os.memfd_create("pinyard-spill") if inherited is None else inherited.detach()
+        file = _native.memory_file("pinyard-spill") if inherited is None else inherited.detach()
         os.set_inheritable(file, False)
         self._file = file
 

@@ -11,6 +11,7 @@ import collections
 import contextlib
 import functools
 import math
+import multiprocessing
 import os
 import weakref
 from collections.abc import Callable
@@ -51,6 +52,20 @@ def share(block: Block, by_address: bool) -> Any:
     return storage
 
 
+def share_again(block: Block, by_address: bool) -> Any:
+    """As `share`, but a block that this process has sent or received before keeps its storage."""
+    storage = reductions.storage_from_cache(torch.UntypedStorage, ("pinyard", block._address))
+    if storage is None or storage.data_ptr() != block._address:
+        storage = share(block, by_address)
+        remember(storage)
+    return storage
+
+
+def remember(storage: Any) -> None:
+    """For `share_again`."""
+    reductions.shared_cache["pinyard", storage.data_ptr()] = reductions.StorageWeakRef(storage)
+
+
 def block_of(storage: Any) -> Block | None:
     """The block of a storage that came from `share`."""
     block = _blocks.get(storage._cdata)
@@ -86,21 +101,21 @@ class Lease:
 
 def _reduce(storage: Any) -> Any:
     block = block_of(storage)
-    if block is not None and (member := block._member) is not None:
+    if block is not None and (member := block._member) is not None and not _must_outlive_sender():
         with contextlib.suppress(Error):
+            remember(storage)
             return _rebuild, (Lease(member, block), block._is_shared_by_address)
     return _stock_reduce(storage)
 
 
+def _must_outlive_sender() -> bool:
+    """With PyTorch's files in /dev/shm, a child may exit before what it has sent is received."""
+    by_file = torch.multiprocessing.get_sharing_strategy() == "file_system"
+    return by_file and multiprocessing.parent_process() is not None
+
+
 def _rebuild(lease: Lease, by_address: bool) -> Any:
-    """Views that were pickled one by one get one storage."""
-    block = lease.detach()
-    key = "pinyard", block._address
-    storage = reductions.storage_from_cache(torch.UntypedStorage, key)
-    if storage is None or storage.data_ptr() != key[1]:
-        storage = share(block, by_address)
-        reductions.shared_cache[key] = reductions.StorageWeakRef(storage)
-    return storage
+    return share_again(lease.detach(), by_address)
 
 
 def _release_moved() -> None:

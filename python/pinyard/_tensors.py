@@ -5,8 +5,8 @@
 | is otherwise shared, or not on the CPU  | as PyTorch sends it                         |
 | is any other                            | as a copy of what the message's views need  |
 
-What to copy is known only when all of the object has been pickled. So that pickle is wrapped in a
-second one, which makes the storages first.
+If the first view of a storage is a small part of it, what to copy is known only when all of the
+object has been pickled. That pickle is then wrapped in a second one, which makes the storages first.
 """
 
 from __future__ import annotations
@@ -28,11 +28,13 @@ _REBUILDERS = [
     if hasattr(torch._utils, name)
 ]
 _QUIET = {"_internal": True} if hasattr(torch.Tensor, "untyped_storage") else {}
+# A name is quicker to pickle than the dtype itself.
+_DTYPE_NAMES = {kind: name for name, kind in vars(torch).items() if type(kind) is torch.dtype}
 _has_names = getattr(torch.Tensor, "has_names", lambda tensor: False)
 
 
 class _Copied:
-    """A storage of which a message has a copy."""
+    """A storage of which a message has parts."""
 
     def __init__(self, number: int, memory: memoryview) -> None:
         self.number, self.memory = number, memory
@@ -57,26 +59,30 @@ class Tensors:
             registered(tensor)  # for its errors and warnings
         if not dense:
             return self._with_places(tensor.__reduce_ex__(5), tensor)
-        shape = tuple(tensor.shape)
-        view = View(tensor.storage_offset(), shape, tensor.stride(), tensor.element_size())
+        shape, dtype = tuple(tensor.shape), tensor.dtype
+        storage, item_size = _storages.storage_of(tensor), tensor.element_size()
+        view = View(tensor.storage_offset(), shape, tensor.stride(), item_size)
+        is_all = tensor.is_contiguous() and tensor.numel() * item_size == storage.nbytes()
+        place = self.place(storage, view, is_all and not view.offset)
         marks = tensor.requires_grad, tensor.is_conj(), tensor.is_neg()
         is_parameter = type(tensor) is torch.nn.Parameter
-        place = self.place(_storages.storage_of(tensor), view)
-        return _rebuild_tensor, (place, tensor.dtype, shape, is_parameter, *marks)
+        return _rebuild_tensor, (place, _DTYPE_NAMES[dtype], shape, is_parameter, *marks)
 
     def reduce_storage(self, storage: Any) -> Any:
         """None for one that goes PyTorch's way."""
-        if self._way_of(storage) is None:
-            return None
-        return _first, (self.place(storage, View(0, (storage.nbytes(),), (1,), 1)),)
+        place = self.place(storage, View(0, (storage.nbytes(),), (1,), 1), True)
+        return None if self._ways[storage._cdata] is None else (_first, (place,))
 
-    def place(self, storage: Any, view: View) -> Any:
+    def place(self, storage: Any, view: View, is_all: bool = False) -> Any:
         """What is unpickled as a storage, with the view's offset and strides in it."""
-        way = self._way_of(storage)
+        if not is_all and 0 < storage.nbytes() < view.end():
+            raise RuntimeError("the tensor reaches beyond its storage, which has been shrunk")
+        key = storage._cdata
+        if key not in self._ways:
+            self._ways[key] = self._choose_way(storage, None if is_all else view)
+        way = self._ways[key]
         if not isinstance(way, _Copied):
             return way or storage, view.offset, view.strides
-        if view.end() > len(way.memory):
-            raise RuntimeError("the tensor reaches beyond its storage, which has been shrunk")
         way.views[view] = None
         return self._message.add((way.number, view))
 
@@ -98,30 +104,30 @@ class Tensors:
                 number, view = part
                 buffers.append((number, *places[number].get(view, (view.offset, view.strides))))
             else:
-                buffers.append(outer.add_copy(part) if isinstance(part, list) else outer.add(part))
+                buffers.append(outer.add_copy(part, 1) if isinstance(part, list) else outer.add(part))
         call = Call(_load, pickled, storages, buffers, self._batch)
         pickle.Pickler(outer.parts[0], 5, buffer_callback=stays_in_pickle).dump(call)
         return outer
 
-    def _way_of(self, storage: Any) -> _Copied | Call | None:
-        key = storage._cdata
-        if key not in self._ways:
-            self._ways[key] = self._choose_way(storage)
-        return self._ways[key]
-
-    def _choose_way(self, storage: Any) -> _Copied | Call | None:
+    def _choose_way(self, storage: Any, part: View | None) -> _Copied | Call | None:
         """A Call is pickled next, and once, so its block is in its turn, and views share it."""
         if (block := _storages.block_of(storage)) is not None:
             if (member := block._member) is None or member.id != self._pool_id:
                 return None
-            return Call(_storages.share, self._message.add(block), block._is_shared_by_address)
+            if not self._batch:
+                _storages.remember(storage)
+            share = _storages.share if self._batch else _storages.share_again
+            return Call(share, self._message.add(block), block._is_shared_by_address)
         size = storage.nbytes()
         if size == 0 or storage.device.type != "cpu" or storage.is_shared():
             return None
-        memory = memoryview(_native.RawBytes(storage.data_ptr(), size, storage))
+        memory = _native.RawBytes(storage.data_ptr(), size, storage)
         if found := _native.find_block(self._pool_id, memory):
             return Call(_storage_within, self._message.add(found[0]), found[1], size)
-        self._copied.append(_Copied(len(self._copied), memory))
+        if part is None or _views.is_most_of(size, part.own_bytes()):
+            copy = self._message.add_copy([memory], 1 if self._batch else LARGE)
+            return Call(_storage_of_copy, copy, self._batch)
+        self._copied.append(_Copied(len(self._copied), memoryview(memory)))
         return self._copied[-1]
 
     def _with_places(self, reduction: Any, tensor: Any) -> Any:
@@ -173,15 +179,14 @@ def _untyped(storage: Any) -> Any:
 
 
 def _load(pickled: Any, copies: list[Any], buffers: list[Any], batch: bool) -> Any:
-    storages = [
-        _storages.share(data, False) if batch and type(data) is _native.Block else _private(data)
-        for data in copies
-    ]
+    storages = [_storage_of_copy(data, batch) for data in copies]
     ready = [(storages[item[0]], *item[1:]) if type(item) is tuple else item for item in buffers]
     return pickle.loads(pickled, buffers=ready)
 
 
-def _private(data: Any) -> Any:
+def _storage_of_copy(data: Any, batch: bool) -> Any:
+    if batch and type(data) is _native.Block:
+        return _storages.share(data, False)
     storage = torch.UntypedStorage(len(data), device="cpu")
     if len(data):
         _native.copy(_native.RawBytes(storage.data_ptr(), len(data), storage), data)
@@ -197,10 +202,11 @@ def _first(place: Any) -> Any:
 
 
 def _rebuild_tensor(
-    place: Any, dtype: Any, shape: Any, is_parameter: bool, grad: bool, conj: bool, neg: bool
+    place: Any, dtype: str, shape: Any, is_parameter: bool, grad: bool, conj: bool, neg: bool
 ) -> Any:
     storage, offset, strides = place
-    tensor = torch.empty(0, dtype=dtype, device="cpu").set_(storage, offset, shape, strides)
+    tensor = torch.empty(0, dtype=getattr(torch, dtype), device="cpu")
+    tensor.set_(storage, offset, shape, strides)
     if conj:
         torch._C._set_conj(tensor, True)
     if neg:

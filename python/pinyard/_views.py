@@ -37,7 +37,8 @@ class View(NamedTuple):
 
     def own_bytes(self) -> int:
         sizes = [n for n, step in zip(self.shape, self.strides, strict=True) if step or not n]
-        return math.prod(sizes) * self.item_size
+        # Sliding windows have each element several times.
+        return max(min(math.prod(sizes) * self.item_size, self.end() - self.begin()), 0)
 
     def array(self, memory: Any) -> Any:
         """With one element along each axis that is broadcast."""
@@ -50,9 +51,14 @@ Place = tuple[int, tuple[int, ...]]  # an offset and strides
 Copy = Callable[[memoryview, list[View]], tuple[Any, list[Place]]]
 
 
+def is_most_of(size: int, own_bytes: int) -> bool:
+    """Whether views with so many bytes of their own take all of a storage of that size along."""
+    return size <= 2 * own_bytes + 4096
+
+
 def pack(memory: memoryview, views: list[View]) -> tuple[list[Any], dict[View, Place]]:
     """The pieces of the new storage, and the places of the views that have moved."""
-    if len(memory) <= 2 * sum([view.own_bytes() for view in views]) + 4096:
+    if is_most_of(len(memory), sum([view.own_bytes() for view in views])):
         return [memory], {}
     places: dict[View, Place] = {view: (0, view.strides) for view in views if 0 in view.shape}
     pieces: list[Any] = []

@@ -79,6 +79,12 @@ class _IndexQueue:
         except GoneError:  # the iterator ended before this worker began
             return None
 
+    def qsize(self) -> int:
+        return self.transport.qsize()
+
+    def empty(self) -> bool:
+        return self.transport.empty()
+
     def close(self) -> None:
         """PyTorch closes queues that it may still put to; they end with its iterator."""
 
@@ -165,10 +171,10 @@ def _work(member: Member, loop: Callable[..., None], *arguments: Any, **options:
     Replacing that one step also serves each collate_fn that calls or imitates the default one.
     """
     kind: Any = torch.UntypedStorage
-    in_dev_shm = kind._new_shared
+    in_dev_shm, cpu = kind._new_shared, torch.device("cpu")
 
     def new_shared(size: int, *, device: Any = "cpu") -> Any:
-        if torch.device(device).type != "cpu":
+        if device != cpu and torch.device(device).type != "cpu":
             return in_dev_shm(size, device=device)
         try:
             block = member.allocate_if_spare(size) if size else None

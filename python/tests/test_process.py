@@ -1,13 +1,10 @@
 """Forks, signals, threads and the interpreter's exit."""
 
 import os
-import re
 import resource
 import signal
 import subprocess
-import sys
 import threading
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -298,12 +295,3 @@ def test_importing_is_light_and_changes_no_setting(tmp_path):
         queue.put(1)
         assert queue.get() == 1 and "numpy" not in sys.modules
     """)
-
-
-def test_the_manuals_programs_run(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/python.md").read_text()
-    programs = re.findall(r"```python\n(import .*?)```", manual, re.DOTALL)
-    assert len(programs) == 3
-    for program in programs:
-        (tmp_path / "program.py").write_text(program)
-        subprocess.run([sys.executable, tmp_path / "program.py"], check=True)

@@ -156,7 +156,6 @@ def test_a_view_aliases_pool_memory_and_outlasts_the_loan(endpoint, peer):
     overwrite_free_memory(pool, MiB)
     assert view.stale and (np.from_dlpack(view) == 7).all()
     del view
-    endpoint.share(b"the next loan ends those that lingered")
     assert lent() is None
 
 
