@@ -71,6 +71,13 @@ std::optional<PyBlock> allocate_if_spare(const std::shared_ptr<Member>& member, 
   return PyBlock::of(member, std::move(*block));
 }
 
+void linger_in_all() {
+  std::vector<std::shared_ptr<Member>> all;  // the table may change while we wait
+  all.reserve(members.size());
+  for (const auto& [id, member] : members) all.push_back(member.lock());
+  for (const std::shared_ptr<Member>& member : all) member->linger();
+}
+
 }  // namespace
 
 std::shared_ptr<Member> Member::of(Pool pool) {
@@ -110,6 +117,14 @@ Result<void> Member::join() {
   return {};
 }
 
+void Member::linger() {
+  if (forks_ != fork_count) return;
+  without_gil([this] {
+    pool_.linger();
+    return true;
+  });
+}
+
 Pool& Member::pool() {
   join().value();
   return pool_;
@@ -136,6 +151,7 @@ void bind_member(py::module_& module) {
         return without_gil([&pool = self.pool()] { return pool.trim(); }).value();
       });
 
+  module.def("linger_in_all", linger_in_all);
   module.def("joined", find_member);
   module.def("create", create, py::arg("size"), py::kw_only(), py::arg("name") = "",
              py::arg("path") = "", py::arg("elastic") = false, py::arg("any_owner") = false,

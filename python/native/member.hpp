@@ -24,6 +24,7 @@ class Member {
   [[nodiscard]] const std::string& id() const noexcept { return id_; }
   Result<void> join();
   Pool& pool();
+  void linger();
 
  private:
   Pool pool_;

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
 import sys
 from collections.abc import Iterable, Iterator
@@ -22,6 +24,19 @@ def checked_name(channel: str) -> bytes:
     return os.fsencode(channel)
 
 
+@functools.cache
+def _linger_at_end_of_children() -> None:
+    """A child of `multiprocessing` leaves by `os._exit`, after only the hooks of `threading`."""
+    import threading
+
+    def linger() -> None:
+        if (process := sys.modules.get("multiprocessing.process")) and process.parent_process():
+            _native.linger_in_all()
+
+    with contextlib.suppress(RuntimeError):  # the hooks have run already
+        threading._register_atexit(linger)  # type: ignore[attr-defined]
+
+
 def _as_part(part: Any) -> Any:
     return [as_buffer(piece) for piece in part] if isinstance(part, list) else as_buffer(part)
 
@@ -37,6 +52,7 @@ class _ChannelEnd(Handle[End]):
         self._native = native or self._kind(member, checked_name(name), *options)
         self._options, self._at_fork = options, False
         self.name, self.pool_id = name, member.id
+        _linger_at_end_of_children()
 
     @property
     def _member(self) -> Member:

@@ -60,16 +60,6 @@ class Message:
             return self.add(pieces)
         return join(pieces)
 
-    def size(self) -> int:
-        """The bytes to copy."""
-        return sum([_native.size_of(part) for part in self.parts if isinstance(part, list)])
-
-    def joined(self) -> bytes:
-        """One pickle with copies of all parts."""
-        if len(self.parts) == 1:
-            return join(self.parts[0])
-        return pickle.dumps(Call(loads, [join(part) for part in self.parts]))
-
     def cancel(self) -> None:
         """Takes back what was set aside for a receiver that will not come."""
         for reduction in self.reductions:

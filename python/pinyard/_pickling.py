@@ -8,9 +8,7 @@ from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 from . import _native
-from ._message import Message, loads, stays_in_pickle
-
-__all__ = ["Message", "dumps", "loads"]
+from ._message import Message, stays_in_pickle
 
 
 class _Pickler(pickle.Pickler):

@@ -21,7 +21,6 @@ from typing import Any
 import torch
 from torch.multiprocessing import reductions
 
-from . import _native
 from ._channel import Receiver
 from ._errors import Error
 from ._native import Block, Member
@@ -33,7 +32,7 @@ storage_of: Callable[[Any], Any] = getattr(torch.Tensor, "untyped_storage", None
 
 _blocks: weakref.WeakValueDictionary[int, Block] = weakref.WeakValueDictionary()  # by _cdata
 _moved: collections.deque[tuple[Any, Block]] = collections.deque()  # with the storage, weakly
-_leases: set[Receiver] = set()
+_leases: collections.deque[Receiver] = collections.deque()
 os.register_at_fork(after_in_child=_leases.clear)
 
 
@@ -89,10 +88,10 @@ class Lease:
     """
 
     def __init__(self, member: Member, block: Block) -> None:
-        _leases.difference_update([inbox for inbox in list(_leases) if not inbox.backlog()])
+        _drop_some(_leases, lambda inbox: not inbox.backlog())
         inbox = Receiver._inbox(member)
         inbox.sender().send(block)
-        _leases.add(inbox)
+        _leases.append(inbox)
         self.member, self.name = member, inbox.name
 
     def detach(self) -> Block:
@@ -118,13 +117,16 @@ def _rebuild(lease: Lease, by_address: bool) -> Any:
     return share_again(lease.detach(), by_address)
 
 
-def _release_moved() -> None:
+def _drop_some(entries: collections.deque[Any], has_ended: Callable[[Any], bool]) -> None:
     """Looks at a few each time, so that many cost no more."""
-    with contextlib.suppress(IndexError):
-        for _ in range(min(len(_moved), 4)):
-            entry = _moved.popleft()
-            if not entry[0].expired():
-                _moved.append(entry)
+    with contextlib.suppress(IndexError):  # another thread was faster
+        for _ in range(min(len(entries), 4)):
+            if not has_ended(entry := entries.popleft()):
+                entries.append(entry)
+
+
+def _release_moved() -> None:
+    _drop_some(_moved, lambda entry: entry[0].expired())
 
 
 def _keep_for_views(storage: Any, block: Block) -> None:

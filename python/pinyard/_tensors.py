@@ -6,7 +6,7 @@
 | is any other                            | as a copy of what the message's views need  |
 
 If the first view of a storage is a small part of it, what to copy is known only when all of the
-object has been pickled. That pickle is then wrapped in a second one, which makes the storages first.
+object has been pickled. A second pickle around that one then makes the storages first.
 """
 
 from __future__ import annotations
@@ -104,7 +104,9 @@ class Tensors:
                 number, view = part
                 buffers.append((number, *places[number].get(view, (view.offset, view.strides))))
             else:
-                buffers.append(outer.add_copy(part, 1) if isinstance(part, list) else outer.add(part))
+                buffers.append(
+                    outer.add_copy(part, 1) if isinstance(part, list) else outer.add(part)
+                )
         call = Call(_load, pickled, storages, buffers, self._batch)
         pickle.Pickler(outer.parts[0], 5, buffer_callback=stays_in_pickle).dump(call)
         return outer

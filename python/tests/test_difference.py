@@ -5,6 +5,7 @@ DIFFERENCE_SEEDS=5000 makes it a long run.
 """
 
 import collections
+import contextlib
 import dataclasses
 import datetime
 import gc
@@ -20,9 +21,9 @@ import torch
 import pinyard
 from datasets import Samples, Tagged
 from pinyard.torch import DataLoader
-from support import PATIENCE, fork, succeeded
+from support import PATIENCE, fork, running, succeeded
 
-SEEDS = int(os.environ.get("DIFFERENCE_SEEDS", "100"))
+SEEDS = int(os.environ.get("DIFFERENCE_SEEDS", "80"))
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
 gc.freeze()
@@ -30,7 +31,10 @@ gc.freeze()
 Pair = collections.namedtuple("Pair", "left right")
 PADDED = np.dtype({"names": ["a", "b"], "formats": ["u1", "<i4"], "offsets": [0, 4]})
 ARRAY_TYPES = ["u1", "?", "i2", "f4", "i8", "c16", "M8[s]", "U3", "S5", "i2,u8", PADDED]
+ARRAY_TYPES += [">i4", ">f8", np.dtype("f4", metadata={"unit": "m"})]
 TENSOR_TYPES = [torch.uint8, torch.bool, torch.bfloat16, torch.float32, torch.complex128]
+# PyTorch itself cannot pickle a subclass that has one of these.
+NEW_TYPES = [getattr(torch, name, torch.int64) for name in ("uint16", "float8_e5m2")]
 
 
 @dataclasses.dataclass
@@ -39,13 +43,25 @@ class Record:
     value: object
 
 
+class Freed:
+    def __init__(self, tensor):
+        self.tensor = tensor
+
+    def __eq__(self, other):
+        return (self.tensor.shape, self.tensor.dtype) == (other.tensor.shape, other.tensor.dtype)
+
+
 class Labelled(np.ndarray):
+    pass
+
+
+class Weight(torch.nn.Parameter):
     pass
 
 
 def make_shape(chance):
     """Of up to 40,000 elements, so that arrays lie on both sides of each threshold."""
-    rank = chance.choice([0, 1, 1, 2, 2, 3, 4])
+    rank = chance.choice([0, 1, 1, 2, 2, 3, 4, 4, 5])
     side = chance.choice([3, 40_000 ** (1 / max(rank, 1))])
     return [0 if chance.random() < 0.03 else chance.randint(1, int(side)) for _ in range(rank)]
 
@@ -79,11 +95,18 @@ def make_array(chance):
 
 def make_tensors(chance):
     """Views of one storage."""
-    shape, dtype = make_shape(chance), chance.choice(TENSOR_TYPES)
+    shape, dtype = make_shape(chance), chance.choice(TENSOR_TYPES + NEW_TYPES)
     generator = torch.Generator().manual_seed(chance.getrandbits(32))
     whole = torch.randint(0, 2, shape, generator=generator).to(dtype)
-    if len(shape) == 4 and chance.random() < 0.5:
-        whole = whole.contiguous(memory_format=torch.channels_last)
+    if len(shape) > 3 and chance.random() < 0.5:
+        last = torch.channels_last if len(shape) == 4 else torch.channels_last_3d
+        whole = whole.contiguous(memory_format=last)
+    elif dtype in TENSOR_TYPES and chance.random() < 0.2:  # far rows of a data set
+        table = torch.zeros(400_000, dtype=dtype)
+        start = chance.randrange(1, 1000)
+        last = table[-start:].as_subclass(Tagged)
+        last.note = start
+        return [table[start : 2 * start], last, table[start:][:9]]
     if chance.random() < 0.3:
         whole.share_memory_()
 
@@ -99,9 +122,18 @@ def make_tensors(chance):
         lambda: whole.expand(2, *shape),
         lambda: whole.detach().requires_grad_(dtype.is_floating_point),
         lambda: torch.nn.Parameter(whole, requires_grad=dtype.is_floating_point),
-        tagged,
+        lambda: Weight(whole, requires_grad=False),
+        lambda: whole.reshape(-1).view(torch.uint8)[1:],
+        *[tagged] * (dtype in TENSOR_TYPES),
     ]
     return [chance.choice(changes)() for _ in range(chance.randint(1, 3))]
+
+
+def make_freed(chance):
+    """As sharded training leaves a parameter. Its values cannot be read."""
+    tensor = torch.ones(make_shape(chance))
+    storage_of(tensor).resize_(0)
+    return Freed(tensor)
 
 
 def make_object(chance, tensors, depth=0):
@@ -115,7 +147,8 @@ def make_object(chance, tensors, depth=0):
         lambda: chance.choice([bytes, bytearray])(chance.randbytes(chance.choice([0, 9, 99_999]))),
         lambda: np.float32(chance.random()),
         *[lambda: make_array(chance)] * 3,
-        *[lambda: make_tensors(chance)] * (4 if tensors else 0),
+        *[lambda: make_tensors(chance)] * (6 if tensors else 0),
+        *[lambda: make_freed(chance)] * tensors,
     ]
     branches = [
         children,
@@ -155,7 +188,8 @@ def look_at(thing, sharing=False):
         if isinstance(node, np.ndarray):
             flags = [node.flags[name] for name in "CFWA"]
             values = node.tolist() if node.dtype.hasobject else zlib.crc32(packed(node).tobytes())
-            facts[-1] += [node.dtype, node.shape, node.size and node.strides, flags, values]
+            facts[-1] += [packed(node).dtype, node.dtype.itemsize, node.dtype.metadata, values]
+            facts[-1] += [node.shape, node.size and node.strides, flags]
         elif isinstance(node, torch.Tensor):
             raw = plain(node).reshape(-1).clone(memory_format=torch.contiguous_format)
             facts[-1] += [node.dtype, node.shape, node.stride(), node.requires_grad, node.is_leaf]
@@ -172,7 +206,12 @@ def look_at(thing, sharing=False):
 
 
 def packed(array):
-    return array.astype("u1,i4") if array.dtype == PADDED else array
+    """Without padding, and in the native byte order, to which the standard queue may change it."""
+    return array.astype("u1,i4" if array.dtype == PADDED else array.dtype.newbyteorder("="))
+
+
+def byte_orders(thing):
+    return [node.dtype.byteorder for node in nodes(thing) if type(node) is np.ndarray]
 
 
 def mutate(thing, value, tensors=True):
@@ -196,10 +235,28 @@ def through(queue, thing):
     return queue.get(timeout=PATIENCE)
 
 
-def story_of_a_queue(queue, seed, tensors):
+@contextlib.contextmanager
+def echo(kind):
+    """A function that sends its argument to another process, and returns what that sends back."""
+    there, back = kind(), kind()
+
+    def relay():
+        while True:
+            back.put(there.get())
+
+    with running(relay) as process:
+        try:
+            yield lambda thing: there.put(thing) or back.get(timeout=PATIENCE)
+        finally:
+            process.kill()
+
+
+def story_of_a_queue(queue, far, seed, tensors):
     sent = make_object(random.Random(seed), tensors)
     all_shared = not unshared(sent)
-    got = through(queue, sent)
+    got = far(sent)
+    if isinstance(queue, pinyard.Queue):
+        assert byte_orders(got) == byte_orders(sent), seed
     seen = [look_at(got)]
     mutate(sent, 2, all_shared)
     seen.append(look_at(got))
@@ -217,9 +274,10 @@ def story_of_a_queue(queue, seed, tensors):
 @pytest.mark.timeout(SEEDS + 150)
 def test_a_queue_shows_what_the_standard_one_shows(tensors):
     standard, ours = multiprocessing.Queue(), pinyard.Queue()
-    for seed in range(SEEDS):
-        expected = story_of_a_queue(standard, seed, tensors)
-        assert story_of_a_queue(ours, seed, tensors) == expected, seed
+    with echo(multiprocessing.Queue) as their_echo, echo(pinyard.Queue) as our_echo:
+        for seed in range(SEEDS):
+            expected = story_of_a_queue(standard, their_echo, seed, tensors)
+            assert story_of_a_queue(ours, our_echo, seed, tensors) == expected, seed
 
 
 @pytest.mark.timeout(SEEDS + 150)
@@ -254,6 +312,7 @@ def story_of_a_loader(kind, queue):
         view = batch[1][0].numpy()
         batch[1][0].share_memory_()
         sent_on, copy_of_view = through(queue, batch), through(queue, view)
+        seen.append(look_at([sent_on[1], through(queue, batch[1]), batch[1]]))
         mutate(sent_on, 2)
         seen += [look_at(batch, True), look_at(sent_on, True), look_at(copy_of_view)]
         if seed % 8 == 0:

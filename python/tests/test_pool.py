@@ -14,6 +14,7 @@ from support import (
     PATIENCE,
     START_METHODS,
     MiB,
+    Signal,
     descriptors,
     eventually,
     left_waiting,
@@ -173,6 +174,27 @@ def test_another_program_finds_a_pool(by, tmp_path):
         assert bytes(pool.receiver("greetings").receive(0)) == b"hello"
 
 
+def test_a_child_that_is_a_named_pools_last_process_waits_for_a_receiver():
+    name, kept, sent = uuid.uuid4().hex, [], Signal()
+
+    def send():
+        kept.append(pinyard.Pool(MiB, name=name, linger=PATIENCE))
+        kept[0].sender("a").send(b"hello")
+        sent.set()
+
+    with running(send) as process:
+        sent.wait()
+        process.join(0.3)
+        assert bytes(pinyard.Pool(name=name).receiver("a").receive(0)) == b"hello"
+
+
+def test_a_pool_that_does_not_linger_says_what_it_lost(capfd):
+    name = uuid.uuid4().hex
+    pinyard.Pool(MiB, name=name, linger=0.01).sender("a").send(b"hello")
+    assert "messages lost: 1" in capfd.readouterr().err
+    pytest.raises(FileNotFoundError, pinyard.Pool, name=name)
+
+
 def test_allocate_waits_for_room(pool):
     held = [pool.allocate(12 * MiB)]
     with pytest.raises(MemoryError):
@@ -223,7 +245,7 @@ def test_a_full_channel_waits_or_drops(pool):
     with pytest.raises(TimeoutError):
         waiting.send(b"second", timeout=0.01)
     dropping.send(b"third")
-    assert bytes(pool.receiver("a").receive(0)) == b"third"
+    assert bytes(pool.receiver("a").receive(0)) == b"third" and dropping.dropped() == 1
     assert used(pool) == 0
 
 

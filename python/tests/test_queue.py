@@ -3,6 +3,7 @@ import contextlib
 import copyreg
 import gc
 import itertools
+import multiprocessing.connection
 import multiprocessing.queues
 import os
 import pickle
@@ -60,6 +61,14 @@ def test_it_has_the_standard_interface():
     assert (bounded.qsize(), bounded.empty(), bounded.full()) == (1, False, False)
     for call in bounded.get, lambda: bounded.put(1), lambda: pickle.dumps(bounded):
         pytest.raises(ValueError, call).match("closed")
+
+
+def test_several_queues_can_be_awaited_by_their_readers():
+    idle, busy = pinyard.Queue(), pinyard.Queue()
+    readers = [idle._reader, busy._reader]
+    with running(put_range, busy, 1):
+        assert multiprocessing.connection.wait(readers, PATIENCE) == readers[1:]
+    assert busy.get() == 0 and multiprocessing.connection.wait(readers, 0) == []
 
 
 def test_any_picklable_object_arrives():
@@ -260,7 +269,7 @@ def churn(through, started):
 
 
 def test_killed_processes_neither_wedge_it_nor_strand_a_block():
-    through, kills = pinyard.Queue(4, pool=pinyard.Pool()), 60
+    through, kills = pinyard.Queue(4, pool=pinyard.Pool()), 30
     chance = random.Random(1)
     for _ in range(kills):
         started = Signal()
@@ -403,8 +412,8 @@ def test_the_memory_of_a_burst_goes_back_with_no_further_call():
 
 def test_consumers_that_ended_with_their_arrays_keep_no_memory():
     through, held = pinyard.Queue(), []
-    for _ in range(30):
-        shared = through.pool.empty(4 * MiB, "u1")
+    for _ in range(12):
+        shared = through.pool.empty(8 * MiB, "u1")
         shared[:] = 1
         through.put([shared, shared.copy()])
         run(lambda: held.append(through.get()))

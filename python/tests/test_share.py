@@ -1,3 +1,4 @@
+import contextlib
 import ctypes
 import os
 import pickle
@@ -13,6 +14,7 @@ from support import (
     START_METHODS,
     MiB,
     Signal,
+    eventually,
     fork,
     overwrite_free_memory,
     run,
@@ -107,6 +109,23 @@ def test_a_view_for_reading_cannot_be_written_even_by_its_address(endpoint, peer
 
         assert not view.flags.writeable
         assert succeeded(fork(write)) if forked else write() is None
+
+
+def test_no_write_lands_after_a_loan_is_closed(endpoint, peer):
+    lent, ones = np.zeros(8 * MiB, "u1"), np.ones(8 * MiB, "u1")
+
+    def write(handle):
+        with contextlib.suppress(pinyard.StaleError):
+            while True:
+                peer.write(handle, ones)
+
+    for _ in range(5):
+        loan = endpoint.share(lent, writable=True)
+        with running(write, loan.handle):
+            eventually(lambda: lent[0])
+            loan.close()
+            lent[-1] = lent[0] = 0
+        assert lent[-1] == lent[0] == 0
 
 
 def test_a_loan_keeps_its_buffer_alive_and_in_place(endpoint, peer):

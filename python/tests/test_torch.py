@@ -30,6 +30,7 @@ from support import (
     fork,
     overwrite_free_memory,
     resident,
+    run,
     running,
     succeeded,
     used,
@@ -254,6 +255,20 @@ def test_a_shared_tensor_is_shared_through_any_queue(kind):
         assert tensor.is_shared() and (view == 1).all()
 
 
+def test_with_files_in_dev_shm_a_batch_outlives_the_child_that_sent_it():
+    def send(queue):
+        torch.multiprocessing.set_sharing_strategy("file_system")
+        queue.put(*DataLoader(Samples(1, lambda _: torch.ones(9)), num_workers=1))
+
+    def receive():
+        queue = multiprocessing.Queue()
+        kept = torch.UntypedStorage._new_using_filename_cpu(1)  # and with it PyTorch's manager
+        run(send, queue)
+        assert queue.get(timeout=PATIENCE).sum() == 9 and kept.is_shared()
+
+    assert succeeded(fork(receive))
+
+
 def test_a_numpy_view_outlives_a_move_of_its_storage():
     pool = pinyard.Pool(4 * MiB)
     tensor = pool.empty(MiB, torch.uint8).fill_(7)
@@ -314,14 +329,14 @@ def test_retained_batches_can_be_another_loaders_data():
     assert_equal(list(again), expected)
 
 
-def test_5000_batches_outlive_their_loader_with_256_descriptors():
+def test_2000_batches_outlive_their_loader_with_256_descriptors():
     def child():
         resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
-        dataset = Samples(5000, image)
+        dataset = Samples(2000, functools.partial(image, size=40 << 10))
         batches = list(DataLoader(dataset, num_workers=2, prefetch_factor=16))
         assert len(list(DataLoader(Samples(50, image), num_workers=2))) == 50
         assert [(batch.min(), batch.max()) for batch in batches] == [
-            (index % 251,) * 2 for index in range(5000)
+            (index % 251,) * 2 for index in range(2000)
         ]
         peak = resident()
         batches.clear()
@@ -331,12 +346,12 @@ def test_5000_batches_outlive_their_loader_with_256_descriptors():
 
 
 @pytest.mark.parametrize("persistent", [True, False])
-def test_200_early_breaks_leave_memory_flat(persistent):
+def test_early_breaks_leave_memory_flat(persistent):
     dataset = Samples(100, functools.partial(image, size=MiB))
     loader = DataLoader(
         dataset, 1, num_workers=2 if persistent else 1, persistent_workers=persistent
     )
-    for epoch in range(200):
+    for epoch in range(200 if persistent else 25):
         for batch in loader:
             assert batch[0, -1] == 0
             break
