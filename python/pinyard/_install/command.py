@@ -10,11 +10,13 @@ import os
 import runpy
 import sys
 import types
-from collections.abc import Callable
-from typing import Any, NoReturn
 
-from . import pytorch, setup, state
-from .imports import after_import
+from . import setup, state
+
+TYPE_CHECKING = False  # importing `typing` would take a third of our start
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, NoReturn
 
 _USAGE = """\
 usage: python -m pinyard [--stats] [--threshold BYTES] (FILE | -m MODULE | -c CODE) [ARGUMENT...]
@@ -28,10 +30,8 @@ Runs a Python program, and moves the large messages between its processes throug
 def main() -> None:
     arguments = sys.argv[1:]
     options = _take_options(arguments)
-    after_import(
-        "torch.distributed.elastic.multiprocessing.api",
-        functools.partial(pytorch.patch_launcher, options),
-    )
+    launcher = "torch.distributed.elastic.multiprocessing.api"
+    setup.patch_after_import(launcher, "pytorch", "patch_launcher", options)
     # This module's namespace is not for the program, but it must outlive the call.
     ours, program = sys.modules["__main__"], types.ModuleType("__main__")
     vars(program).update(__builtins__=builtins, __loader__=importlib.machinery.BuiltinImporter)

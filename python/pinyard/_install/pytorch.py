@@ -87,7 +87,7 @@ def _count_batches() -> None:
     _queue.loads = counting  # type: ignore[attr-defined]
 
 
-def patch_launcher(options: list[str], module: Any) -> None:
+def patch_launcher(module: Any, options: list[str]) -> None:
     """Ranks are new interpreters, which `multiprocessing` does not start."""
     if not _is_known():
         return

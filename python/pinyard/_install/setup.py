@@ -5,11 +5,14 @@ from __future__ import annotations
 import importlib
 import operator
 import sys
-from typing import Any
 
 from .._errors import InvalidError
 from . import state
 from .imports import after_import
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _prepared = False
 
@@ -38,7 +41,7 @@ def install(*, threshold: int | None = None) -> None:
         return
     state.everywhere = True
     after_import("joblib.externals.loky.backend.queues", _patch_joblib)
-    _patch_after_import("torch.utils.data.dataloader", "pytorch", "patch_loader")
+    patch_after_import("torch.utils.data.dataloader", "pytorch", "patch_loader")
 
 
 def prepare() -> bool:
@@ -49,15 +52,17 @@ def prepare() -> bool:
     ):
         _prepared = True
         after_import("multiprocessing.process", _bequeath)
-        _patch_after_import("multiprocessing.connection", "stdlib", "patch_connection")
-        _patch_after_import("multiprocessing.queues", "stdlib", "patch_queues")
-        _patch_after_import("multiprocessing.pool", "worker_pools", "patch_pool")
+        patch_after_import("multiprocessing.connection", "stdlib", "patch_connection")
+        patch_after_import("multiprocessing.queues", "stdlib", "patch_queues")
+        patch_after_import("multiprocessing.pool", "worker_pools", "patch_pool")
     return _prepared
 
 
-def _patch_after_import(library: str, ours: str, function: str) -> None:
+def patch_after_import(library: str, ours: str, function: str, *arguments: object) -> None:
+    """Our module, too, is imported only then."""
+
     def patch(module: Any) -> None:
-        getattr(importlib.import_module(f".{ours}", __package__), function)(module)
+        getattr(importlib.import_module(f".{ours}", __package__), function)(module, *arguments)
 
     after_import(library, patch)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import mmap
 import os
 
 # A smaller message fits in a socket's buffer, so its sender does not wait for the reader.
@@ -17,6 +16,8 @@ class SharedFile:
     """Zeroed memory that children inherit, and that takes pages only where it is used."""
 
     def __init__(self, descriptor: int) -> None:
+        import mmap
+
         os.set_inheritable(descriptor, False)
         self.descriptor, self._status = descriptor, os.fstat(descriptor)
         self.memory = mmap.mmap(descriptor, self._status.st_size)
@@ -25,10 +26,12 @@ class SharedFile:
     def create(cls, size: int) -> SharedFile:
         import resource
 
+        from .._native import memory_file
+
         # Beyond this limit the kernel sends SIGXFSZ.
         if 0 <= resource.getrlimit(resource.RLIMIT_FSIZE)[0] < size:
             raise OSError("the limit on the size of files is too low")
-        descriptor = os.memfd_create("pinyard-install")
+        descriptor = memory_file("pinyard-install")
         try:
             os.ftruncate(descriptor, size)
             return cls(descriptor)
