@@ -12,9 +12,6 @@
 namespace pinyard::test {
 namespace {
 
-// For the fixture of a new format.
-TEST(SamplePool, DISABLED_IsWrittenToTheWorkingFolder) { write_sample_pool("sample.pool"); }
-
 // The fixture is one small slab pool, and files of other shapes must keep opening too.
 TEST(PoolFormat, TablesLieWhereTheFirstReleasePutThem) {
   using Places = std::array<std::size_t, 4>;  // a unit's size; the records, the words, the extent
@@ -46,16 +43,6 @@ class PoolFile : public testing::Test {
 };
 
 TEST_F(PoolFile, KeepsWhatWasSentOrGivenAfterEveryMemberHasDied) { expect_sample_pool(path_); }
-
-TEST_F(PoolFile, OfTheFirstReleaseStillOpens) {
-  write_file(path_, contents_of(PINYARD_POOL_FIXTURES "/format-1.pool"));
-  expect_sample_pool(path_);
-}
-
-TEST_F(PoolFile, OfFormat2StillOpens) {
-  write_file(path_, contents_of(PINYARD_POOL_FIXTURES "/format-2.pool"));
-  expect_sample_pool(path_);
-}
 
 TEST_F(PoolFile, InACopyEveryMemberIsDeadAndTheLockIsFree) {
   Pool original = must(Pool::open(path_));

@@ -1,10 +1,10 @@
-// Opening a file of an older format. A member of its release is played by its lock on the file.
+// Opening a stored file of each format. A member of an older release is played by its lock on it.
 #include <latch>
 #include <thread>
 
-#include "pool/fixtures.hpp"
 #include "pool/format/identity.hpp"
 #include "pool/inspect.hpp"
+#include "pool/messages.hpp"
 #include "pool/recovery/migration.hpp"
 #include "pool/sample_file.hpp"
 #include "pool/tracer.hpp"
@@ -12,6 +12,46 @@
 
 namespace pinyard::test {
 namespace {
+
+constexpr std::size_t sample_backlog = 1500;
+
+// What format 3 added: a backlog in a segment, messages of several parts, and an open inbox. The
+// first message has the name of that.
+void add_format_3(Pool& pool) {
+  static const Receiver inbox = must(pool.inbox());
+  Sender replies = must(pool.sender(inbox.name()));
+  send_parts(pool, replies, 5, 2);
+  Sender sender = must(pool.sender("deep", {.depth = SIZE_MAX}));
+  Block name = must(pool.allocate(inbox.name().size()));
+  must(copy(name.buffer(), std::span{inbox.name()}));
+  must(sender.send(name, no_wait));
+  for (std::size_t turn = 0; turn < sample_backlog; ++turn) {
+    send_parts(pool, sender, turn, turn % 400 == 0 ? 3 : 0);
+  }
+}
+
+TEST(StoredFile, DISABLED_OfANewFormatIsWrittenToTheWorkingFolder) {
+  write_sample_pool("sample.pool", add_format_3);
+}
+
+TEST(StoredFile, OfFormat3OpensWhole) {
+  const TempFolder folder;
+  const std::string path = folder / "stored.pool";
+  write_file(path, contents_of(PINYARD_POOL_FIXTURES "/format-3.pool"));
+  {
+    Pool pool = must(Pool::open(path));
+    Receiver receiver = must(pool.receiver("deep", {.senders = 1}));
+    const Block name = must(receiver.receive(no_wait));
+    for (std::size_t turn = 0; turn < sample_backlog; ++turn) {
+      ASSERT_TRUE(has_stamps(must(receiver.receive_parts(no_wait)), turn, turn % 400 == 0 ? 3 : 0));
+    }
+    EXPECT_FAILS(receiver.receive(no_wait), Errc::gone);
+    const Wire text = name.buffer().bytes();
+    EXPECT_EQ(must(pool.remove_channel({reinterpret_cast<const char*>(text.data()), text.size()})),
+              2U * 64);
+  }
+  expect_sample_pool(path);
+}
 
 class Migration : public testing::TestWithParam<unsigned> {
  protected:

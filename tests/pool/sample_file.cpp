@@ -14,7 +14,7 @@ constexpr std::array<std::size_t, 4> sample_sizes = {sizeof(Ticket), 1000, 5000,
 
 }  // namespace
 
-void write_sample_pool(const std::string& path) {
+void write_sample_pool(const std::string& path, void (*add)(Pool&)) {
   Child{[&](Link&) {
     // With its headroom it has 256 KiB, as the stored files have.
     Pool pool = must(Pool::create({.size = 168 * KiB, .path = path, .heap = Heap::slab}));
@@ -27,6 +27,7 @@ void write_sample_pool(const std::string& path) {
       if (size == sizeof ticket) must(copy(block.buffer(), {&ticket, size}));
       must(sender.send(block, no_wait));
     }
+    if (add != nullptr) add(pool);
     const Block held = must(pool.allocate(60));
     pool::PoolLock lock{core_of(pool).membership()};
     must(lock.acquire());

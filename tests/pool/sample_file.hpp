@@ -4,9 +4,12 @@
 
 #include <string>
 
+#include <pinyard/pool.hpp>
+
 namespace pinyard::test {
 
-void write_sample_pool(const std::string& path);
+// `add` runs in that member, and leaves what the caller takes before expect_sample_pool().
+void write_sample_pool(const std::string& path, void (*add)(Pool&) = nullptr);
 
 // Opens it, and takes all that is in it.
 void expect_sample_pool(const std::string& path);
