@@ -1,4 +1,5 @@
 // Messages of several parts, and backlogs that are longer than a channel's ring.
+#include <random>
 #include <thread>
 
 #include "pool/inspect.hpp"
@@ -43,6 +44,27 @@ TEST_F(Parts, KeepTheirSizesAndMayBeClones) {
   }
   EXPECT_EQ(got, (decltype(got){{3, 5000}, {4, 3 * MiB + 1}, {5, 9}, {3, 5000}}));
   EXPECT_EQ(pool_.stats().used, 5000U);
+}
+
+TEST_F(Parts, MayLieInAnyOrderInTheirSlabs) {
+  constexpr std::array<std::size_t, 4> sizes{64, 192, 1000, 5000};
+  std::vector<Block> parts(2000);
+  for (std::size_t index = 0; index < parts.size(); ++index) {
+    parts[index] = must(pool_.allocate(sizes.at(index / 500) - index % 7));
+    if (index % 50 == 0) parts[index] = must(parts[index].clone());
+  }
+  std::mt19937 random{1};
+  for (auto run = parts.begin(); run != parts.end(); run += 80) std::shuffle(run, run + 80, random);
+  const auto places = [](const Pool& pool, std::span<const Block> blocks) {
+    std::vector<std::pair<std::size_t, std::size_t>> all;
+    for (const Block& block : blocks)
+      all.emplace_back(offset_in(pool, block), block.buffer().size());
+    return all;
+  };
+  const auto sent = places(pool_, parts);
+  must(must(pool_.sender("own")).send(parts, no_wait));
+  EXPECT_EQ(places(pool_, must(must(pool_.receiver("own")).receive_parts(no_wait))), sent);
+  EXPECT_TRUE(is_whole(pool_));
 }
 
 TEST_F(Parts, AreLeftInTheChannelByReceive) {

@@ -128,6 +128,26 @@ class ReceiverState final : public pool::ChannelEnd {
     return core().make_block(*location, state);
   }
 
+  [[gnu::flatten]] std::optional<pool::MessageBlock> list_parts(Entry entry,
+                                                                std::vector<Block>& parts) const {
+    const pool::Core& owner = core();
+    const std::uintptr_t base = owner.base();
+    pool::Unit marked = pool::no_unit;
+    return pool::for_each_part(owner.metadata(), entry.offset, [&](const pool::MessageBlock& part) {
+      const pool::Location& block = part.location;
+      const bool is_clone = block.reference != pool::no_reference;
+      if (is_clone || std::exchange(marked, block.span.start) != block.span.start) {
+        if (parts.empty() && part.state.is_part()) parts.reserve(expected_parts_);
+        owner.will_hold(block);
+      }
+      PoolAccess::allocation(parts.emplace_back()) = {
+          nullptr,
+          {block.state, base + block.offset},
+          part.size(),
+          is_clone ? pool::Core::reference_origin : pool::Core::uncached_origin};
+    });
+  }
+
   // All that can fail comes before the commit. Until then the Blocks have no pool, and so are
   // empty.
   Answer<std::vector<Block>> take_parts(Entry entry, const pool::PrepareParts& prepare) noexcept {
@@ -139,17 +159,7 @@ class ReceiverState final : public pool::ChannelEnd {
     pool::Core& owner = core();
     std::optional<pool::MessageBlock> last;
     const Result<void> listed = catch_bad_alloc([&]() -> Result<void> {
-      last =
-          pool::for_each_part(owner.metadata(), entry.offset, [&](const pool::MessageBlock& part) {
-            if (parts.empty() && part.state.is_part()) parts.reserve(expected_parts_);
-            owner.will_hold(part.location);
-            parts.push_back(PoolAccess::block(
-                {nullptr,
-                 {part.location.state, owner.base() + part.location.offset},
-                 part.size(),
-                 part.location.reference == pool::no_reference ? pool::Core::uncached_origin
-                                                               : pool::Core::reference_origin}));
-          });
+      last = list_parts(entry, parts);
       if (prepare) prepare(parts.size());
       return {};
     });

@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <utility>
 
 #include "base/failure.hpp"
 #include "pool/format/metadata.hpp"
@@ -27,18 +28,36 @@ struct MessageBlock {
   [[nodiscard]] std::size_t size() const noexcept { return state.size(location.room); }
 };
 
+// Parts often share a slab, and then one leads to the next without a look at the records.
+inline bool move_within_slab(const Metadata& metadata, Location& block,
+                             std::size_t offset) noexcept {
+  const std::size_t last = metadata.geometry().bytes(block.span.length) - block.room;
+  if (block.reference != no_reference || !block.span.has_class() ||
+      offset - metadata.offset(block.span) > last) {
+    return false;
+  }
+  const auto distance = static_cast<std::int32_t>(offset - block.offset);
+  const auto room = static_cast<std::int32_t>(block.room);
+  if (distance % room != 0) return false;
+  block.state += distance / room;
+  block.offset = offset;
+  return true;
+}
+
 // Visits each block of the message that starts at this offset, and returns the last. Nothing if the
 // chain breaks off, as it may while another member takes the message.
 template <class Visit>
 std::optional<MessageBlock> for_each_part(const Metadata& metadata, std::size_t offset,
                                           Visit&& visit) {
-  for (std::size_t count = 0; count < most_parts; ++count) {
-    const std::optional<Location> location = metadata.locate(offset);
-    if (!location) break;
-    const MessageBlock part{*location, load_state(*location->state)};
-    visit(part);
-    if (!part.state.is_part()) return part;
-    offset = part.state.next_part();
+  for (std::size_t count = 0; const std::optional<Location> location = metadata.locate(offset);) {
+    MessageBlock part{*location, free_state};
+    do {
+      part.state = load_state(*part.location.state);
+      visit(std::as_const(part));
+      if (!part.state.is_part()) return part;
+      if (++count == most_parts) return std::nullopt;
+      offset = part.state.next_part();
+    } while (move_within_slab(metadata, part.location, offset));
   }
   return std::nullopt;
 }
