@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import math
 import os
 import sys
+import time
 from collections.abc import Iterable
 from typing import Any, NamedTuple, SupportsIndex
 
 from . import _native
 from ._channel import Receiver, Sender, checked_name
-from ._errors import GoneError, InvalidError, NotFoundError
+from ._errors import GoneError, InvalidError, NotFoundError, TimedOutError
 from ._handle import Handle, checked_count
 from ._members import create_automatic
 from ._native import Block, Member
+
+_STEP = 0.05  # seconds between two looks at whether another thread has closed the Pool
 
 
 class PoolStats(NamedTuple):
@@ -35,7 +39,7 @@ class Pool(Handle[Member]):
 
     An `elastic` pool gives back the pages that stay free for about a second. ``Pool()`` is one.
     Another user's file is joined only with `any_owner`. The last process of a named pool waits for
-    up to its maker's `linger` seconds while messages have had no receiver.
+    up to `linger` seconds while messages have had no receiver.
 
     A pool can be inherited, or pickled while this process keeps it. Each process joins it once.
     """
@@ -93,9 +97,16 @@ class Pool(Handle[Member]):
         """A block of so many bytes, not cleared.
 
         A full pool raises `ExhaustedError`, or, after waiting for `timeout` seconds,
-        `TimedOutError`. A timeout of None waits without end.
+        `TimedOutError`. A timeout of None waits until this Pool is closed.
         """
-        return self._open().allocate(checked_count("a block's size", size), timeout)
+        count = checked_count("a block's size", size)
+        if timeout is None or timeout > _STEP:
+            end = time.monotonic() + (math.inf if timeout is None else timeout)
+            while end - time.monotonic() > _STEP:
+                with contextlib.suppress(TimedOutError):
+                    return self._open().allocate(count, _STEP)
+            timeout = max(end - time.monotonic(), 1e-6)
+        return self._open().allocate(count, timeout)
 
     def empty(
         self,

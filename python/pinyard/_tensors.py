@@ -11,6 +11,8 @@ object has been pickled. A second pickle around that one then makes the storages
 
 from __future__ import annotations
 
+import contextlib
+import os
 import pickle
 from typing import Any
 
@@ -189,10 +191,20 @@ def _load(pickled: Any, copies: list[Any], buffers: list[Any], batch: bool) -> A
 def _storage_of_copy(data: Any, batch: bool) -> Any:
     if batch and type(data) is _native.Block:
         return _storages.share(data, False)
-    storage = torch.UntypedStorage(len(data), device="cpu")
+    storage = _in_own_file(len(data)) if batch and type(data) is bytearray else None
+    if storage is None:
+        storage = torch.UntypedStorage(len(data), device="cpu")
     if len(data):
         _native.copy(_native.RawBytes(storage.data_ptr(), len(data), storage), data)
     return storage
+
+
+def _in_own_file(size: int) -> Any:
+    """For a batch that the pool had no room for. A private one would move under NumPy's views."""
+    with contextlib.suppress(OSError, RuntimeError), open(_native.memory_file("batch")) as file:
+        os.ftruncate(file.fileno(), size)
+        return torch.UntypedStorage._new_shared_fd_cpu(file.fileno(), size)
+    return None
 
 
 def _storage_within(block: Any, start: int, size: int) -> Any:

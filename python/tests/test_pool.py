@@ -287,6 +287,8 @@ def test_closing_ends_each_threads_wait(pool):
     assert left_waiting(lambda: sender.send(b"more"), sender.close) == 0
     held, sender = pool.allocate(12 * MiB), pool.sender("no room")
     assert left_waiting(lambda: sender.send(bytes(len(held))), sender.close) == 0
+    copied = copy.copy(pool)
+    assert left_waiting(lambda: copied.allocate(len(held), timeout=None), copied.close) == 0
 
 
 def test_a_closed_receiver_takes_no_message(pool):

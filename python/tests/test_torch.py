@@ -255,6 +255,10 @@ def test_a_shared_tensor_is_shared_through_any_queue(kind):
         assert tensor.is_shared() and (view == 1).all()
 
 
+@pytest.mark.skipif(
+    not os.access(Path(torch.__file__).parent / "bin/torch_shm_manager", os.X_OK),
+    reason="this build of PyTorch cannot run its torch_shm_manager",
+)
 def test_with_files_in_dev_shm_a_batch_outlives_the_child_that_sent_it():
     def send(queue):
         torch.multiprocessing.set_sharing_strategy("file_system")
@@ -403,6 +407,8 @@ def test_a_full_pool_only_costs_a_copy(monkeypatch):
     dataset = Samples(12, functools.partial(image, size=200_000))
     ours = list(DataLoader(dataset, 2, num_workers=2))
     assert_equal(ours, list(torch.utils.data.DataLoader(dataset, 2)))
+    addresses = [batch.data_ptr() for batch in ours]
+    assert [batch.share_memory_().data_ptr() for batch in ours] == addresses
 
 
 @pytest.mark.parametrize("mount", ["size=64M", "ro"])
