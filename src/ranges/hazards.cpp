@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <new>
-#include <tuple>
 #include <utility>
 
 #include "base/mutex.hpp"
@@ -47,18 +46,18 @@ struct alignas(64) SlotBlock {
 // What outlives every store: all that has slots, and the lock under which their claims change.
 class SlotKeeper {
  public:
-  template <class Kept>
-  Kept& take() {
+  SlotBlock& take_block() {
     const Lock lock(mutex_);
-    Kept*& unused = std::get<Kept*>(unused_);
-    return unused != nullptr ? *std::exchange(unused, unused->next_unused) : *new Kept;
+    return blocks_ != nullptr ? *std::exchange(blocks_, blocks_->next_unused) : *new SlotBlock;
+  }
+  void give_back(SlotBlock& block) noexcept {
+    const Lock lock(mutex_);
+    block.next_unused = std::exchange(blocks_, &block);
   }
 
-  template <class Kept>
-  void give_back(Kept& kept) noexcept {
-    const Lock lock(mutex_);
-    kept.next_unused = std::exchange(std::get<Kept*>(unused_), &kept);
-  }
+  // They never go to another index: detail::recent_hazards may still name them.
+  ThreadHazards& take_hazards(std::uint32_t index);
+  void give_back(ThreadHazards& hazards) noexcept;
 
   // Returns the claim that an earlier holder of the slot has not yet taken, if any.
   Entry* put_claim(Slot& slot, Entry& entry) noexcept {
@@ -80,7 +79,8 @@ class SlotKeeper {
 
  private:
   Mutex mutex_;  // the last in the lock order
-  std::tuple<SlotBlock*, ThreadHazards*> unused_ PINYARD_GUARDED_BY(mutex_){};
+  SlotBlock* blocks_ PINYARD_GUARDED_BY(mutex_) = nullptr;
+  std::array<ThreadHazards*, detail::Lookup::max_threads> hazards_ PINYARD_GUARDED_BY(mutex_){};
 };
 
 namespace {
@@ -91,12 +91,13 @@ constinit os::PerProcess<SlotKeeper> slot_keeper;
 // their number is bounded, and further holds are counted.
 class ThreadHazards : public Hazards {
  public:
-  ThreadHazards() noexcept {
+  explicit ThreadHazards(std::uint32_t index) noexcept {
+    thread = index;
     first.claim.store(no_claim(), std::memory_order_relaxed);
     transient.claim.store(no_claim(), std::memory_order_relaxed);
   }
 
-  // Makes it fit for another thread or store.
+  // Makes it fit for another store.
   void clear() noexcept {
     const Lock lock(mutex_);
     for (SlotBlock* each : blocks_) slot_keeper->give_back(*each);
@@ -157,8 +158,7 @@ class ThreadHazards : public Hazards {
   void add_blocks(std::size_t count) PINYARD_REQUIRES(mutex_) {
     blocks_.reserve(blocks_.size() + count);
     for (; count > 0; --count) {
-      for (Slot& slot : blocks_.emplace_back(&slot_keeper->take<SlotBlock>())->slots)
-        slot.home = this;
+      for (Slot& slot : blocks_.emplace_back(&slot_keeper->take_block())->slots) slot.home = this;
     }
   }
 
@@ -181,6 +181,17 @@ class ThreadHazards : public Hazards {
   std::vector<SlotBlock*> blocks_ PINYARD_GUARDED_BY(mutex_);
 };
 
+ThreadHazards& SlotKeeper::take_hazards(std::uint32_t index) {
+  const Lock lock(mutex_);
+  ThreadHazards*& first = hazards_[index];
+  return first != nullptr ? *std::exchange(first, first->next_unused) : *new ThreadHazards(index);
+}
+
+void SlotKeeper::give_back(ThreadHazards& hazards) noexcept {
+  const Lock lock(mutex_);
+  hazards.next_unused = std::exchange(hazards_[hazards.thread], &hazards);
+}
+
 HazardList::HazardList(detail::Lookup& lookup) noexcept : lookup_(lookup) {
   for (auto& each : lookup.hazards) each.store(&no_hazards, std::memory_order_relaxed);
 }
@@ -202,7 +213,7 @@ Hazards* HazardList::join() noexcept {
   if (index == 0 || !offered_ || mine() != nullptr) return mine();
   try {
     hazards_.reserve(hazards_.size() + 1);
-    hazards_.emplace_back(&slot_keeper->take<ThreadHazards>())->thread = index;
+    hazards_.push_back(&slot_keeper->take_hazards(index));
   } catch (const std::bad_alloc&) {
     return nullptr;
   }

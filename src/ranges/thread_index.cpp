@@ -12,7 +12,8 @@
 
 namespace pinyard::detail {
 constinit thread_local std::uint32_t thread_index = 0;
-}
+constinit thread_local Hazards* recent_hazards = nullptr;
+}  // namespace pinyard::detail
 
 namespace pinyard::ranges {
 namespace {
@@ -22,6 +23,7 @@ constinit std::array<std::atomic<bool>, detail::Lookup::max_threads> index_taken
 
 void free_thread_index(void* taken) {
   own_index = detail::thread_index = 0;
+  detail::recent_hazards = nullptr;
   // Pairs with the exchange in take_thread_index(): the next thread sees the slots as they are.
   static_cast<std::atomic<bool>*>(taken)->store(false, std::memory_order_release);
 }

@@ -62,6 +62,27 @@ TEST_F(Tables, ARetiredValueLastsUntilItsLastRelease) {
   EXPECT_TRUE(table.usage().none());
 }
 
+// The slots of a table that has ended serve the next one, but only their own thread lists them.
+TEST_F(Tables, AReleaseNeverChangesAnotherThreadsList) {
+  const auto second_hold_in = [](Table<Token>& used) {
+    used.insert(0, page(0), {});
+    const Held<Token> first = used.find(0, page(0));
+    return used.find(0, page(0));
+  };
+  {
+    Table<Token> ended;
+    second_hold_in(ended);
+  }
+  void* handle = nullptr;
+  std::jthread([&] { handle = second_hold_in(table).untyped().into_handle(); }).join();
+  const auto* slot = static_cast<const detail::Slot*>(handle);
+  ASSERT_NE(slot->home, nullptr);
+  const detail::Slot* const spares = slot->home->spares;
+  Hold::from_handle(handle);
+  EXPECT_TRUE(slot->is_vacant());
+  EXPECT_EQ(slot->home->spares, spares);
+}
+
 TEST_F(Tables, ALargerValueSupersedesThoseInsideIt) {
   table.insert(0, page(1), token);
   const Held<Token> held = table.insert(0, page(2), token);

@@ -80,15 +80,20 @@ struct alignas(32) Slot {
 PINYARD_EXPORT extern constinit thread_local std::uint32_t thread_index
     [[gnu::tls_model("initial-exec")]];
 
+// Where this thread last took a spare slot, or null. So its `thread` is this thread's index.
+PINYARD_EXPORT extern constinit thread_local Hazards* recent_hazards
+    [[gnu::tls_model("initial-exec")]];
+
 // One thread's hazard pointers in one store. Only that thread announces holds or changes the list.
 struct alignas(64) Hazards {
   Slot first;  // serves whenever it is vacant, so that a lone hold needs no list
   // Vacant slots. One that another thread has vacated is missing until this list runs out.
   Slot* spares = nullptr;
   std::atomic<std::uint64_t> hits{0};
-  alignas(64) std::uint32_t thread = 0;  // apart, since other threads' releases read it
+  alignas(64) std::uint32_t thread = 0;  // set once; apart, since other threads' releases read it
 
   [[gnu::always_inline]] Slot* take_spare() noexcept {  // there must be one
+    recent_hazards = this;
     return std::exchange(spares, spares->next_spare);
   }
   [[gnu::always_inline]] void add_spare(Slot& slot) noexcept {
@@ -159,7 +164,7 @@ class Hold {
 
   [[gnu::always_inline]] static void vacate(Slot& slot) noexcept {
     // First, while the hold still keeps the store and its Hazards alive.
-    if (slot.home != nullptr && slot.home->thread == thread_index) slot.home->add_spare(slot);
+    if (slot.home != nullptr) return_to_spares(slot);
     // Pairs with the acquire in HazardList: the holder's reads precede disposal.
     slot.held.store(nullptr, std::memory_order_release);
     // Pairs with the heavy fence in HazardList::claim_retiring(): either the store sees the slot
@@ -171,6 +176,19 @@ class Hold {
   }
 
  private:
+  // With thousands held, the slot is slow to load. An address that came from it would make the next
+  // hit wait for that load, so the compiler is kept from seeing that the two addresses are equal.
+  [[gnu::always_inline]] static void return_to_spares(Slot& slot) noexcept {
+    Hazards* recent = recent_hazards;
+    const bool is_home = recent == slot.home;
+    asm("" : "+r"(recent));
+    if (is_home) [[likely]] {
+      recent->add_spare(slot);
+    } else if (slot.home->thread == thread_index) {
+      slot.home->add_spare(slot);
+    }
+  }
+
   static bool is_counted(const void* handle) noexcept {
     return (reinterpret_cast<std::uintptr_t>(handle) & 1U) != 0;
   }

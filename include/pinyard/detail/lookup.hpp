@@ -49,8 +49,10 @@ struct Lookup {
     Entry* entry = &root.candidate(address);
     Hazards& own = *hazards[thread_index].load(std::memory_order_relaxed);
     Slot* slot = &own.first;
-    if (!slot->is_vacant()) [[unlikely]] {
-      if (own.spares == nullptr) return {};
+    if (!slot->is_vacant()) {
+      if (own.spares == nullptr) [[unlikely]] {
+        return {};
+      }
       slot = own.take_spare();
     }
     slot->held.store(entry, std::memory_order_release);
