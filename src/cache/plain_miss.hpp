@@ -17,9 +17,10 @@ class PlainMiss {
     namespace traits = detail::traits;
     const Range bytes{buffer.address(), buffer.address() + buffer.size()};
     const Range pages{bytes.begin & core.page_mask_, ((bytes.end - 1) | ~core.page_mask_) + 1};
+    const bool is_null_or_empty = bytes.begin - 1 >= bytes.end - 1;
     if (buffer.memory() != Memory::host || options.keep != Keep::cached || !is_ready(core) ||
-        !allows(detail::UntypedCache::grantable(buffer), access) || bytes.begin == 0 ||
-        bytes.empty() || pages.size() > core.limits_.entry_bytes || pages.end == 0) [[unlikely]] {
+        !allows(detail::UntypedCache::grantable(buffer), access) || is_null_or_empty ||
+        pages.size() > core.limits_.entry_bytes || pages.end == 0) [[unlikely]] {
       return core.acquire(buffer, access, options);
     }
     const std::uint64_t kind = traits::of(options);

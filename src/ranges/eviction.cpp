@@ -51,9 +51,9 @@ void Store::Edit::restore(Entry& entry) noexcept {
   set_state(entry, frozen() ? 0 : detail::state_live, state_marked);
 }
 
+// Its mark stays until reserve() gives it a new state.
 void Store::Edit::unlist_idle(Entry& entry) noexcept {
   store_.index_.erase(entry);
-  set_state(entry, 0, state_marked);
   entry.references.store(0, std::memory_order_relaxed);
 }
 

@@ -120,14 +120,16 @@ pinyard_status look_up(const pinyard_buffer& buffer, const pinyard_acquire_optio
   if (registration == nullptr) [[unlikely]] {
     return report(require(registration, "the place for the registration").error());
   }
-  Result<detail::Hold> hold =
-      owner(cache).acquire({const_cast<void*>(address), size}, Access{access}, options);
-  if (!hold) [[unlikely]] {
+  detail::Hold hold;
+  if (auto acquired = owner(cache).acquire({const_cast<void*>(address), size}, Access{access},
+                                           options)) [[likely]] {
+    hold = *std::move(acquired);
+  } else {
     hand_over({}, registration, key);
-    return report(std::move(hold).error());
+    return report(std::move(acquired).error());
   }
-  if (!*hold) __builtin_unreachable();  // spares the tests in hand_over()
-  hand_over(*std::move(hold), registration, key);
+  if (!hold) __builtin_unreachable();  // spares the tests in hand_over()
+  hand_over(std::move(hold), registration, key);
   return PINYARD_OK;
 }
 
