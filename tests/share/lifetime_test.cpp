@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/sanitizers.hpp"
+#include "os/raw_syscall.hpp"
 #include "owner.hpp"
 #include "support/usage.hpp"
 
@@ -98,23 +99,33 @@ TEST(Lifetime, AViewThatOutlivesItsExportDelaysNoLaterRevoke) {
 
 TEST(Lifetime, ADeadBorrowersViewEndsEvenIfItsChildLivesOn) {
   ASSERT_EQ(::prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
-  Child borrower{[](Link& link) {
-    Endpoint endpoint = must(Endpoint::create());
-    Peer peer = must(endpoint.connect(link.receive()));
-    const View view = must(peer.map(link.receive(), read_write));
-    if (fork_process() == 0) link.send_value(::getpid());
-    link.await();
-  }};
-  Loop owner;
-  borrower.link().send(owner.endpoint.address());
-  borrower.link().send(owner.loan.handle());
-  const auto orphan = borrower.link().receive_value<pid_t>();
-  EXPECT_FAILS(owner.loan.revoke(0s), Errc::timed_out);
-  borrower.kill();
-  EXPECT_OK(owner.loan.revoke(20s));
-  EXPECT_EQ(::waitpid(orphan, nullptr, WNOHANG), 0);
-  ::kill(orphan, SIGKILL);
-  ::waitpid(orphan, nullptr, 0);
+  // A raw fork runs no fork handler, so its child keeps the borrower's socket open.
+  for (const bool raw : {false, true}) {
+    Child borrower{[raw](Link& link) {
+      Endpoint endpoint = must(Endpoint::create());
+      Peer peer = must(endpoint.connect(link.receive()));
+      const View view = must(peer.map(link.receive(), read_write));
+      const long child = raw ? os::raw_syscall(SYS_clone, SIGCHLD) : fork_process();
+      if (child == 0) {
+        const timespec minute{60, 0};
+        os::raw_syscall(SYS_nanosleep, os::as_argument(&minute));
+        os::raw_syscall(SYS_exit_group, 0);
+      }
+      link.send_value(static_cast<pid_t>(child));
+      link.await();
+    }};
+    Loop owner;
+    borrower.link().send(owner.endpoint.address());
+    borrower.link().send(owner.loan.handle());
+    const auto orphan = borrower.link().receive_value<pid_t>();
+    ASSERT_GT(orphan, 0);
+    EXPECT_FAILS(owner.loan.revoke(0s), Errc::timed_out);
+    borrower.kill();
+    EXPECT_OK(owner.loan.revoke(20s));
+    EXPECT_EQ(::waitpid(orphan, nullptr, WNOHANG), 0);
+    ::kill(orphan, SIGKILL);
+    ::waitpid(orphan, nullptr, 0);
+  }
 }
 
 TEST(Lifetime, AnOwnerThatExecsIsGoneThoughItsPidLives) {

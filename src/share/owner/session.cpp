@@ -51,8 +51,9 @@ void Session::stop_serving() noexcept {
 bool Session::borrower_lives() const noexcept {
   // With our own descriptors closed, only the pid is left to ask about.
   if (export_table_.lost()) return pid_ == 0 || ::kill(pid_, 0) == 0 || errno != ESRCH;
-  return (socket_ && !os::hung_up(socket())) ||
-         os::is_locked(export_table_, static_cast<off_t>(number_));
+  // The socket says less: the borrower may have closed it, and a child of a raw fork keeps it open.
+  if (leases_.has_lock()) return os::is_locked(export_table_, static_cast<off_t>(number_));
+  return socket_ && !os::hung_up(socket());
 }
 
 bool Session::may_write(component::ExportId id) const noexcept {

@@ -27,6 +27,8 @@ class Session final : os::Reader {
   int socket() const noexcept { return socket_.get(); }
   const LeaseTable& leases() const noexcept { return leases_; }
 
+  bool borrower_lives() const noexcept;
+
   // After a hang-up, on the service thread. A borrower that has only closed its descriptors keeps
   // its leases, so the Session stays for as long as that lives.
   void stop_serving() noexcept;
@@ -45,7 +47,6 @@ class Session final : os::Reader {
   void notify(MechanismIndex mechanism, component::CacheKey key) noexcept;
 
  private:
-  bool borrower_lives() const noexcept;
   void readable() override;
   Result<component::SharedFile> answer(const Packet& request);
   Result<component::SharedFile> fetch(const Packet& request);

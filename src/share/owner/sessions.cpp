@@ -86,7 +86,7 @@ void Sessions::advance(std::vector<Invalidation>& invalidations) noexcept {
   std::size_t kept = 0;
   for (Invalidation recall : invalidations) {
     const auto found = open_.find(recall.session);
-    if (found == open_.end() || found->second->is_over()) continue;
+    if (found == open_.end() || !found->second->borrower_lives()) continue;
     Session& session = *found->second;
     if (recall.invalidation == 0)
       recall.invalidation = session.send_invalidation(recall.mechanism, recall.key);

@@ -53,11 +53,13 @@ Result<os::Socket> connect_to_owner(const Address& address, Deadline deadline,
 }
 
 // Without /proc there is no lock, and the socket alone shows that we live.
-Result<os::FileLock> show_life(int export_table, std::uint64_t session) {
+Result<os::FileLock> show_life(int export_table, std::uint64_t session, LeaseTable& leases) {
   auto lock = os::FileLock::open([&] { return os::reopen(export_table, O_RDONLY); });
   if (!lock && lock.error().code() == Errc::exhausted) return lock;
   if (!lock || !lock->lock(static_cast<off_t>(session))) return os::FileLock{};
   lock->close_descriptor();
+  // A sandbox that emulates the kernel may drop the lock with the descriptor.
+  if (os::is_locked(export_table, static_cast<off_t>(session))) leases.note_lock();
   return lock;
 }
 
@@ -94,7 +96,7 @@ Result<Handshake> Handshake::request(const Address& address, Timeout timeout) {
   PINYARD_TRY(exports);
   auto leases = LeaseTable::attach(answer.descriptors[1].get());
   PINYARD_TRY(leases);
-  auto life = show_life(answer.descriptors[0].get(), answer.packet.id.serial);
+  auto life = show_life(answer.descriptors[0].get(), answer.packet.id.serial, *leases);
   PINYARD_TRY(life);
   return Handshake{std::move(*socket),
                    std::move(*life),

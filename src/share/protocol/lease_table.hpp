@@ -76,12 +76,16 @@ class LeaseTable {
     layout().acknowledged.store(invalidation);
   }
 
+  // It has locked its byte of the export table, for as long as it may use a lease.
+  void note_lock() noexcept { layout().has_lock.store(1); }
+
   // Whether an invalidation has been lost since the last call.
   bool take_overflow() noexcept { return layout().overflowed.exchange(0) != 0; }
 
   // ---- For the owner
 
   void note_overflow() const noexcept { layout().overflowed.store(1); }
+  bool has_lock() const noexcept { return layout().has_lock.load() != 0; }
   bool views(component::ExportId id) const noexcept {
     return count_in(cell_of(id, Use::view).load(), id) != 0 ||
            count_in(cached_mapping_cell(id.slot % cached_mapping_count).load(), id) != 0;
@@ -117,7 +121,8 @@ class LeaseTable {
   struct Layout {
     std::atomic<std::uint32_t> subscriptions;  // a bit for each MechanismIndex
     std::atomic<std::uint32_t> overflowed;     // the socket had no room for an invalidation
-    std::atomic<std::uint64_t> acknowledged;   // the last invalidation that has been acted on
+    std::atomic<std::uint32_t> has_lock;
+    std::atomic<std::uint64_t> acknowledged;  // the last invalidation that has been acted on
     std::array<CachedMappingLine, cached_mapping_count> cached_mappings;
     alignas(128) std::array<Cells, export_slots> cells;
   };
