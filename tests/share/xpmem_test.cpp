@@ -7,6 +7,7 @@
 
 #include "base/sanitizers.hpp"
 #include "owner.hpp"
+#include "share/protocol/export_table.hpp"
 #include "support/restrictions.hpp"
 #include "xpmem_double.hpp"
 
@@ -140,7 +141,7 @@ TEST_F(XpmemDouble, SegmentsCoverOnlyThePagesOnLoan) {
   const std::size_t page = os::page_size();
   {
     Side own{{.mechanisms = "xpmem"}};
-    EXPECT_EQ(calls.segment_bytes, page);  // of the endpoint's own table, for the trial read
+    EXPECT_EQ(calls.segment_bytes, page);  // for the trial read
     const auto bytes = own.allocate(8 * page, 1);
     Export first = must(own.endpoint.share(bytes.subspan(page - 1, 2), Access::remote_read));
     Export second = must(own.endpoint.share(bytes.subspan(page, 3 * page), read_write));
@@ -162,6 +163,19 @@ TEST_F(XpmemDouble, SegmentsCoverOnlyThePagesOnLoan) {
     EXPECT_EQ(calls.segment_bytes, page);
   }
   EXPECT_EQ(calls.segment_bytes, 0U);
+}
+
+TEST(Xpmem, ThePageOfTheTrialReadHoldsNothingElse) {
+  share::ExportTable table = must(share::ExportTable::create());
+  table.set_epoch(1);
+  table.begin({.serial = 1, .slot = 0});
+  const Range probe = Range::of(table.probe());
+  const Range page = probe.rounded_out(os::page_size());
+  const auto is_zero = [](Range range) {
+    return std::ranges::all_of(Buffer{range.pointer(), range.size()}.bytes(),
+                               [](std::byte byte) { return byte == std::byte{}; });
+  };
+  EXPECT_TRUE(is_zero({page.begin, probe.begin}) && is_zero({probe.end, page.end}));
 }
 
 TEST_F(XpmemDouble, TheAttachmentsOfEndedExportsDoNotPileUp) {

@@ -66,11 +66,15 @@ class ExportTable {
   void show_alive_during(const std::function<void()>& work) noexcept;
 
  private:
+  static constexpr std::size_t largest_page_size = 65536;
+
   // Every change is one store, so the owner may die anywhere.
   struct Layout {
+    // The probe is exported, and XPMEM opens whole pages for writing. So it has a page to itself.
+    std::array<std::uint64_t, 2> probe;
+    std::array<std::byte, largest_page_size - sizeof probe> unused;
     std::atomic<std::uint32_t> owner_thread;  // a robust futex
     std::atomic<std::uint64_t> epoch;         // grows with each restart from a checkpoint
-    std::array<std::uint64_t, 2> probe;
     alignas(128) std::array<std::atomic<std::uint64_t>, export_slots> serials;  // 0: none
   };
 
