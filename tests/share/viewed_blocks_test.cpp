@@ -281,8 +281,16 @@ TEST_P(ViewedSmallBlocks, GiveRoomToAnAllocationThatWaits) {
   View view = must(connect(owner).map(owner.handles[0], Access::remote_read));
   owner.process.link().signal();
   ASSERT_TRUE(owner.process.succeeds());
-  EXPECT_FAILS(pool.allocate(viewed_pool_size, 0, 10ms), Errc::timed_out);
-  const std::jthread waiter{[&] { EXPECT_OK(pool.allocate(viewed_pool_size, 0, long_enough)); }};
+  std::vector<Block> all_other_room;
+  for (const std::size_t each : {MiB, size}) {
+    while (Result<Block> block = pool.allocate(each)) {
+      std::ranges::fill(block->buffer().writable_bytes(), std::byte{0xee});
+      all_other_room.push_back(*std::move(block));
+    }
+  }
+  EXPECT_TRUE(has_pattern(view.buffer().bytes(), 0));
+  EXPECT_FAILS(pool.allocate(size, 0, 10ms), Errc::timed_out);
+  const std::jthread waiter{[&] { EXPECT_OK(pool.allocate(size, 0, long_enough)); }};
   view.reset();
 }
 
