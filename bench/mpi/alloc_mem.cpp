@@ -88,7 +88,7 @@ int main(int argc, char** argv) {
   using benchmark::RegisterBenchmark;
   constexpr std::int64_t KiB = 1024, MiB = 1024 * KiB;
   RegisterBenchmark("one", one_block, 0)->ArgsProduct({{64, 8 * KiB, MiB, 8 * MiB, 512 * MiB}});
-  RegisterBenchmark("filled", one_block, page)->Arg(64 * MiB)->Arg(512 * MiB);
+  RegisterBenchmark("filled", one_block, page)->ArgsProduct({{MiB, 8 * MiB, 64 * MiB, 512 * MiB}});
   RegisterBenchmark("hinted", hinted)->ArgsProduct({{64, 64 * KiB, 8 * MiB}});
   RegisterBenchmark("batch", batch, 0)
       ->Args({64, 10'000})
@@ -96,7 +96,10 @@ int main(int argc, char** argv) {
       ->Args({2 * KiB, 1000})
       ->Args({64 * KiB, 10'000})
       ->Args({4 * MiB, 1000});
-  RegisterBenchmark("filled_batch", batch, page)->Args({64 * KiB, 1000})->Args({MiB, 400});
+  RegisterBenchmark("filled_batch", batch, page)
+      ->Args({64 * KiB, 1000})
+      ->Args({MiB, 400})
+      ->Args({2 * MiB, 4});
   RegisterBenchmark("replace", replace)->Args({4 * KiB, 10'000})->Args({16 * MiB, 1000});
   RegisterBenchmark("two_threads", one_block, 0)->Arg(64)->Threads(2)->UseRealTime();
   benchmark::RunSpecifiedBenchmarks();

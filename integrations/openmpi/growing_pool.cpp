@@ -9,8 +9,6 @@ namespace {
 constexpr std::size_t default_pool_size = std::size_t{32} << 20U;
 // Room for a pool to round a block up to its own units.
 constexpr std::size_t rounding_room = std::size_t{2} << 20U;
-// Enough for the largest block that glibc's malloc keeps.
-constexpr std::size_t max_idle_bytes = std::size_t{33} << 20U;
 
 // GPU memory and explicit huge pages cannot be elastic, and keep their pages.
 Result<Pool> create_elastic(PoolOptions options) noexcept {
@@ -35,7 +33,6 @@ Result<void*> GrowingPool::allocate(std::size_t size, std::size_t alignment,
   size = offset + std::max<std::size_t>(size, 1);
 
   const std::lock_guard lock{mutex_};
-  if (Block idle = take_idle(size, offset)) return Header::wrap(idle, offset);
   Result<Block> block = new_block(size, alignment, max_capacity);
   if (!block) return block.error();
   count(size);
@@ -70,34 +67,6 @@ Result<Block> GrowingPool::adopt(void* address) noexcept {
   return Error::literal(Errc::invalid, "it is in none of these pools");
 }
 
-void GrowingPool::keep_idle(Block block) noexcept {
-  const std::size_t size = block.buffer().size();
-  if (size > max_idle_bytes) return;
-  const std::lock_guard lock{mutex_};
-  while (idle_count_ == idle_.size() || idle_bytes_ + size > max_idle_bytes) remove_idle(0);
-  idle_bytes_ += size;
-  idle_[idle_count_++] = std::move(block);
-}
-
-Block GrowingPool::take_idle(std::size_t size, std::size_t alignment) noexcept {
-  for (std::size_t position = idle_count_; position-- > 0;) {
-    const Buffer idle = idle_[position].buffer();
-    if (size <= idle.size() && idle.size() - size <= size / 4 &&
-        (idle.address() & (alignment - 1)) == 0) {
-      return remove_idle(position);
-    }
-  }
-  return {};
-}
-
-Block GrowingPool::remove_idle(std::size_t position) noexcept {
-  Block block = std::move(idle_[position]);
-  idle_bytes_ -= block.buffer().size();
-  for (--idle_count_; position < idle_count_; ++position)
-    idle_[position] = std::move(idle_[position + 1]);
-  return block;
-}
-
 // Pools that are nearly full would each refuse every few requests. So it also grows when a round
 // through them all has found little room.
 Result<Block> GrowingPool::new_block(std::size_t size, std::size_t alignment,
@@ -110,7 +79,6 @@ Result<Block> GrowingPool::new_block(std::size_t size, std::size_t alignment,
   }
   Result<Block> grown = grow(size, alignment, max_capacity);
   if (grown) return grown;
-  while (idle_count_ != 0) remove_idle(0);  // the memory has run out, so the last gaps matter
   for (std::size_t index = 0; index < pools_.size(); ++index) {
     if (Block block = try_pool(index, size, alignment)) return block;
   }
@@ -153,7 +121,7 @@ Result<Block> GrowingPool::grow(std::size_t size, std::size_t alignment, std::si
 void GrowingPool::use(std::size_t index) noexcept {
   current_ = index;
   if (options_.memory == Memory::host) {
-    for_small_blocks_.store(&pools_[index], std::memory_order_release);
+    host_pool_.store(&pools_[index], std::memory_order_release);
   }
 }
 

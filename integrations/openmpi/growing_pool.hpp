@@ -1,7 +1,6 @@
 // Pools of one kind behind a malloc-like interface. When they are full it adds another.
 #pragma once
 
-#include <array>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -21,13 +20,16 @@ struct GrowthStats {
 // For any number of threads at once. It must outlive every thread that has used it.
 class GrowingPool {
  public:
+  // try_allocate() goes up to this size, which no limit on overcommitting refuses.
+  static constexpr std::size_t largest_unchecked_size = std::size_t{16} << 20U;
+
   // options.size is the least size of a pool, or 0.
   explicit GrowingPool(const PoolOptions& options) : options_{options} {}
 
-  // Takes no lock. When it answers null, allocate() has the answer.
+  // The usual requests. When it answers null, allocate() has the answer.
   [[gnu::always_inline]] void* try_allocate(std::size_t size, std::size_t alignment) noexcept {
-    Pool* const pool = for_small_blocks_.load(std::memory_order_acquire);  // pairs with use()
-    if (pool == nullptr || size > largest_small_size || alignment > header_room ||
+    Pool* const pool = host_pool_.load(std::memory_order_acquire);  // pairs with use()
+    if (pool == nullptr || size > largest_unchecked_size || alignment > header_room ||
         (alignment & (alignment - 1)) != 0) {
       return nullptr;
     }
@@ -46,8 +48,7 @@ class GrowingPool {
     Header* const header = Header::before(address);
     if (header == nullptr) return false;
     header->check = 0;
-    Block block = std::move(header->block);
-    if (block.buffer().size() > header_room + largest_small_size) keep_idle(std::move(block));
+    const Block freed = std::move(header->block);  // out of the bytes that it frees
     return true;
   }
 
@@ -56,7 +57,6 @@ class GrowingPool {
 
  private:
   static constexpr std::size_t header_room = 64;
-  static constexpr std::size_t largest_small_size = (std::size_t{1} << 20U) - header_room;
 
   // Host memory carries its own Block in front, so that a free needs no table and no lock.
   struct Header {
@@ -84,18 +84,15 @@ class GrowingPool {
   }
 
   Result<Block> adopt(void* address) noexcept;
-  void keep_idle(Block block) noexcept;
 
   // These need the lock.
-  Block take_idle(std::size_t size, std::size_t alignment) noexcept;
-  Block remove_idle(std::size_t position) noexcept;
   Result<Block> new_block(std::size_t size, std::size_t alignment, std::size_t max_capacity);
   Block try_pool(std::size_t index, std::size_t size, std::size_t alignment) noexcept;
   Result<Block> grow(std::size_t size, std::size_t alignment, std::size_t max_capacity);
   void use(std::size_t index) noexcept;
 
   const PoolOptions options_;
-  std::atomic<Pool*> for_small_blocks_{nullptr};  // the current pool, if it is host memory
+  std::atomic<Pool*> host_pool_{nullptr};         // the current pool, if it is host memory
   std::atomic<std::size_t> bytes_this_round_{0};  // allocated since the last pool was last left
 
   std::mutex mutex_;
@@ -103,10 +100,6 @@ class GrowingPool {
   std::size_t current_ = 0;
   std::size_t capacity_ = 0;
   std::uint64_t refusals_ = 0;
-  // The large blocks that were freed last, oldest first. A pool takes longer over one than malloc.
-  std::array<Block, 8> idle_;
-  std::size_t idle_count_ = 0;
-  std::size_t idle_bytes_ = 0;
 };
 
 }  // namespace pinyard::openmpi

@@ -23,8 +23,6 @@ constexpr std::size_t largest_tiny_size = 256;
 constexpr std::size_t largest_heap_size = std::size_t{32} << 20U;
 constexpr std::size_t room_for_huge_blocks = std::size_t{256} << 20U;
 
-constexpr std::size_t never_refused = std::size_t{16} << 20U;  // less than one pool takes
-
 Mpool& mpool_of(mca_mpool_base_module_t* module) noexcept { return *static_cast<Mpool*>(module); }
 
 // A pool asks for huge pages, so the first touch of a sparse block would clear a whole one.
@@ -77,7 +75,7 @@ Mpool::Mpool(mca_mpool_base_component_t& component, std::string_view hints, cons
       on_host_{pool.memory == Memory::host},
       counts_{counts},
       pool_{hints.empty() ? with_pages_of_malloc(pool) : pool},
-      largest_granted_{never_refused} {
+      largest_granted_{GrowingPool::largest_unchecked_size} {
   using Module = mca_mpool_base_module_t;
   mpool_component = &component;
   mpool_alloc = allocate_for_caller;

@@ -183,16 +183,14 @@ TEST(Mpool, AFullPoolIsNotAskedAgainForEachRequest) {
 TEST(Mpool, WithoutHintsItLeavesTinyAndHugeBlocksToMalloc) {
   set_mca("mpool_pinyard_print_stats", "1");
   mpool_for(nullptr);
-  for (int round = 0; round < 2; ++round) {
-    std::vector<void*> blocks;
-    // The first, the fourth and the last are malloc's.
-    for (const std::size_t size :
-         {std::size_t{64}, KiB, 6 * MiB, 300 * MiB, 150 * MiB, 150 * MiB}) {
-      ASSERT_NE(blocks.emplace_back(mca_mpool_base_alloc(size, nullptr, nullptr)), nullptr);
-    }
-    for (void* block : blocks) mca_mpool_base_free(block);
+  std::vector<void*> blocks;
+  // The first, the fourth and the last are malloc's.
+  for (const std::size_t size : {std::size_t{64}, KiB, 6 * MiB, 300 * MiB, 150 * MiB, 150 * MiB}) {
+    ASSERT_NE(blocks.emplace_back(mca_mpool_base_alloc(size, nullptr, nullptr)), nullptr);
   }
-  EXPECT_NE(final_counters().find("allocations=6 frees=6 pools=2"), std::string::npos);
+  for (void* block : blocks) mca_mpool_base_free(block);
+  const std::string line = final_counters();
+  EXPECT_NE(line.find("allocations=3 frees=3 pools=2"), std::string::npos) << line;
 }
 
 TEST(Mpool, ARepeatedBatchFitsInThePoolsThatItHas) {
