@@ -1,11 +1,37 @@
 // The public classes, each a pointer to its state.
 #include <pinyard/share.hpp>
 
+#include <atomic>
+
+#include "os/thread.hpp"
 #include "share/owner/export_state.hpp"
 #include "share/peer/peer_state.hpp"
 
 namespace pinyard {
 namespace {
+
+// Marks a call that takes an endpoint's locks. An exit() from a signal handler may end an Export on
+// top of it, and asking about that at the end of every loan would cost microseconds.
+class LendingCall {
+ public:
+  LendingCall() noexcept : nested_{open_.load(std::memory_order_relaxed)} { set(true); }
+  LendingCall(const LendingCall&) = delete;
+  LendingCall& operator=(const LendingCall&) = delete;
+  ~LendingCall() { set(nested_); }
+
+  bool interrupts_another() const noexcept { return nested_ && os::exits_from_signal_handler(); }
+
+ private:
+  static void set(bool open) noexcept {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    open_.store(open, std::memory_order_relaxed);
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+  }
+
+  [[gnu::tls_model("initial-exec")]] static inline constinit thread_local std::atomic<bool> open_;
+  const CancelDeferred deferred_;
+  const bool nested_;
+};
 
 // Calls `action` on an owner's state, if it has one. Transfers have no time for guarded().
 template <class State, class Action>
@@ -66,7 +92,7 @@ Wire Endpoint::address() const noexcept { return state_ != nullptr ? state_->add
 
 Result<Export> Endpoint::share(Buffer buffer, Access access, ShareOptions options) noexcept {
   return with_state(state_, "Endpoint", [&](detail::EndpointState& endpoint) -> Result<Export> {
-    const CancelDeferred deferred;
+    const LendingCall call;
     auto state = detail::ExportState::create(endpoint, buffer, access, options);
     PINYARD_TRY(state);
     Export exported;
@@ -77,7 +103,7 @@ Result<Export> Endpoint::share(Buffer buffer, Access access, ShareOptions option
 
 Result<Export> Endpoint::share_all(Access access) noexcept {
   return with_state(state_, "Endpoint", [&](detail::EndpointState& endpoint) -> Result<Export> {
-    const CancelDeferred deferred;
+    const LendingCall call;
     auto state = detail::ExportState::create_for_all(endpoint, access);
     PINYARD_TRY(state);
     Export exported;
@@ -106,13 +132,15 @@ Export& Export::operator=(Export&& other) noexcept {
 void Export::reset() noexcept {
   const detail::ExportState* state = std::exchange(state_, nullptr);
   if (state == nullptr || state->inherited()) return;
-  const CancelDeferred deferred;
+  const LendingCall call;
+  if (call.interrupts_another()) return state->end_without_locks();
   delete state;
 }
 
 Wire Export::handle() const noexcept { return state_ != nullptr ? state_->handle() : Wire{}; }
 
 Result<void> Export::revoke(std::chrono::nanoseconds wait) noexcept {
+  const LendingCall call;
   return with_state(state_, "Export", [&](auto& state) { return state.revoke(Deadline{wait}); });
 }
 

@@ -1,5 +1,6 @@
 // Ownership, fork, checkpoints and scale.
 #include <sys/prctl.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 
 #include <csignal>
@@ -125,6 +126,26 @@ TEST(Lifetime, ADeadBorrowersViewEndsEvenIfItsChildLivesOn) {
     EXPECT_EQ(::waitpid(orphan, nullptr, WNOHANG), 0);
     ::kill(orphan, SIGKILL);
     ::waitpid(orphan, nullptr, 0);
+  }
+}
+
+TEST(Lifetime, ExitFromASignalHandlerEndsTheProcessWhateverCallItInterrupts) {
+  for (int round = 0; round < 30; ++round) {
+    EXPECT_TRUE(in_child([round] {
+      ASSERT_EQ(std::atexit([] { ::_exit(0); }), 0);  // runs after the destructors of these four
+      static std::array<std::byte, 100> bytes;
+      static Endpoint endpoint = must(Endpoint::create({.mechanisms = "cma,relay"}));
+      static const Peer peer = must(endpoint.connect(endpoint.address()));
+      static const Export loan = must(endpoint.share(bytes, read_write));
+      ::alarm(20);
+      std::signal(SIGPROF, [](int) { std::exit(0); });  // NOLINT(*-signal-handler): as programs do
+      const itimerval soon{.it_interval = {}, .it_value = {0, 1000}};
+      ASSERT_EQ(::setitimer(ITIMER_PROF, &soon, nullptr), 0);
+      for (;;) {
+        Export other = must(endpoint.share(bytes, read_write));
+        if (round % 2 != 0) must(other.revoke(0s));
+      }
+    }));
   }
 }
 

@@ -6,6 +6,7 @@
 #include "base/log.hpp"
 #include "base/text.hpp"
 #include "os/identity.hpp"
+#include "os/thread.hpp"
 #include "settings/share.hpp"
 
 namespace pinyard::detail {
@@ -45,6 +46,7 @@ EndpointState::~EndpointState() {
 void EndpointState::Release::operator()(EndpointState* state) const noexcept {
   // Acquire and release: whatever any holder did precedes the destruction.
   if (!state->inherited() && state->references_.fetch_sub(1, std::memory_order_acq_rel) == 1) {
+    if (os::exits_from_signal_handler()) return;  // the interrupted call may hold any lock
     const CancelDeferred deferred;
     delete state;
   }

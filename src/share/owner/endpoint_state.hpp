@@ -33,6 +33,7 @@ class EndpointState final : checkpoints::Participant {
   Result<void> lend(share::ExportRecord& record, const ShareOptions& options);
 
   os::EventLoop& loop() noexcept { return loop_; }
+  share::ExportTable& table() noexcept { return table_; }
   share::ExportRegistry& registry() noexcept { return registry_; }
   share::Sessions& sessions() noexcept { return sessions_; }
   const share::MechanismList& mechanisms() const noexcept { return mechanisms_; }

@@ -21,6 +21,8 @@ class ExportState {
   bool inherited() const noexcept { return endpoint_->inherited(); }
   Wire handle() const noexcept { return record_.handle; }
   Result<void> revoke(Deadline deadline);
+  // For a process that is about to end: peers see the loan stale, but none is awaited.
+  void end_without_locks() const noexcept { endpoint_->table().end(record_.id.slot); }
 
  private:
   static Result<std::unique_ptr<ExportState>> start(EndpointState& endpoint, Buffer buffer,

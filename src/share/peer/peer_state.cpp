@@ -6,6 +6,7 @@
 #include "base/log.hpp"
 #include "component/registry.hpp"
 #include "os/identity.hpp"
+#include "os/thread.hpp"
 
 namespace pinyard::detail {
 
@@ -73,10 +74,18 @@ Result<void> PeerState::supports(std::string_view mechanism) const {
   return reason != nullptr ? *reason : fail(Errc::unsupported, "it was loaded after this endpoint");
 }
 
+// An exit() from a signal handler leaves all as a kill does: the interrupted call may hold any
+// lock.
 void PeerState::release_peer() noexcept {
-  if (mark_.inherited()) return;
+  if (mark_.inherited() || os::exits_from_signal_handler()) return;
   mappings_.flush(users_);
   release(peer_bit);
+}
+
+void PeerState::destroy() noexcept {
+  if (os::exits_from_signal_handler()) return;
+  const CancelDeferred deferred;
+  delete this;
 }
 
 void PeerState::readable() {

@@ -57,10 +57,9 @@ class PeerState final : os::Reader, checkpoints::Participant {
 
   Result<void> open_routes(const share::Address& address);
   void release(std::uint64_t user) noexcept {
-    if (users_.fetch_sub(user) != user) return;
-    const CancelDeferred deferred;
-    delete this;
+    if (users_.fetch_sub(user) == user) destroy();
   }
+  [[gnu::cold]] void destroy() noexcept;
   template <share::Direction direction, class Copy>
   Result<void> copy_by_best_route(const share::Handle& handle, bool on_host, Copy copy);
   void leave(share::CachedMapping& cached) noexcept {
