@@ -276,25 +276,23 @@ TEST_P(ViewedSmallBlocks, AreKeptForAViewOfTheCInterface) {
   EXPECT_EQ(must(pool.reclaim()), size);
 }
 
-TEST_P(ViewedSmallBlocks, GiveRoomToAnAllocationThatWaits) {
+INSTANTIATE_TEST_SUITE_P(Sizes, ViewedSmallBlocks, testing::Values(100),
+                         testing::PrintToStringParamName());
+
+// A small one would fit in the pool's headroom, and hold up no allocation.
+class ViewedLargeBlock : public ViewedBlock {};
+
+TEST_P(ViewedLargeBlock, GivesRoomToAnAllocationThatWaits) {
   RunningOwner owner = lend(1);
   View view = must(connect(owner).map(owner.handles[0], Access::remote_read));
   owner.process.link().signal();
   ASSERT_TRUE(owner.process.succeeds());
-  std::vector<Block> all_other_room;
-  for (const std::size_t each : {MiB, size}) {
-    while (Result<Block> block = pool.allocate(each)) {
-      std::ranges::fill(block->buffer().writable_bytes(), std::byte{0xee});
-      all_other_room.push_back(*std::move(block));
-    }
-  }
-  EXPECT_TRUE(has_pattern(view.buffer().bytes(), 0));
-  EXPECT_FAILS(pool.allocate(size, 0, 10ms), Errc::timed_out);
-  const std::jthread waiter{[&] { EXPECT_OK(pool.allocate(size, 0, long_enough)); }};
+  EXPECT_FAILS(pool.allocate(viewed_pool_size, 0, 10ms), Errc::timed_out);
+  const std::jthread waiter{[&] { EXPECT_OK(pool.allocate(viewed_pool_size, 0, long_enough)); }};
   view.reset();
 }
 
-INSTANTIATE_TEST_SUITE_P(Sizes, ViewedSmallBlocks, testing::Values(100),
+INSTANTIATE_TEST_SUITE_P(Sizes, ViewedLargeBlock, testing::Values(viewed_pool_size * 3 / 4),
                          testing::PrintToStringParamName());
 
 }  // namespace
