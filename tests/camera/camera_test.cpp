@@ -165,10 +165,16 @@ TEST_F(CameraExample, GoesOnWhenAnyOfItsProcessesIsKilledAndRestarted) {
   expect_lost_at_most(2 * rounds + 1);  // one for each death of the consumer or of the camera
 }
 
-TEST_F(CameraExample, KeepsWhatFitsForLateWorkersAndSkipsTheRest) {
-  ASSERT_OK(Pool::create({.size = 512 << 10, .path = path}));
+TEST_F(CameraExample, SkipsFramesOnlyWhileOthersFillThePool) {
+  Pool pool = must(Pool::create({.size = 512 << 10, .path = path}));
+  Block all_of_it = must(pool.allocate(pool.stats().capacity));
   camera.start();
   ASSERT_TRUE(eventually([&] { return camera.output().find("skipped") != std::string::npos; }));
+  all_of_it = {};
+  ASSERT_TRUE(camera.prints_more(2));
+  const std::size_t since = camera.output().size();
+  ASSERT_TRUE(camera.prints_more(30));  // more than the pool holds, so the oldest make room
+  EXPECT_EQ(camera.output().find("skipped", since), std::string::npos);
   for (Program* worker : {&display, &record, &detect}) worker->start();
   ASSERT_TRUE(all_work());
   end_and_expect_no_leak();
