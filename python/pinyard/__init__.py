@@ -6,11 +6,11 @@ and loaders. `pinyard.torch.DataLoader` and `pinyard.Queue` replace PyTorch's lo
 `Endpoint` lends any other buffer to a `Peer`.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from __future__ import annotations
 
-from . import _native, _threads
-from ._channel import Receiver, Sender
+import importlib
+
+from . import _threads
 from ._errors import (
     BusyError,
     CorruptError,
@@ -26,18 +26,32 @@ from ._errors import (
     TimedOutError,
     UnsupportedError,
 )
-from ._native import Block, View
-from ._pool import Pool, PoolStats
-from ._share import Endpoint, Export, Peer
 
+TYPE_CHECKING = False  # importing typing would add a third to the start of `python -m pinyard`
 if TYPE_CHECKING:
+    from typing import Any
+
+    from ._channel import Receiver, Sender
     from ._install.context import get_context
     from ._install.setup import install
+    from ._native import Block, View
+    from ._pool import Pool, PoolStats
     from ._queue import Queue
+    from ._share import Endpoint, Export, Peer
 
-# These need multiprocessing, which takes longer to import than all of this package.
+    __version__: str
+
 _LOADED_AT_FIRST_USE = {
+    "Block": "._native",
+    "Endpoint": "._share",
+    "Export": "._share",
+    "Peer": "._share",
+    "Pool": "._pool",
+    "PoolStats": "._pool",
     "Queue": "._queue",
+    "Receiver": "._channel",
+    "Sender": "._channel",
+    "View": "._native",
     "get_context": "._install.context",
     "install": "._install.setup",
 }
@@ -70,15 +84,16 @@ __all__ = [
     "get_context",
     "install",
 ]
-__version__: str = _native.version()
 
 
 def configure(settings: str) -> None:
     """Change the library's settings for what is made afterwards, as in "log.level=info"."""
-    _native.configure(settings)
+    importlib.import_module("._native", __name__).configure(settings)
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return importlib.import_module("._native", __name__).version()
     if name not in _LOADED_AT_FIRST_USE:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     globals()[name] = getattr(importlib.import_module(_LOADED_AT_FIRST_USE[name], __name__), name)
