@@ -41,8 +41,14 @@ TEST_F(SameAsStock, WithThePluginsUnderSeccomp) {
   }));
 }
 
-TEST_F(SameAsStock, WithTheRelayUnderSeccomp) {
-  if (!has_smsc) GTEST_SKIP() << "Open MPI 4.1 has no smsc framework";
+class SameAsStockWithSmsc : public SameAsStock {
+  void SetUp() override {
+    if (!has_smsc) GTEST_SKIP() << "Open MPI 4.1 has no smsc framework";
+    SameAsStock::SetUp();
+  }
+};
+
+TEST_F(SameAsStockWithSmsc, WithTheRelayUnderSeccomp) {
   EXPECT_TRUE(in_child([&] {
     deny_cma();
     const Finished job = workout_.expect_same_with_plugins({"--mca", "smsc_pinyard_relay", "1"});
