@@ -75,6 +75,8 @@ def map_large(workers: Any, first: bool = False, as_bytes: bool = False) -> floa
         with workers() as apply:
             job(apply)
 
+    if workers is parallel:
+        import joblib  # noqa: F401  # not a part of the first map
     if first:
         seconds = timed(whole, warm=False)
     else:

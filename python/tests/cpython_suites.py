@@ -57,6 +57,15 @@ def run(options, suite, patterns):
     return len(cases), failed, ended.stdout
 
 
+def run_and_report(options, suite, patterns):
+    """The tests that failed, and the bytes that went through the pool."""
+    count, failed, output = run(options, suite, patterns)
+    by_pool = int(re.search(r"pinyard: (\d+) bytes", output)[1])
+    summary = f"{count} tests, {by_pool} bytes by pool, failed: {failed}"
+    print(f"{suite} {options[3:]}: {summary}", flush=True)
+    return failed, by_pool
+
+
 def is_our_fault(options, suite, test):
     for _ in range(2):
         _, failed, output = run(options, suite, [test])
@@ -70,12 +79,11 @@ def main():
     if importlib.util.find_spec(f"test.{FORK}") is None:
         print("this Python lacks its tests, which Debian has in libpython3-testsuite")
         return 77
-    parts, faults = ALL if sys.argv[1:] == ["--all"] else IN_CI, []
+    parts = ALL if sys.argv[1:] == ["--all"] else IN_CI
     with concurrent.futures.ThreadPoolExecutor(6) as threads:
-        results = list(threads.map(lambda part: run(*part), parts))
-    for (options, suite, _), (count, failed, output) in zip(parts, results, strict=True):
-        by_pool = int(re.search(r"pinyard: (\d+) bytes", output)[1])
-        print(f"{suite} {options[3:]}: {count} tests, {by_pool} bytes by pool, failed: {failed}")
+        results = list(threads.map(lambda part: run_and_report(*part), parts))
+    faults = []
+    for (options, suite, _), (failed, by_pool) in zip(parts, results, strict=True):
         faults += [test for test in failed if is_our_fault(options, suite, test)]
         if options is ONE_BYTE and by_pool == 0 and "main_handling" not in suite:
             faults.append(f"{suite}, which did not use the pool")

@@ -13,8 +13,9 @@ from typing import NamedTuple
 from support import PATIENCE
 
 PRELUDE = f"""
-import multiprocessing, os, signal, sys, threading, time
+import multiprocessing, os, signal, sys, threading, time, warnings
 sys.path.append({str(Path(__file__).parent)!r})
+warnings.filterwarnings("ignore", ".*multi-threaded, use of fork")  # the programs' own threads
 PATIENCE, MiB = {PATIENCE}, 1 << 20
 
 def same(item):

@@ -225,7 +225,7 @@ def test_a_sender_runs_no_further_ahead_than_without_pinyard(tmp_path):
 
 def test_errors_are_those_of_multiprocessing(tmp_path):
     program = """
-    import concurrent.futures, queue, socket
+    import concurrent.futures, select, socket
 
     class Unloadable:
         def __reduce__(self):
@@ -239,6 +239,12 @@ def test_errors_are_those_of_multiprocessing(tmp_path):
 
     def interrupt(*_):
         raise InterruptedError("by a signal")
+
+    def alarm_once_full(writer):
+        while select.select([], [writer], [], 0)[1]:
+            time.sleep(0.01)
+        time.sleep(0.05)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGALRM)
 
     def show(function, *arguments):
         try:
@@ -274,9 +280,7 @@ def test_errors_are_those_of_multiprocessing(tmp_path):
             show(reader.recv)
             reader, writer = multiprocessing.Pipe(duplex)
             signal.signal(signal.SIGALRM, interrupt)
-            main_thread = threading.get_ident()
-            alarm = lambda: (reader.poll(None), signal.pthread_kill(main_thread, signal.SIGALRM))
-            threading.Thread(target=alarm).start()
+            threading.Thread(target=alarm_once_full, args=(writer,)).start()
             show(writer.send, large)
             writer.close()
             show(reader.recv)

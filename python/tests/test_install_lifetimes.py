@@ -154,3 +154,16 @@ def test_a_bytearray_is_sent_as_it_was_when_the_pickler_came_to_it(tmp_path):
         print(queue.get()[0].count(b"x"))
     """
     assert run_both_ways(tmp_path, program).by_pool > MiB
+
+
+def test_our_threads_cause_no_warning_at_a_fork(tmp_path):
+    program = """
+    def main():
+        warnings.resetwarnings()
+        multiprocessing.set_start_method("fork")
+        reader, writer = multiprocessing.Pipe()
+        for _ in range(2):
+            multiprocessing.Process(target=writer.send, args=(bytes(MiB),)).start()
+            assert reader.recv() == bytes(MiB)
+    """
+    assert run(tmp_path, program).by_pool > 2 * MiB

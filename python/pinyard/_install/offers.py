@@ -44,6 +44,8 @@ class Offer:
         """False if the reader has claimed the block."""
         clear(self._subject)
         try:
+            if not self._inbox.backlog():  # spares the usual case an exception
+                return False
             self._inbox.receive(0)  # takes no lock, so it times out only if the inbox is empty
         except TimedOutError:
             return False
