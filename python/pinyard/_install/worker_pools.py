@@ -67,6 +67,9 @@ class _Ending:
         while self._task_handler.is_alive():
             _drop_a_message(self._tasks)
             self._join(0.01)
+            # A release wakes one waiter, which may have been a dying worker.
+            self._is_locked = self._results._wlock.acquire(False)
+            self.unlock()
 
     def unlock(self) -> None:
         if self._is_locked:
