@@ -193,6 +193,25 @@ TEST(Room, HoldsAFewBlocksThatAddUpToTheSize) {
   }
 }
 
+TEST(Room, HoldsThoseBlocksInWhateverOrderTheyComeAndGo) {
+  std::mt19937 random{1};
+  for (const std::size_t large : {40'063UL, 246'290UL, 619'180UL, 1'500'001UL, 6'220'800UL}) {
+    for (const std::size_t alignment : {0, 4096}) {
+      std::vector<std::size_t> sizes(8, large);
+      sizes.insert(sizes.end(), {100, 700, 2900});
+      Pool pool = must(Pool::create({.size = 8 * large + 3700, .page_size = os::page_size()}));
+      std::vector<Block> blocks(sizes.size());
+      for (int step = 0; step < 2000; ++step) {
+        const std::size_t index = random() % sizes.size();
+        blocks[index] =
+            blocks[index]
+                ? Block{}
+                : must(pool.allocate(sizes[index], sizes[index] == large ? alignment : 0));
+      }
+    }
+  }
+}
+
 class HugePages : public testing::Test {
  protected:
   void SetUp() override {

@@ -29,12 +29,11 @@ Result<Heap> choose_heap(Heap asked, Memory memory, std::size_t size) noexcept {
 
 std::size_t headroom_for(std::size_t size, Heap heap) noexcept {
   constexpr std::size_t unit = std::size_t{1} << slab_unit_shift;
-  // A size class is at most an eighth larger than its block. A range rounds up to a small unit,
-  // which costs nothing where the sizes are round.
-  const std::size_t wanted = heap == Heap::slab ? std::min(size / 8, 4 * MiB) + 64 * KiB
-                             : heap == Heap::range && size % unit != 0
-                                 ? (size > 64 * MiB ? 64 * KiB : unit)
-                                 : 0;
+  // A size class is at most an eighth larger than its block. A range rounds up to a page at most,
+  // unless it asks for more alignment, and that costs nothing where the sizes are round.
+  std::size_t wanted = 0;
+  if (heap == Heap::slab) wanted = std::min(size / 8, 4 * MiB) + 64 * KiB;
+  if (heap == Heap::range && size % unit != 0) wanted = std::min(size / 2 + 1, 96 * KiB);
   return std::min(align_up(wanted, unit), largest_pool - align_up(size, unit));
 }
 

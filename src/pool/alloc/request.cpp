@@ -31,6 +31,8 @@ constexpr Unit full_slabs_to_earn = 8;
 constexpr std::size_t scarce = std::size_t{4} << 20;
 constexpr std::ptrdiff_t requests_of_a_hot_class = 8;
 
+constexpr std::size_t small_block = std::size_t{64} << 10;
+
 // In a full pool a thread owns few slabs of a class, so that giving them up stays cheap.
 constexpr std::size_t slabs_owned_when_full = 8;
 
@@ -190,8 +192,11 @@ bool Request::from_slab(PoolLock& lock, const Span& slab) noexcept {
 
 bool Request::as_exact_span(PoolLock& lock) noexcept {
   const auto length = static_cast<Unit>(metadata_.geometry().units_for(size_));
-  const std::optional<Span> span =
-      lock.spans().carve({length, Span::exact, alignment_, core_.base(), false, uses_headroom_});
+  const std::optional<Span> span = lock.spans().carve({.length = length,
+                                                       .alignment = alignment_,
+                                                       .base = core_.base(),
+                                                       .uses_headroom = uses_headroom_,
+                                                       .spares_gaps = spares_gaps()});
   if (!span) return false;
   metadata_.mark_card(state_.member(), metadata_.geometry().card_of_unit(span->start));
   if (claim_in(*span)) return true;
@@ -268,20 +273,33 @@ std::optional<Span> Request::carve_slab(Spans& spans) const noexcept {
                            (of_class != 0 && geometry.bytes(spans.free_units()) >= roomy);
   Slabs slabs{spans};
   const std::optional<Span> slab =
-      full_length ? slabs.carve(size_class_, {shape.units}) : std::nullopt;
+      full_length ? slabs.carve(size_class_, {.length = shape.units, .spares_gaps = spares_gaps()})
+                  : std::nullopt;
   return slab ? slab
               : slabs.carve(size_class_, {.length = shortest,
                                           .prefers_top = saves_room_ && shortest == 1,
-                                          .uses_headroom = uses_headroom_});
+                                          .uses_headroom = uses_headroom_,
+                                          .spares_gaps = spares_gaps()});
 }
 
 // Where space matters more than speed, a large block gets no rounding, and returns to the free
-// spans as soon as it is freed.
+// spans as soon as it is freed. One of a few always does: a mix of both lengths would leave gaps.
 bool Request::prefers_exact_span(const Spans& spans) const noexcept {
   const Shape& shape = shapes[size_class_];
   const Unit free = spans.free_units();
   if (saves_room_ && shape.block_size >= 4096) return true;
-  return shape.blocks == 1 && (free < metadata_.geometry().units / 4 || free < 2 * shape.units);
+  const Unit units = metadata_.geometry().units;
+  const bool is_one_of_few = shape.block_size > small_block && shape.units > units / few_blocks;
+  return shape.blocks == 1 && (is_one_of_few || free < units / 4 || free < 2 * shape.units);
+}
+
+// In a pool made for a few large blocks, a small one in the place of one would cost all of that
+// place. Many small ones do go there, lest they touch fresh pages while old ones are free.
+bool Request::spares_gaps() const noexcept {
+  const Geometry& geometry = metadata_.geometry();
+  if (metadata_.header().headroom.get() == 0 || size_ > small_block) return false;
+  if (!has_class()) return geometry.capacity() <= 2 * scarce;
+  return geometry.bytes(metadata_.extension().units_of_class[size_class_].get()) < 2 * small_block;
 }
 
 bool Request::may_own(const Spans& spans) const noexcept {

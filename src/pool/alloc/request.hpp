@@ -45,6 +45,7 @@ class Request {
   void refill() noexcept;
   std::optional<Span> carve_slab(Spans& spans) const noexcept;
   [[nodiscard]] bool prefers_exact_span(const Spans& spans) const noexcept;
+  [[nodiscard]] bool spares_gaps() const noexcept;
   [[nodiscard]] bool may_own(const Spans& spans) const noexcept;
   [[nodiscard]] bool would_grow() const noexcept;
   void note_growth(bool probed) const noexcept;

@@ -73,6 +73,13 @@ std::optional<Span> Spans::carve(const SpanRequest& request) noexcept {
       skipped = longest.length - request.length;
     }
   }
+  if (request.spares_gaps && source->length / 2 >= request.length &&
+      source->length >= metadata_.geometry().units / few_blocks) {
+    if (const std::optional<Span> last = last_fit(request); last && last->start > source->start) {
+      source = last;
+      skipped = static_cast<Unit>(padding(*source, request));
+    }
+  }
   const Span before{source->start, skipped};
   const Span carved{before.end(), request.length, request.kind};
   const Span after{carved.end(), source->end() - carved.end()};
@@ -179,6 +186,18 @@ Span Spans::longest_free_span() const noexcept {
   const auto last = std::find_if(header.bins.rbegin(), header.bins.rend(),
                                  [](const Field<Unit>& first) { return first.get() != no_unit; });
   return last == header.bins.rend() ? Span{} : free_span_at(last->get()).value_or(Span{});
+}
+
+// Among the last few spans of the chain.
+std::optional<Span> Spans::last_fit(const SpanRequest& request) const noexcept {
+  Unit end = metadata_.geometry().units;
+  for (Unit step = 0; step < few_blocks && end != 0; ++step) {
+    const std::optional<Span> span = metadata_.span_at(metadata_.record(end - 1).start.get());
+    if (!span || span->end() != end) break;
+    if (span->is_free() && fits(*span, request)) return span;
+    end = span->start;
+  }
+  return std::nullopt;
 }
 
 Unit Spans::free_units() const noexcept {

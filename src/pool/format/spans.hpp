@@ -16,6 +16,9 @@ constexpr unsigned bin_of(Unit length) noexcept {
   return 16 * step + (length >> step);
 }
 
+// A pool is made for a few blocks if it holds no more than this many.
+inline constexpr Unit few_blocks = 32;
+
 struct SpanRequest {
   Unit length = 0;
   std::uint16_t kind = Span::exact;
@@ -23,6 +26,7 @@ struct SpanRequest {
   std::uintptr_t base = 0;
   bool prefers_top = false;  // gathers short spans that live long, lest they split the free ones
   bool uses_headroom = false;
+  bool spares_gaps = false;  // a short span keeps out of the place of one of a few large blocks
 };
 
 // Use it only with the pool's lock held. Each change to the chain is one store of a head, and what
@@ -91,6 +95,7 @@ class Spans {
   std::optional<Span> listed_in(unsigned bin, Unit unit, Unit previous) noexcept;
   Unit move_fits_forward(const SpanRequest& request) noexcept;
   [[nodiscard]] Span longest_free_span() const noexcept;
+  [[nodiscard]] std::optional<Span> last_fit(const SpanRequest& request) const noexcept;
   [[nodiscard]] std::span<FitCount> fit_counts() const noexcept;
   void count_fits(const Span& span, int change) noexcept;
   [[nodiscard]] std::optional<Span> free_span_at(Unit start) const noexcept;
