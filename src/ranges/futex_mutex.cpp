@@ -5,7 +5,7 @@
 namespace pinyard::ranges {
 
 void FutexMutex::wait() noexcept {
-  for (int spin = 0; spin < 200; ++spin) {
+  for (int spin = 0; spin < spins; ++spin) {
     os::cpu_relax();
     if (word_.load(std::memory_order_relaxed) == 0 && try_lock()) return;
   }

@@ -36,7 +36,18 @@ class FutexMutex {
     }
   }
 
+  // Whether it is taken, and still is after a short spin.
+  [[nodiscard]] bool stays_locked() const noexcept {
+    for (int spin = 0; spin < spins; ++spin) {
+      if (word_.load(std::memory_order_relaxed) == 0) return false;
+      os::cpu_relax();
+    }
+    return true;
+  }
+
  private:
+  static constexpr int spins = 200;
+
   bool try_lock() noexcept { return word_.exchange(1) == 0; }  // pairs with the stores in unlock()
   [[gnu::cold]] void wait() noexcept;
 

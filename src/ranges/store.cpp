@@ -4,6 +4,7 @@
 #include <new>
 #include <utility>
 
+#include "os/thread.hpp"
 #include "ranges/edit.hpp"
 #include "ranges/fence.hpp"
 
@@ -66,9 +67,9 @@ void Store::abandon(std::shared_ptr<Store> store) noexcept {
 }
 
 void Store::finish(Entry& entry) noexcept {
-  if (!inherited()) {
-    Edit(*this).queue_disposal(entry);
-  }
+  // The call that the signal has interrupted may be the one that holds the lock.
+  if (inherited() || (mutex_.stays_locked() && os::exits_from_signal_handler())) return;
+  Edit(*this).queue_disposal(entry);
 }
 
 void Store::Edit::unlock_and_free_store() noexcept {

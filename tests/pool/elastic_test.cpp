@@ -36,7 +36,6 @@ bool shrinks(const Pool& pool) {
 std::uint32_t ticks_of(Pool& pool) { return core_of(pool).metadata().header().elastic_clock.get(); }
 
 TEST(Elastic, IdlePoolsShrinkWithOneThreadForAllAndSpareLiveBlocks) {
-  must(configure("pool.socket=false"));
   const std::size_t threads = thread_count();
   {
     std::array pools{elastic_pool(), elastic_pool(), elastic_pool(false)};

@@ -27,6 +27,8 @@ struct Statics {
   Receiver receiver = must(pool.receiver("loop"));
   Block block = must(pool.allocate(64));
   Cache<int> cache = must(make_cache(RegistrarDouble{}, {.watch = Watch::manual}));
+  std::array<std::byte, 64> bytes = {};
+  Registration<int> held = must(cache.acquire(bytes, Access::all, {.keep = Keep::while_held}));
 };
 Statics* statics = nullptr;
 

@@ -1,7 +1,6 @@
 #include "pool/alloc/linger.hpp"
 
 #include <poll.h>
-#include <unwind.h>
 
 #include <cerrno>
 #include <csignal>
@@ -10,6 +9,7 @@
 #include "base/deadline.hpp"
 #include "base/log.hpp"
 #include "os/fork_exclusion.hpp"
+#include "os/thread.hpp"
 #include "pool/alloc/core.hpp"
 #include "pool/member/registry.hpp"
 
@@ -20,21 +20,6 @@ namespace {
 constexpr std::chrono::nanoseconds linger_step = std::chrono::milliseconds{10};
 
 constexpr std::array stop_signals{SIGINT, SIGTERM};
-
-// The unwinder marks the frame that a signal has interrupted.
-bool is_in_signal_handler() noexcept {
-  bool found = false;
-  _Unwind_Backtrace(
-      [](_Unwind_Context* frame, void* place) {
-        int is_interrupted = 0;
-        _Unwind_GetIPInfo(frame, &is_interrupted);
-        if (is_interrupted == 0) return _URC_NO_REASON;
-        *static_cast<bool*>(place) = true;
-        return _URC_END_OF_STACK;
-      },
-      &found);
-  return found;
-}
 
 // The first channel from `index` on whose messages have had no receiver.
 std::optional<std::uint32_t> find_unread(const Metadata& metadata, std::uint32_t index) noexcept {
@@ -100,7 +85,7 @@ class SleepUntilStopped {
 
 Result<void> linger_in_all_pools() {
   Registry* const all = existing_registry();
-  if (all == nullptr || is_in_signal_handler()) return {};
+  if (all == nullptr || os::exits_from_signal_handler()) return {};
   std::vector<std::weak_ptr<Core>> cores;
   {
     const Lock lock{all->lookup};
@@ -124,7 +109,7 @@ void linger(Core& core) noexcept {
   if (core.ends.has_dropping_sender && !core.ends.has_patient_sender) return;
   if (has_other_member(self)) return;
   std::optional<std::uint32_t> unread = find_unread(metadata, 0);
-  if (!unread || is_in_signal_handler() || core.ends.has_lingered.exchange(true)) return;
+  if (!unread || os::exits_from_signal_handler() || core.ends.has_lingered.exchange(true)) return;
 
   const auto longest = core.ends.linger.value_or(std::chrono::nanoseconds{header.linger.get()});
   if (longest.count() <= 0) return;
