@@ -1,6 +1,6 @@
 // Single-steps a member through an operation, then kills a fresh member at each instruction of that
-// trace and checks the pool. Of a loop it takes the first turns, and each turn that writes to the
-// pool; the others would leave the very same bytes.
+// trace that changes any byte of the pool's file, and checks the pool. A kill at another would
+// leave the very same bytes, so of those it takes only a sample.
 #include <csignal>
 #include <map>
 
@@ -13,7 +13,7 @@
 namespace pinyard::test {
 namespace {
 
-constexpr int turns_of_a_loop = 2;
+constexpr std::size_t sampled_every = 64;
 constexpr std::size_t slab_block = 4 * KiB;  // eight to a slab
 constexpr std::uint64_t survivors_stamp = 100;
 
@@ -176,9 +176,9 @@ class Scene {
 
   Tracer& tracer() { return tracer_; }
 
-  std::span<const std::byte> metadata() {
+  std::span<const std::byte> file() {
     const pool::Metadata& metadata = core_of(pool_).metadata();
-    return {metadata.base(), metadata.geometry().metadata_size};
+    return {metadata.base(), metadata.geometry().file_size()};
   }
 
   Outcome kill_and_check() {
@@ -252,19 +252,18 @@ struct Trace {
 
 Trace record(const Operation& operation) {
   Scene scene{operation};
-  const std::span<const std::byte> metadata = scene.metadata();
-  std::vector<std::byte> seen(metadata.size());
-  std::map<std::uintptr_t, int> turns;
+  const std::span<const std::byte> file = scene.file();
+  std::vector<std::byte> seen(file.size());
   Trace trace;
   do {
-    const bool written = std::memcmp(metadata.data(), seen.data(), metadata.size()) != 0;
-    if (written) std::memcpy(seen.data(), metadata.data(), metadata.size());
-    const std::uintptr_t next = scene.tracer().next_instruction();
-    if (++turns[next] <= turns_of_a_loop || written)
-      trace.stops.push_back(trace.instructions.size());
-    trace.instructions.push_back(next);
+    const bool written = std::memcmp(file.data(), seen.data(), file.size()) != 0;
+    if (written) std::memcpy(seen.data(), file.data(), file.size());
+    const std::size_t count = trace.instructions.size();
+    if (written || count % sampled_every == 0) trace.stops.push_back(count);
+    trace.instructions.push_back(scene.tracer().next_instruction());
   } while (scene.tracer().step());
-  trace.stops.pop_back();  // The last step only delivers the signal of the pause.
+  // The last step only delivers the signal of the pause.
+  std::erase(trace.stops, trace.instructions.size() - 1);
   return trace;
 }
 

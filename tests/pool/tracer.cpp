@@ -2,13 +2,16 @@
 
 #include <elf.h>
 #include <sys/ptrace.h>
+#include <sys/syscall.h>
 #include <sys/uio.h>
 #include <sys/user.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <ctime>
 #include <stdexcept>
 #include <unordered_set>
 
@@ -16,6 +19,14 @@
 
 #include "base/sanitizers.hpp"
 #include "support/child.hpp"
+
+// Replaces libc's in these programs. That one loops in the vDSO whenever the kernel's tick comes in
+// between, so its instructions differ from run to run.
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name)
+extern "C" [[gnu::visibility("default")]] int clock_gettime(clockid_t clock,
+                                                            timespec* time) noexcept {
+  return static_cast<int>(::syscall(SYS_clock_gettime, clock, time));
+}
 
 namespace pinyard::test {
 namespace {
