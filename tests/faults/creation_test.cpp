@@ -89,7 +89,7 @@ void pool_over_a_range(Path) {
 }
 
 void pool_from_hints(Path) {
-  Pool pool = EXPOSED(Pool::from_hints("size=4M, shared, heap=range"));
+  Pool pool = EXPOSED(Pool::from_hints("size=4M, shared, heap=range, elastic"));
   use_pool(pool);
   refuse_allocations();
 }
@@ -133,6 +133,12 @@ void polled_channel(Path) {
   require(EXPOSED(receiver.receive(patience)).buffer().size() == 100, "another block came");
   sender.reset();
   require(receiver.receive(patience).error().code() == Errc::gone, "a sender is left over");
+
+  Receiver inbox = EXPOSED(pool.inbox());
+  sender = EXPOSED(pool.sender(inbox.name()));
+  std::array parts{pool.allocate(100).value(), pool.allocate(200).value()};
+  EXPOSED(sender.send(parts, patience));
+  require(EXPOSED(inbox.receive_parts(patience)).size() == 2, "a part is missing");
   refuse_allocations();
 }
 

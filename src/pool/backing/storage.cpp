@@ -145,7 +145,12 @@ Result<void> Storage::place(const PoolOptions& options) {
   if (page_size_ > os::page_size())
     return populate_huge_pages(mapping_.range(), page_size_, options.node);
   if (options.page_size != 0) ::madvise(base(), size_, MADV_NOHUGEPAGE);
-  lazy_ = !file_ || (is_sealed_memfd(file_.get()) && !memory_is_accounted_strictly());
+  errno = 0;
+  const bool is_anonymous = !file_ || is_sealed_memfd(file_.get());
+  if (options.elastic && !is_anonymous && errno != 0 && errno != EINVAL) {
+    return system_failure(errno, "cannot read the seals of the pool's memory");
+  }
+  lazy_ = is_anonymous && (!file_ || !memory_is_accounted_strictly());
   return secure_space();
 }
 
