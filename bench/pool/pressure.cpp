@@ -7,7 +7,9 @@
 #include <random>
 #include <vector>
 
+#include <pinyard/cache.hpp>
 #include <pinyard/pool.hpp>
+#include <pinyard/registrars/mlock.hpp>
 
 #include "pool/cases.hpp"
 
@@ -60,6 +62,22 @@ std::chrono::duration<double> time_first_touch() {
   return Clock::now() - start;
 }
 
+// A fresh pool is registered and then written. A page size of 0 lets it have huge pages.
+template <std::size_t page_size>
+void register_fresh_pool(benchmark::State& state) {
+  auto cache = pinyard::make_cache(pinyard::MlockRegistrar{}).value();
+  for (auto _ : state) {
+    const auto pool =
+        pinyard::Pool::create({.size = touched_size, .shared = true, .page_size = page_size})
+            .value();
+    const auto start = Clock::now();
+    const auto held = cache.acquire(pool.extent(), pinyard::Access::local_write);
+    if (!held) return state.SkipWithError("RLIMIT_MEMLOCK is too small");
+    std::memset(pool.extent().writable_bytes().data(), 1, touched_size);
+    state.SetIterationTime(std::chrono::duration<double>{Clock::now() - start}.count());
+  }
+}
+
 bool add_timed(const char* name, void (*run)(benchmark::State&)) {
   return benchmark::RegisterBenchmark(name, run)->Iterations(1)->UseManualTime() != nullptr;
 }
@@ -67,7 +85,8 @@ bool add_timed(const char* name, void (*run)(benchmark::State&)) {
 [[maybe_unused]] const bool added_pressure =
     add_timed("refusal_1", full_pool<1, false>) && add_timed("refusal_10", full_pool<10, false>) &&
     add_timed("replace_1", full_pool<1, true>) && add_timed("replace_10", full_pool<10, true>) &&
-    add_first_touch<time_first_touch>();
+    add_timed("register_huge", register_fresh_pool<0>) &&
+    add_timed("register_small", register_fresh_pool<4096>) && add_first_touch<time_first_touch>();
 
 }  // namespace
 }  // namespace bench
