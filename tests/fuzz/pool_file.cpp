@@ -148,7 +148,7 @@ class PoolFileTarget final : public Target {
       REQUIRE(failed_as(status, pool.error().code()));
       return require_unchanged(file, size);
     }
-    REQUIRE(status && report && report->stats.used <= report->stats.capacity);
+    REQUIRE(status && report && report->stats.used <= pool->extent().size());
     metadata_.resize(sample.metadata.size());  // a migration adds the extension
     const pool::Metadata& opened = pool::core_of(detail::PoolAccess::core(*pool)).metadata();
     if (under_a_member) {
