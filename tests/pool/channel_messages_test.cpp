@@ -173,6 +173,15 @@ TEST(Backlog, IsFullAtExactlyItsDepth) {
   }
 }
 
+TEST(Backlog, FailsItsCheckIfASavedCellDiffersFromTheRing) {
+  Pool pool = shared_pool();
+  Sender sender = must(pool.sender("deep", without_limit));
+  for (int number = 0; number < 1025; ++number) send_stamped(pool, sender, number);
+  EXPECT_OK(pool.check());
+  ++core_of(pool).metadata().segment(0)[500];
+  EXPECT_FAILS(pool.check(), Errc::corrupt, "channel 0");
+}
+
 TEST(Backlog, SharesThePoolsRoomAndGivesItBack) {
   Pool pool = shared_pool(MiB);
   Sender first = must(pool.sender("first", without_limit));

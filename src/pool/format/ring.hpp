@@ -78,6 +78,9 @@ class Ring {
     return saved_at(position);
   }
 
+  // The same from the segments alone, for a position that still waits.
+  [[nodiscard]] std::optional<std::size_t> saved_at(std::uint64_t position) const noexcept;
+
   // The oldest entry. Its message may have been taken.
   [[nodiscard]] std::optional<Entry> front() const noexcept {
     for (std::uint64_t head = channel_.head.get();;) {
@@ -180,7 +183,6 @@ class Ring {
     return state.status() == State::Status::queued && state.tag() == tag(position);
   }
 
-  [[nodiscard]] std::optional<std::size_t> saved_at(std::uint64_t position) const noexcept;
   [[nodiscard]] bool has_committed(State state, const StateWord* word) const noexcept;
 
   const Metadata& metadata_;

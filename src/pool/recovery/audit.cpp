@@ -206,6 +206,11 @@ class Audit {
     for (std::uint64_t position = head; position - head < unsaved - head + ring_size; ++position) {
       if (position >= std::max(tail, saved_until) && ring.awaits(position)) continue;
       const std::optional<std::size_t> offset = ring.sent_at(position);
+      // The ring may still have a cell that was saved, but the copy is the one that lasts.
+      if (position < saved_until && (!offset || ring.saved_at(position) != offset) &&
+          position >= channel.head.get()) {
+        return false;
+      }
       if (offset && ring.still_holds({position, *offset})) continue;
       // Somebody has taken it since, or is doing so, or died doing so.
       const bool has_taker = channel.receiver.get() != 0 || channel.has_many_takers.get() != 0;
