@@ -23,8 +23,10 @@ def reduce(array: Any, message: Message, pool_id: bytes) -> Any:
     if not flags.owndata and (found := _native.find_block(pool_id, array)):
         layout = array.shape, dtype, found[1], array.strides, flags.writeable
         return _share, (message.add(found[0]), *layout)
-    if _KEEPS_FLAGS and (not flags.writeable if flags.forc else dtype.isnative):
-        return array.__reduce_ex__(5)
+    if _KEEPS_FLAGS and not (flags.writeable and flags.forc):
+        reduction = array.__reduce_ex__(5)
+        if dtype.isnative or len(reduction) == 2:  # one with a state makes the byte order native
+            return reduction
     order = "F" if flags.fnc else "C"
     if not flags.forc:
         array = array.copy()

@@ -110,7 +110,7 @@ def _reduce(storage: Any) -> Any:
 def _must_outlive_sender() -> bool:
     """With PyTorch's files in /dev/shm, a child may exit before what it has sent is received."""
     by_file = torch.multiprocessing.get_sharing_strategy() == "file_system"
-    return by_file and multiprocessing.parent_process() is not None
+    return bool(by_file) and multiprocessing.parent_process() is not None
 
 
 def _rebuild(lease: Lease, by_address: bool) -> Any:
