@@ -100,7 +100,7 @@ def _prepare(arguments: list[str], names: dict[str, Any]) -> Callable[[], object
         if first[:2] == "-m":
             return functools.partial(run_module, value)
         _set_first_path("")
-        return functools.partial(exec, compile(value, "<string>", "exec", dont_inherit=True), names)
+        return functools.partial(exec, _code_of_text(value), names)
     sys.argv[:] = arguments
     path = os.path.join(os.getcwd(), first)
     if _is_importable(path):  # a folder or a zip file
@@ -126,6 +126,20 @@ def _is_importable(path: str) -> bool:
             continue
         return True
     return False
+
+
+def _code_of_text(text: str) -> Any:
+    """From Python 3.13 on, tracebacks show its lines. From 3.14 on, it may be indented."""
+    if sys.version_info >= (3, 14) and text.lstrip("\n")[:1].isspace():
+        import textwrap
+
+        text = textwrap.dedent(text)
+    code = compile(text, "<string>", "exec", dont_inherit=True)
+    if sys.version_info >= (3, 13):
+        import linecache
+
+        linecache._register_code(code, text, "<string>")  # type: ignore[attr-defined]
+    return code
 
 
 def _code_of(path: str, names: dict[str, Any]) -> Any:
