@@ -30,7 +30,6 @@ IN_CI = [
     (ONE_BYTE, SPAWN, PIPES),
     (ONE_BYTE, FORKSERVER, PIPES),
     (USUAL, FORK, PIPES + POOLS),
-    (USUAL, FUTURES, ["ProcessPoolFork[PE]*"]),
 ]
 ALL = [
     (options, suite, ["*"])

@@ -175,6 +175,26 @@ def test_a_tensor_that_is_sent_is_shared_as_without_pinyard(tmp_path):
     assert run_both_ways(tmp_path, program).by_pool // MiB == 4 * 8 + 2 * 4
 
 
+@needs("torch")
+def test_a_child_may_exit_as_soon_as_it_has_sent_a_tensor(tmp_path):
+    program = """
+    import torch
+
+    def main():
+        from pinyard._install import pickles
+        pickles._GRACE = PATIENCE
+        torch.set_num_threads(1)
+        multiprocessing.set_start_method("fork")
+        for queue in multiprocessing.Queue(), multiprocessing.SimpleQueue():
+            child = multiprocessing.Process(target=lambda: queue.put(torch.ones(MiB)))
+            child.start()
+            assert queue._reader.poll(PATIENCE)
+            child.join(0.2)
+            assert queue.get().sum() == MiB
+    """
+    assert run(tmp_path, program).by_pool // MiB == 8
+
+
 @needs("accelerate")
 def test_the_loader_that_accelerate_prepares_uses_the_pool(tmp_path):
     main = """

@@ -6,10 +6,14 @@ one with a large tensor of PyTorch's names functions of ours.
 
 from __future__ import annotations
 
+import functools
 import io
+import os
 import pickle
 import sys
+import time
 import weakref
+from multiprocessing import parent_process, util
 from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
@@ -19,6 +23,7 @@ from . import pools, state
 # By the id of its block, each pickle that has not been sent yet.
 unsent: weakref.WeakValueDictionary[int, memoryview] = weakref.WeakValueDictionary()
 
+_GRACE = 2  # seconds
 _NOT_PLAIN_BYTES = 0x07  # in dtype.flags: NPY_ITEM_HASOBJECT, NPY_LIST_PICKLE, NPY_ITEM_IS_POINTER
 # Protocol 5 keeps an array read-only. Before it is the default, programs do not expect that.
 _REDUCES_ARRAYS = pickle.DEFAULT_PROTOCOL < 5
@@ -69,7 +74,26 @@ def _reduce_storage(storage: Any) -> Any:
         from . import pytorch
 
         pytorch.share_in_pool(storage)
+        _await_receivers_at_exit(os.getpid())
     return _OWN_REDUCERS[type(storage)](storage)
+
+
+@functools.cache
+def _await_receivers_at_exit(pid: int) -> None:
+    util.Finalize(None, await_receivers, exitpriority=-10)
+
+
+def await_receivers() -> None:
+    """As with PyTorch's own, a tensor's sender must live until it is received.
+
+    A program may win that race only because PyTorch is slower, so a child waits a little to exit.
+    """
+    storages = sys.modules.get("pinyard._storages")
+    if storages is not None and util.is_exiting() and parent_process() is not None:
+        deadline = time.monotonic() + _GRACE
+        for lease in list(storages._leases):
+            while lease.backlog() and time.monotonic() < deadline:
+                time.sleep(0.001)
 
 
 def dumps(obj: Any, under_gil: bool = False) -> Any:

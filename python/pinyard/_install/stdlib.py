@@ -130,6 +130,7 @@ def patch_queues(module: Any) -> None:
     def _feed(buffer: Any, notempty: Any, send_bytes: Any, *others: Any) -> None:
         _thread.is_marked = is_marked(getattr(send_bytes, "__self__", None))
         _feed(buffer, notempty, send_bytes, *others)
+        pickles.await_receivers()  # for those that it sent once the exit had begun
 
     module.Queue._feed = staticmethod(module.Queue._feed)
 
