@@ -122,14 +122,14 @@ TEST(Mpool, ImpossibleRequestsChangeNothing) {
 }
 
 TEST(Mpool, FreePagesGoBackWithoutAnotherCall) {
-  Mpool* mpool = mpool_for("shared,size=256M");
+  Mpool* mpool = mpool_for("shared");  // the small blocks spread over several pools
   const std::size_t before = status_bytes("RssShmem");
-  for (const std::size_t size : {100 * MiB, 30 * KiB}) {
+  for (const std::size_t size : {30 * KiB, 100 * MiB}) {
     std::vector<std::span<std::byte>> blocks(100 * MiB / size);
     for (auto& block : blocks) block = touched_block(mpool, size);
     EXPECT_GT(status_bytes("RssShmem"), before + 95 * MiB);
     for (const auto& block : blocks) mpool->mpool_free(mpool, block.data());
-    EXPECT_TRUE(eventually([&] { return status_bytes("RssShmem") < before + 48 * MiB; })) << size;
+    EXPECT_TRUE(eventually([&] { return status_bytes("RssShmem") < before + 36 * MiB; })) << size;
   }
 }
 

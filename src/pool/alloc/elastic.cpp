@@ -15,7 +15,8 @@ namespace {
 constexpr std::chrono::milliseconds elastic_tick{200};
 constexpr std::uint32_t ticks_until_due = 6;  // 1 to 1.2 s
 
-// With the bookkeeping, these two stay under the 32 MiB that an idle pool may keep.
+// With the bookkeeping, these two stay under the 32 MiB that an idle pool may keep. The pools of
+// a process share them, or one that grows by adding pools would keep that much in each.
 constexpr std::size_t spare_chunks = 20 * MiB / chunk_size;
 constexpr std::size_t spare_in_slabs = 4 * MiB;
 
@@ -28,26 +29,27 @@ struct DueChunk {
 };
 
 // Without the lock, so it is an estimate. Only a slab with no live block can give back pages.
-bool threads_keep_idle_slabs(const Metadata& metadata, std::uint32_t now) noexcept {
+bool threads_keep_idle_slabs(const Metadata& metadata, std::uint32_t now,
+                             std::size_t spare) noexcept {
   const Geometry& geometry = metadata.geometry();
   const std::size_t owned = geometry.bytes(metadata.header().units_owned.get());
   const std::size_t period = 2 + owned / (4 * GiB);  // bounds the share of time that walks take
-  if (owned <= spare_in_slabs || now % period != 0) return false;
+  if (owned <= spare || now % period != 0) return false;
   const auto is_free = [](const StateWord& word) { return load_state(word).is_free(); };
   std::size_t idle = 0;
-  for (auto span = metadata.span_at(0); span && idle <= spare_in_slabs;
+  for (auto span = metadata.span_at(0); span && idle <= spare;
        span = metadata.span_at(span->end())) {
     if (span->owner != 0 && std::ranges::all_of(metadata.words(*span), is_free)) {
       idle += geometry.bytes(span->length);
     }
   }
-  return idle > spare_in_slabs;
+  return idle > spare;
 }
 
 // Turns all that nobody uses into free spans. A busy thread soon takes the same pages again.
-bool collect_unused(Core& core, std::uint32_t now) noexcept {
+bool collect_unused(Core& core, std::uint32_t now, std::size_t spare) noexcept {
   const MemberSet dead = core.pressure.find_dead(core.membership());
-  const bool takes_slabs = threads_keep_idle_slabs(core.metadata(), now);
+  const bool takes_slabs = threads_keep_idle_slabs(core.metadata(), now, spare);
   PoolLock lock{core.membership()};
   if (!lock.acquire_until(Deadline{wait_for_lock})) return false;
   reclaim_dead(lock, {}, dead);
@@ -56,16 +58,16 @@ bool collect_unused(Core& core, std::uint32_t now) noexcept {
 }
 
 // In the order of their addresses. The spare is what was freed last, as the likeliest to be used.
-std::vector<DueChunk> due_chunks(const Metadata& metadata, std::uint32_t now) {
+std::vector<DueChunk> due_chunks(const Metadata& metadata, std::uint32_t now, std::size_t spare) {
   std::vector<DueChunk> due;
   const std::span<Field<std::uint32_t>> times = metadata.freed_at();
   for (std::uint32_t index = 0; index < times.size(); ++index) {
     const std::uint32_t time = times[index].get();
     if (time != 0 && time + ticks_until_due <= now) due.push_back({time, index});
   }
-  if (due.size() <= spare_chunks) return {};
+  if (due.size() <= spare) return {};
   std::ranges::stable_sort(due, std::greater{}, &DueChunk::freed_at);
-  due.erase(due.begin(), due.begin() + spare_chunks);
+  due.erase(due.begin(), due.begin() + static_cast<std::ptrdiff_t>(spare));
   std::ranges::sort(due, {}, &DueChunk::index);
   return due;
 }
@@ -138,20 +140,22 @@ class ElasticThread final : public Pausable {
       is_awaited_.store(false);
       if (stopping_.load() != 0) return;
       const Lock lock{mutex_};
-      for (Entry& entry : pools_) (void)guarded([&] { return visit(entry), Result<void>{}; });
+      const std::size_t pools = pools_.size();
+      for (Entry& entry : pools_)
+        (void)guarded([&] { return visit(entry, pools), Result<void>{}; });
     }
   }
 
-  void visit(Entry& entry) const {
+  void visit(Entry& entry, std::size_t pools) const {
     Core& core = *entry.core;
     Field<std::uint32_t>& clock = core.metadata().header().elastic_clock;
     if (!clock.compare_exchange_strong(entry.clock, entry.clock + 1)) return;
     const std::uint32_t now = ++entry.clock;
     // A member that cannot tell who has died lets another take the next turn.
     if (core.membership().file.lost()) entry.clock = 0;
-    if (!collect_unused(core, now)) return;
+    if (!collect_unused(core, now, spare_in_slabs / pools)) return;
 
-    const std::vector<DueChunk> due = due_chunks(core.metadata(), now);
+    const std::vector<DueChunk> due = due_chunks(core.metadata(), now, spare_chunks / pools);
     for (std::span left{due}; !left.empty();) {
       const std::size_t count = std::min(left.size(), chunks_under_one_lock);
       if (!give_back_chunks(core, left.first(count)) || is_awaited_.load()) return;
