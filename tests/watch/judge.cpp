@@ -16,9 +16,9 @@ bool kernel_refuses(Bytes memory) {
   io_uring ring{};
   if (io_uring_queue_init(1, &ring, 0) != 0) return false;
   const iovec buffer{memory.data(), memory.size()};
-  const bool refused = io_uring_register_buffers(&ring, &buffer, 1) == -EOPNOTSUPP;
+  const int status = io_uring_register_buffers(&ring, &buffer, 1);
   io_uring_queue_exit(&ring);
-  return refused;
+  return status == -EOPNOTSUPP || status == -EINVAL;  // Linux 6.1: a file; a mix of files
 }
 
 class UringJudge final : public JudgeWithCache<UringRegistrar::Key> {
