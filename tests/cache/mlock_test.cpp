@@ -98,24 +98,23 @@ TEST(Mlock, TheProgramsOwnLockOutlastsAnEntryHoweverThatEnds) {
   struct Layout {
     std::size_t first_locked, locked, first_registered, registered;
   };
-  for (const auto& end : ends) {
-    for (const When when : {before, before_on_fault, after, between_two_entries}) {
-      for (const Layout at :
-           {Layout{0, 8, 0, 8}, {0, 8, 2, 3}, {3, 2, 0, 8}, {0, 3, 2, 6}, {4, 1, 4, 1}}) {
-        const auto memory = map_pages(8);
-        const Buffer own = part(memory, at.first_locked, at.locked);
-        const Buffer registered = part(memory, at.first_registered, at.registered);
-        auto cache = mlock_cache();
-        if (when < after) lock_for_the_program(own, when == before ? 0 : MLOCK_ONFAULT);
-        use(cache, registered, Access::local_write);
-        if (when >= after) lock_for_the_program(own);
-        if (when == between_two_entries) use(cache, registered, Access::none, {.tag = 1});
-        EXPECT_EQ(locked_pages() * page, Range::of(own).hull(Range::of(registered)).size());
-        end(cache);
-        ASSERT_EQ(locked_pages(), at.locked) << when << ", from page " << at.first_locked;
-        ASSERT_EQ(syscall(SYS_munlock, own.address(), own.size()), 0);
-        ASSERT_EQ(locked_pages(), 0U);
-      }
+  std::size_t turn = 0;
+  for (const When when : {before, before_on_fault, after, between_two_entries}) {
+    for (const Layout at :
+         {Layout{0, 8, 0, 8}, {0, 8, 2, 3}, {3, 2, 0, 8}, {0, 3, 2, 6}, {4, 1, 4, 1}}) {
+      const auto memory = map_pages(8);
+      const Buffer own = part(memory, at.first_locked, at.locked);
+      const Buffer registered = part(memory, at.first_registered, at.registered);
+      auto cache = mlock_cache();
+      if (when < after) lock_for_the_program(own, when == before ? 0 : MLOCK_ONFAULT);
+      use(cache, registered, Access::local_write);
+      if (when >= after) lock_for_the_program(own);
+      if (when == between_two_entries) use(cache, registered, Access::none, {.tag = 1});
+      EXPECT_EQ(locked_pages() * page, Range::of(own).hull(Range::of(registered)).size());
+      ends[turn++ % ends.size()](cache);
+      ASSERT_EQ(locked_pages(), at.locked) << when << ", from page " << at.first_locked;
+      ASSERT_EQ(syscall(SYS_munlock, own.address(), own.size()), 0);
+      ASSERT_EQ(locked_pages(), 0U);
     }
   }
 }

@@ -10,9 +10,9 @@ namespace pinyard {
 
 // The kernel does not count locks, so pinyard does, for the whole process: a page stays locked
 // until the last registration that touches it has gone, in whichever cache. A page that the program
-// locks itself, before or after, stays locked beyond that. As with any lock, even an idle entry
-// makes MADV_DONTNEED fail there, and mremap() of a mapping that it splits; pages that mremap()
-// does move stay locked.
+// locks itself, before or after, stays locked beyond that. The hooks lift the lock of a cached
+// entry of several pages for libc's madvise() and mremap(). Otherwise, as with any lock,
+// MADV_DONTNEED fails there, and mremap() fails or moves the lock along.
 class PINYARD_EXPORT MlockRegistrar {
  public:
   struct Key {
