@@ -9,6 +9,7 @@
 #include "cache/gpu.hpp"
 #include "cache/handlers.hpp"
 #include "cache/mapped_files.hpp"
+#include "os/pages.hpp"
 #include "watch/watch.hpp"
 
 namespace pinyard::cache {
@@ -240,7 +241,11 @@ Result<void> Miss::pin_host() {
     log::write(log::Level::info, "cache ", Quoted{core_.name_}, " does not keep ",
                Size{pages.size()}, " at ", Hex{pages.begin}, ": ", coverage.reason);
   }
-  const Result<bool> in_pool = watch::pinning(pages, core_.watch_);
+  // UringBuffers pins in this way, and recent kernels charge each of its rings for the huge pages.
+  const bool may_be_cloned = request_.keep == Keep::bypass && core_.limits_.registrar.local_only &&
+                             pages.size() >= os::huge_page_size();
+  const bool collapse = !may_be_cloned || !os::memlock_limit_applies();
+  const Result<bool> in_pool = watch::pinning(pages, core_.watch_, collapse);
   PINYARD_TRY(in_pool);
   in_pool_ = *in_pool;
   Result<void> pinned = call_registrar();

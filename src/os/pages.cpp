@@ -42,6 +42,10 @@ std::size_t memlock_limit() noexcept {
   return getrlimit(RLIMIT_MEMLOCK, &limit) == 0 ? limit.rlim_cur : RLIM_INFINITY;
 }
 
+bool memlock_limit_applies() noexcept {
+  return memlock_limit() != RLIM_INFINITY && !may_lock_any_amount();
+}
+
 std::size_t pinnable_bytes() noexcept {
   struct sysinfo machine {};
   const std::size_t half = sysinfo(&machine) == 0 ? machine.totalram / 2 * machine.mem_unit : GiB;

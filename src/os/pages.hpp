@@ -26,6 +26,7 @@ inline constexpr std::size_t largest_hugetlb_page = 16 * GiB;
 #endif
 
 std::size_t memlock_limit() noexcept;
+bool memlock_limit_applies() noexcept;
 
 // Half of the machine, and short of RLIMIT_MEMLOCK, which the application's queues need too.
 std::size_t pinnable_bytes() noexcept;

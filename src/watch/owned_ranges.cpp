@@ -60,7 +60,7 @@ void OwnedRanges::for_each_owner(Range pages, std::uint64_t serial, Visit visit)
   }
 }
 
-void OwnedRanges::pin(Range pages) {
+void OwnedRanges::pin(Range pages, bool collapse) {
   bool delayed = false;
   Range huge;
   {
@@ -69,7 +69,9 @@ void OwnedRanges::pin(Range pages) {
     for_each_owner(pages, serial_, [&](RangeOwner& owner, Range part) {
       owner.pinned(part);
       delayed |= owner.delays_pins();
-      if (huge.empty() && part.size() >= os::huge_page_size()) huge = owner.claim_huge_pages(part);
+      if (collapse && huge.empty() && part.size() >= os::huge_page_size()) {
+        huge = owner.claim_huge_pages(part);
+      }
     });
   }
   while (delayed) {

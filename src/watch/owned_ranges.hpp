@@ -27,7 +27,7 @@ class OwnedRanges {
   // All that the owners of these pages own; empty unless they own every one.
   [[nodiscard]] Range around(Range pages) noexcept;
 
-  void pin(Range pages);
+  void pin(Range pages, bool collapse);
   void unpin(Range pages) noexcept;
 
  private:

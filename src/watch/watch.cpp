@@ -111,9 +111,10 @@ void watch_owned(State& state, Range pages) noexcept {
   if (can_watch && !is_requested(state, pages)) state.admission.admit_owned(pages, state.owned);
 }
 
-[[gnu::noinline]] Result<bool> pin_owned(State& state, Range pages, Watch mode) noexcept {
+[[gnu::noinline]] Result<bool> pin_owned(State& state, Range pages, Watch mode,
+                                         bool collapse) noexcept {
   return guarded([&]() -> Result<bool> {
-    state.owned.pin(pages);
+    state.owned.pin(pages, collapse);
     if (mode != Watch::manual) watch_owned(state, pages);
     return true;
   });
@@ -186,10 +187,10 @@ bool is_owned(Range range) noexcept {
   return state != nullptr && state->owned.cover(range);
 }
 
-Result<bool> pinning(Range pages, Watch mode) noexcept {
+Result<bool> pinning(Range pages, Watch mode, bool collapse) noexcept {
   State* state = State::existing();
   if (state == nullptr || !state->owned.may_own(pages)) return false;
-  return pin_owned(*state, pages, mode);
+  return pin_owned(*state, pages, mode, collapse);
 }
 
 void unpinned(Range pages) noexcept {

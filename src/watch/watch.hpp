@@ -96,8 +96,9 @@ struct Coverage {
 
 // Call before every pin of host memory, cached or not: a pool must not give pinned pages back. If
 // it fails, do not pin. If it returns true, and only then, call unpinned() with the same range once
-// the pages are unpinned or the pin has failed. A pool's pages are watched from here on.
-Result<bool> pinning(Range pages, Watch mode) noexcept;
+// the pages are unpinned or the pin has failed. A pool's pages are watched from here on, and
+// become huge pages first if `collapse` allows it.
+Result<bool> pinning(Range pages, Watch mode, bool collapse = true) noexcept;
 void unpinned(Range pages) noexcept;
 
 struct SystemCall;

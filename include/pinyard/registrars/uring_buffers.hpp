@@ -23,7 +23,8 @@ namespace pinyard {
 
 // Each ring's own registration of a pool is charged to RLIMIT_MEMLOCK in full. The rings of one
 // UringBuffers share a single one. The pools stay pinned, as by a held Registration, until it and
-// every registrar that it made have ended.
+// every registrar that it made have ended. Recent kernels charge each ring for huge pages all the
+// same, so where that limit applies, create it before the pools are used.
 class UringBuffers {
  public:
   UringBuffers() noexcept = default;
