@@ -21,9 +21,9 @@ SMALL = {"step": 1, "loss": 0.25, "name": "train"}
 Map = Callable[[Callable[[Any], Any], list[Any]], Any]
 
 
-def timed(job: Callable[[], object], warm: bool = True) -> float:
-    """The mean of the runs that fill a second, after as many that are not timed."""
-    for least in (1, 1) if warm else (0,):
+def timed(job: Callable[[], object], warm: bool = True, seconds: float = 1) -> float:
+    """The mean of the runs that fill the seconds, after a second of runs that are not timed."""
+    for least in (1, seconds) if warm else (0,):
         start, runs = time.perf_counter(), 0
         while not runs or time.perf_counter() - start < least:
             job()
@@ -152,7 +152,7 @@ def cross_validate() -> float:
         model = linear_model.LogisticRegression()
         assert model_selection.cross_val_score(model, samples, labels, n_jobs=WORKERS).min() > 0.7
 
-    return timed(job)
+    return timed(job, seconds=4)  # joblib sleeps for 0.1 s in some runs, and not in others
 
 
 def produce(send: Callable[[object], None]) -> None:

@@ -48,11 +48,11 @@ def test_joblib_keeps_its_files_for_shared_arrays_and_on_request(tmp_path):
     def main():
         shared, own = np.ones(MiB), [np.ones(MiB) for _ in range(3)]
         assert files(own) == files(own) == [False] * 3
-        assert files([shared] * 3) == [False, True, True]
+        assert files([shared] * 7, batch_size=1) == [False] * 5 + [True] * 2
         assert files([np.ones(4 * MiB)]) == [True]
         assert files(own, mmap_mode="r+") == files(own, max_nbytes=9) == [True] * 3
     """
-    assert run(tmp_path, program).by_pool // MiB == 7 * 8
+    assert run(tmp_path, program).by_pool // MiB == 11 * 8
 
 
 @needs("sklearn")

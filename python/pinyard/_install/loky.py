@@ -1,7 +1,8 @@
 """What is replaced in joblib's default back end, whose queues have a pickler of their own.
 
 joblib writes a large argument to a new file, which its workers map. That pays for an array that
-many tasks share. So an array's first use goes through the pool, and any further one joblib's way.
+many tasks share. So an array's first use goes through the pool, and further ones joblib's way once
+their copies would cost more than the file, whose removal alone often takes 0.1 s.
 """
 
 from __future__ import annotations
@@ -15,9 +16,11 @@ from . import pickles, pools, state, stdlib
 _DEFAULT_MAX_NBYTES = 1 << 20
 # Of one task's arguments. If they turn out to be shared, twice this is held beyond joblib's files.
 _MOST_FOR_A_TASK = 28 << 20
+_MOST_REPEATED = 32 << 20  # in one call of Parallel
 
 # By joblib's folder for the call of Parallel, and the array's id.
 _sent: weakref.WeakValueDictionary[tuple[str, int], Any] = weakref.WeakValueDictionary()
+_repeated: dict[str, int] = {}  # bytes, for the latest folder only
 
 
 def patch_queues(module: Any) -> None:
@@ -74,10 +77,14 @@ class _ArrayReducer:
         """Whoever has set the options for these files wants the files."""
         if (self.stock._max_nbytes, self.stock._mmap_mode) != (_DEFAULT_MAX_NBYTES, "r"):
             return False
-        key = self.stock._temp_folder, id(array)
-        if key in _sent:
-            return False
-        _sent[key] = array
+        folder = self.stock._temp_folder
+        if (folder, id(array)) in _sent:
+            repeated = _repeated.get(folder, 0) + array.nbytes
+            _repeated.clear()
+            _repeated[folder] = repeated
+            if repeated > _MOST_REPEATED:
+                return False
+        _sent[folder, id(array)] = array
         batch = getattr(self._message, "fn", None)
         tasks = getattr(getattr(batch, "func", batch), "_size", 1)
         if self._taken + array.nbytes > tasks * _MOST_FOR_A_TASK or pools.newest() is None:
