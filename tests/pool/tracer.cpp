@@ -11,7 +11,9 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <cstdlib>
 #include <ctime>
+#include <new>
 #include <stdexcept>
 #include <unordered_set>
 
@@ -19,6 +21,40 @@
 
 #include "base/sanitizers.hpp"
 #include "support/child.hpp"
+
+static bool is_traced = false;
+
+// The path through malloc depends on the heap that a child has inherited. So a traced one takes its
+// memory from an array, and frees nothing.
+#if !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__) && \
+    !PINYARD_HAS_FEATURE(address_sanitizer) && !PINYARD_HAS_FEATURE(thread_sanitizer)
+[[gnu::noinline]] void* operator new(std::size_t size, std::align_val_t alignment) {
+  alignas(4096) static std::array<std::byte, 1 << 20> arena;
+  static std::size_t used = 0;
+  const auto step = static_cast<std::size_t>(alignment);
+  const std::size_t rounded = (size / step + 1) * step;
+  if (const std::size_t start = (used + step - 1) / step * step;
+      is_traced && start + rounded <= arena.size()) {
+    used = start + rounded;
+    return &arena[start];
+  }
+  if (void* const memory = std::aligned_alloc(step, rounded)) return memory;
+  throw std::bad_alloc{};
+}
+[[gnu::noinline]] void* operator new(std::size_t size) {
+  return operator new (size, std::align_val_t{16});
+}
+
+[[gnu::noinline]] void operator delete(void* memory) noexcept {
+  if (!is_traced) std::free(memory);
+}
+[[gnu::noinline]] void operator delete(void* memory, std::size_t) noexcept {
+  operator delete(memory);
+}
+[[gnu::noinline]] void operator delete(void* memory, std::align_val_t) noexcept {
+  operator delete(memory);
+}
+#endif
 
 // Replaces libc's in these programs. That one loops in the vDSO whenever the kernel's tick comes in
 // between, so its instructions differ from run to run.
@@ -55,18 +91,6 @@ void transfer_registers(__ptrace_request request, pid_t child, user_regs_struct&
   trace_call(request, child, NT_PRSTATUS, reinterpret_cast<long>(&place));
 }
 
-// The path through malloc depends on the heap that the child inherited. While glibc's per-thread
-// cache of a size is neither empty nor full, both malloc and free always take the shortest.
-void half_fill_malloc_caches() {
-  constexpr std::size_t largest_cached = 1032;
-  static std::array<void*, 32> blocks;  // more than a cache holds
-  for (std::size_t size = 24; size <= largest_cached; size += 16) {
-    for (void*& block : blocks) block = ::operator new(size);
-    for (void* block : blocks) ::operator delete(block);
-    for (void*& block : std::span{blocks}.first(3)) block = ::operator new(size);
-  }
-}
-
 }  // namespace
 
 const char* why_no_tracing() {
@@ -79,7 +103,7 @@ static void drop_margin() { configure("pool.margin_ms=0").value(); }
 
 bool consent_to_tracing() {
   drop_margin();
-  half_fill_malloc_caches();
+  is_traced = true;
   return ::ptrace(PTRACE_TRACEME, 0, 0, 0) == 0;
 }
 
