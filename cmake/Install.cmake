@@ -32,6 +32,12 @@ endif()
 set(manual_dir "${CMAKE_INSTALL_DATAROOTDIR}/doc/pinyard")
 install(FILES README.md CHANGELOG.md DESTINATION "${manual_dir}")
 install(DIRECTORY docs examples DESTINATION "${manual_dir}")
+# The manual links to the headers as they lie in the checkout.
+file(RELATIVE_PATH manual_to_headers "${CMAKE_INSTALL_FULL_DATAROOTDIR}/doc/pinyard/include"
+     "${CMAKE_INSTALL_FULL_INCLUDEDIR}/pinyard")
+file(CREATE_LINK "${manual_to_headers}" "${PROJECT_BINARY_DIR}/manual-headers" SYMBOLIC)
+install(FILES "${PROJECT_BINARY_DIR}/manual-headers" DESTINATION "${manual_dir}/include"
+        RENAME pinyard)
 
 if(PROJECT_IS_TOP_LEVEL)
   include(cmake/Package.cmake)
