@@ -73,8 +73,13 @@ class PINYARD_EXPORT Buffer {
   constexpr int device() const noexcept { return device_; }
   constexpr std::uintptr_t address() const noexcept { return address_; }
   constexpr std::size_t size() const noexcept { return size_; }
-  // Made from a pointer to const: pinyard refuses to write through it.
+  // Made from a pointer to const, or by as_const(): pinyard refuses to write through it.
   constexpr bool read_only() const noexcept { return read_only_; }
+  constexpr Buffer as_const() const noexcept {
+    Buffer same = *this;
+    same.read_only_ = true;
+    return same;
+  }
 
   Result<Buffer> slice(std::size_t offset, std::size_t size) const noexcept {
     if (offset > size_ || size > size_ - offset) [[unlikely]] {

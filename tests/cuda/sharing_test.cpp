@@ -26,6 +26,15 @@ TEST_F(Sharing, AViewAliasesASliceOfTheAllocation) {
   EXPECT_TRUE(owner.holds(lent.buffer, 2));
 }
 
+// The driver opens a memory handle with every right, so only pinyard's own calls can refuse.
+TEST_F(Sharing, AViewForReadingIsNoTargetOfACopy) {
+  const ExportedBuffer lent = owner.lend_new(MiB, 1);
+  const View view = must(peer.map(lent.handle(), 100, 4096, Access::remote_read));
+  EXPECT_FAILS(copy(view.buffer(), allocate_filled(4096, 2)), Errc::denied, "read-only");
+  EXPECT_FAILS(peer.read(lent.handle(), 8192, view.buffer()), Errc::denied, "read-only");
+  EXPECT_TRUE(owner.holds(lent.buffer, 1));
+}
+
 TEST_F(Sharing, ReadsAndWritesWithEachKindOfLocalMemory) {
   constexpr std::size_t size = 30001;
   std::vector<std::byte> host(size);

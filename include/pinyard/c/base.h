@@ -71,7 +71,7 @@ typedef uint32_t pinyard_access;
 #define PINYARD_ACCESS_REMOTE_ATOMIC 8u
 #define PINYARD_ACCESS_ALL 15u
 
-#define PINYARD_BUFFER_READ_ONLY 1u /* pinyard refuses to write through it; host memory only */
+#define PINYARD_BUFFER_READ_ONLY 1u /* pinyard refuses to write through it */
 
 /* A borrowed range. It is passed by value and never grows. Only host and managed memory take plain
  * loads and stores: use pinyard_copy() for the rest. */

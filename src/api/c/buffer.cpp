@@ -13,15 +13,15 @@ static_assert(c::same(PINYARD_ACCESS_LOCAL_WRITE, Access::local_write) &&
               c::same(PINYARD_ACCESS_ALL, Access::all));
 
 Result<Buffer> c::buffer_from(const pinyard_buffer& buffer) noexcept {
-  const bool host = buffer.memory == PINYARD_MEMORY_HOST;
-  if (host && buffer.flags == 0) return Buffer{buffer.address, buffer.size};
-  PINYARD_TRY(require_known(buffer.flags, host ? PINYARD_BUFFER_READ_ONLY : 0, "a buffer's flags"));
-  if (host) return Buffer{static_cast<const void*>(buffer.address), buffer.size};
-
+  if (buffer.memory == PINYARD_MEMORY_HOST && buffer.flags == 0) {
+    return Buffer{buffer.address, buffer.size};
+  }
+  PINYARD_TRY(require_known(buffer.flags, PINYARD_BUFFER_READ_ONLY, "a buffer's flags"));
   const auto memory = enum_from(buffer.memory, Memory::cuda_managed, "kind of memory");
   PINYARD_TRY(memory);
-  return Buffer{*memory, reinterpret_cast<std::uintptr_t>(buffer.address), buffer.size,
-                buffer.device};
+  const Buffer made{*memory, reinterpret_cast<std::uintptr_t>(buffer.address), buffer.size,
+                    *memory == Memory::host ? 0 : buffer.device};
+  return buffer.flags != 0 ? made.as_const() : made;
 }
 
 pinyard_buffer pinyard_host(void* address, size_t size) { return c::to_c(Buffer{address, size}); }

@@ -42,10 +42,8 @@ Access rights_of_view(Access needed) noexcept {
 }
 
 Buffer buffer_of(const component::Alias& alias, Buffer exported, Access rights) noexcept {
-  if (exported.memory() == Memory::host && rights == Access::remote_read) {
-    return {reinterpret_cast<const void*>(alias.address), exported.size()};
-  }
-  return {exported.memory(), alias.address, exported.size(), alias.device};
+  const Buffer viewed{exported.memory(), alias.address, exported.size(), alias.device};
+  return rights == Access::remote_read ? viewed.as_const() : viewed;
 }
 
 // The lease that a transfer needs, if any.
