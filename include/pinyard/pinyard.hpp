@@ -7,8 +7,9 @@
 // - Text and Wire arguments are copied where they are kept.
 // - A wait of zero or less does not wait, and std::chrono::nanoseconds::max() has no end.
 // - An owner is move-only, empty when default-constructed, tests as a bool and lets go in reset()
-//   or its destructor. It keeps what it depends on alive, may end on any thread, never waits for
-//   another process, and is inert in a forked child.
+//   or its destructor. It keeps what it depends on alive, may end on any thread, and is inert in
+//   a forked child. Only two wait for another process as they end: an Export for a peer's write in
+//   progress, and a Pool that lingers.
 #pragma once
 
 #include <pinyard/buffer.hpp>
