@@ -189,14 +189,18 @@ class ReceiverState final : public pool::ChannelEnd {
 
   template <class Message, class Take>
   [[nodiscard]] Answer<Message> try_receive(const Take& take) const noexcept {
-    while (const std::optional<Entry> entry = ring().front()) {
-      if (Answer<Message> answer = take(*entry)) return answer;
+    // One return, so that the first answer is made in place: moving it is a tenth of a receive.
+    std::optional<Entry> entry = ring().front();
+    Answer<Message> answer = entry ? take(*entry) : Answer<Message>{};
+    while (entry && !answer) {
       if (channel().has_many_takers.get() == 0) {
-        return Error::literal(Errc::corrupt,
-                              "an entry of the channel was overwritten, and is lost");
+        answer =
+            Error::literal(Errc::corrupt, "an entry of the channel was overwritten, and is lost");
+      } else if (entry = ring().front(); entry) {
+        answer = take(*entry);
       }
     }
-    return std::nullopt;
+    return answer;
   }
 
   template <class Message, class Take>

@@ -172,7 +172,7 @@ class Metadata {
   }
 
   // The span whose head is at this unit, if that is a sound one.
-  [[nodiscard]] std::optional<Span> span_at(Unit start) const noexcept {
+  [[nodiscard, gnu::always_inline]] std::optional<Span> span_at(Unit start) const noexcept {
     if (start >= geometry_.units) {
       return std::nullopt;
     }
@@ -189,13 +189,15 @@ class Metadata {
     return fits && shaped ? std::optional{span} : std::nullopt;
   }
 
-  // The span of the live block at this offset of the extent.
-  [[nodiscard]] std::optional<Span> span_around(std::size_t offset) const noexcept {
+  // The span of the live block at this offset of the extent. Inlined, and returned field by field:
+  // a copy of the whole optional would load what has just been stored in pieces, which stalls.
+  [[nodiscard, gnu::always_inline]] std::optional<Span> span_around(
+      std::size_t offset) const noexcept {
     const auto unit = static_cast<Unit>(offset >> geometry_.unit_shift);
-    std::optional<Span> span = span_at(unit);
-    if (!span || span->is_free()) span = span_at(record(unit).start.get());
-    const bool found = span && !span->is_free() && unit - span->start < span->length;
-    return found ? span : std::nullopt;
+    const bool is_start = static_cast<std::uint16_t>(record(unit).head.get() >> 32) > Span::free;
+    const std::optional<Span> span = span_at(is_start ? unit : record(unit).start.get());
+    if (!span || span->is_free() || unit - span->start >= span->length) return std::nullopt;
+    return Span{span->start, span->length, span->kind, span->owner};
   }
 
   // Visits the chain in order. False if it breaks off.

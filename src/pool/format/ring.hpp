@@ -84,7 +84,12 @@ class Ring {
   // The oldest entry. Its message may have been taken.
   [[nodiscard]] std::optional<Entry> front() const noexcept {
     for (std::uint64_t head = channel_.head.get();;) {
-      if (const std::optional<std::size_t> offset = sent_at(head)) return Entry{head, *offset};
+      // As sent_at(), whose optional would pass through memory and stall each receive.
+      const std::uint64_t cell = channel_.cells[head % ring_size].load();
+      if (lap_in(cell) == lap(head)) return Entry{head, offset_in(cell)};
+      if (head < channel_.saved_until.get()) [[unlikely]] {
+        if (const std::optional<std::size_t> offset = saved_at(head)) return Entry{head, *offset};
+      }
       // Other takers may have let the ring go round meanwhile.
       const std::uint64_t now = channel_.head.get();
       if (std::exchange(head, now) == now) return std::nullopt;
