@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <cinttypes>
+#include <cstdlib>
 #include <cstring>
 #include <fstream>
 #include <new>
@@ -15,13 +16,31 @@
 namespace pinyard::openmpi {
 namespace {
 
-// Without hints. For a tiny block, Open MPI's record costs more than malloc. For a larger one it
-// costs less than the page faults after glibc has shrunk its heap, which stock's records prevent.
+// Without hints, a tiny block is declined, since Open MPI's record of it costs more than malloc. A
+// larger one is taken from malloc here, as stock does: without the records between such blocks,
+// glibc would shrink its heap at each free, and the pages would be faulted in again.
 constexpr std::size_t largest_tiny_size = 256;
 // glibc unmaps a block above this size at its free. A pool keeps it for a second, and so takes only
 // as many as fit in so much room.
 constexpr std::size_t largest_heap_size = std::size_t{32} << 20U;
 constexpr std::size_t room_for_huge_blocks = std::size_t{256} << 20U;
+
+// A block from malloc has its own address in the word before it, where a pool's has the complement.
+constexpr std::size_t heap_header_size = alignof(std::max_align_t);
+
+void*& heap_mark(void* address) noexcept { return static_cast<void**>(address)[-1]; }
+
+void* allocate_on_heap(std::size_t size) noexcept {
+  auto* const start = static_cast<std::byte*>(std::malloc(heap_header_size + size));
+  if (start == nullptr) return nullptr;
+  return heap_mark(start + heap_header_size) = start + heap_header_size;
+}
+
+bool free_on_heap(void* address) noexcept {
+  if (heap_mark(address) != address) return false;
+  std::free(static_cast<std::byte*>(address) - heap_header_size);
+  return true;
+}
 
 Mpool& mpool_of(mca_mpool_base_module_t* module) noexcept { return *static_cast<Mpool*>(module); }
 
@@ -94,8 +113,10 @@ Mpool::Mpool(mca_mpool_base_component_t& component, std::string_view hints, cons
 }
 
 void* Mpool::allocate(std::size_t size, std::size_t alignment, const void* caller) noexcept {
-  if (size <= largest_tiny_size && may_decline(caller)) return nullptr;
-  void* address = pool_.try_allocate(size, alignment);
+  const bool is_plain =
+      size <= largest_heap_size && alignment <= heap_header_size && may_decline(caller);
+  if (is_plain && size <= largest_tiny_size) return nullptr;
+  void* address = is_plain ? allocate_on_heap(size) : pool_.try_allocate(size, alignment);
   if (address == nullptr) address = allocate_slowly(size, alignment, caller);
   if (counts_ && address != nullptr) ++allocations_;
   return address;
@@ -149,7 +170,7 @@ void* Mpool::reallocate(void* address, std::size_t size) noexcept try {
 
 void Mpool::free(void* address) noexcept {
   if (address == nullptr) return;
-  if (!pool_.free(address)) [[unlikely]] {
+  if (!(hints_.empty() && free_on_heap(address)) && !pool_.free(address)) [[unlikely]] {
     return report("cannot free a block", Error::literal(Errc::invalid, "none in use starts there"));
   }
   if (counts_) ++frees_;

@@ -12,8 +12,8 @@
 
 namespace pinyard::openmpi {
 
-// Serves one text of hints. With none, it leaves tiny and huge blocks to malloc, which stock Open
-// MPI uses for all. Blocks that the program never frees stay usable after MPI_Finalize.
+// Serves one text of hints. With none, its pools hold only blocks that malloc would map
+// anew each time. Blocks that the program never frees stay usable after MPI_Finalize.
 class Mpool : public mca_mpool_base_module_t {
  public:
   Mpool(mca_mpool_base_component_t& component, std::string_view hints, const PoolOptions& pool,

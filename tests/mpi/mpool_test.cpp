@@ -180,17 +180,17 @@ TEST(Mpool, AFullPoolIsNotAskedAgainForEachRequest) {
   EXPECT_LT(std::stoul(line.substr(line.rfind('=') + 1)), 200U) << line;  // refusals
 }
 
-TEST(Mpool, WithoutHintsItLeavesTinyAndHugeBlocksToMalloc) {
+TEST(Mpool, WithoutHintsOnlyAFewLargeBlocksAreInAPool) {
   set_mca("mpool_pinyard_print_stats", "1");
   mpool_for(nullptr);
   std::vector<void*> blocks;
-  // The first, the fourth and the last are malloc's.
+  // It declines the first, the fourth and the last, and takes the next two from malloc.
   for (const std::size_t size : {std::size_t{64}, KiB, 6 * MiB, 300 * MiB, 150 * MiB, 150 * MiB}) {
     ASSERT_NE(blocks.emplace_back(mca_mpool_base_alloc(size, nullptr, nullptr)), nullptr);
   }
   for (void* block : blocks) mca_mpool_base_free(block);
   const std::string line = final_counters();
-  EXPECT_NE(line.find("allocations=3 frees=3 pools=2"), std::string::npos) << line;
+  EXPECT_NE(line.find("allocations=3 frees=3 pools=1"), std::string::npos) << line;
 }
 
 TEST(Mpool, ARepeatedBatchFitsInThePoolsThatItHas) {
