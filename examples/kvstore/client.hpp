@@ -16,14 +16,11 @@ class Client {
   Client(std::string_view store, pinyard::Buffer memory)
       : memory_{memory},
         pool_{pinyard::Pool::find(store).value()},
-        replies_{pool_.inbox({.senders = 1}).value()},
-        requests_{pool_.sender(hello_channel).value()},
-        block_{pool_.allocate(sizeof(Message)).value()} {
-    if (!requests_.has_receiver()) fail(pinyard::Errc::gone, "the store's server has ended");
-    message() = {};
-    replies_.name().copy(message().inbox.data(), message().inbox.size() - 1);
-    message().address.set(endpoint_.address());
-    call(std::chrono::seconds{30});
+        requests_{pool_.sender(hello_channel).value()} {
+    // A server that dies with the hello in hand never opens our inbox, so nothing says `gone`.
+    for (int tries = 15; !greet();) {
+      if (--tries == 0) fail(pinyard::Errc::timed_out, "the store's server does not answer");
+    }
     requests_ = pool_.sender(message().inbox.data()).value();
     server_ = endpoint_.connect(message().address.get()).value();
   }
@@ -61,6 +58,21 @@ class Client {
 
   Message& message() const { return Message::in(block_); }
 
+  // False after two seconds with no answer. The next inbox replaces this one, which ends.
+  bool greet() {
+    if (!requests_.has_receiver()) fail(pinyard::Errc::gone, "the store's server has ended");
+    replies_ = pool_.inbox({.senders = 1}).value();
+    block_ = pool_.allocate(sizeof(Message)).value();
+    message() = {};
+    replies_.name().copy(message().inbox.data(), message().inbox.size() - 1);
+    message().address.set(endpoint_.address());
+    requests_.send(block_, std::chrono::seconds{30}).value();
+    pinyard::Result<pinyard::Block> reply = replies_.receive(std::chrono::seconds{2});
+    if (!reply && reply.error().code() == pinyard::Errc::timed_out) return false;
+    block_ = std::move(reply).value();
+    return true;
+  }
+
   void prepare(Verb verb, std::span<const Page> pages) {
     if (!block_) fail(pinyard::Errc::gone, "the store's server has ended");
     if (pages.size() > max_pages) fail(pinyard::Errc::invalid, "a request has at most 1,024 pages");
@@ -69,9 +81,9 @@ class Client {
     std::ranges::copy(pages, message().pages.begin());
   }
 
-  void call(std::chrono::nanoseconds wait = std::chrono::nanoseconds::max()) {
-    requests_.send(block_, wait).value();
-    block_ = replies_.receive(wait).value();
+  void call() {
+    requests_.send(block_, std::chrono::nanoseconds::max()).value();
+    block_ = replies_.receive(std::chrono::nanoseconds::max()).value();
     if (message().failure != pinyard::Errc{})
       fail(message().failure, "the store refused it; see its log");
   }

@@ -104,7 +104,7 @@ int main(int argc, char** argv) try {
       pinyard::Pool::join_or_create({.size = 128 << 20, .name = argv[1]}).value(),
       pinyard::Endpoint::create().value(),
       {server.endpoint, pages_in(argv[2]), pages_in(argv[3]), argc == 5 ? argv[4] : "/var/tmp"}};
-  pinyard::Receiver hellos = server.messages.receiver(hello_channel, {.keep_open = true}).value();
+  pinyard::Receiver hellos = server.messages.receiver(hello_channel).value();
   std::puts("ready");
   std::fflush(stdout);
   for (;;) {

@@ -242,6 +242,14 @@ TEST_F(KvStore, ClientsLearnOfTheServersEndAndANewOneStarts) {
   EXPECT_EQ(User{name_}.get(0, 1).size(), 0U);
 }
 
+TEST_F(KvStore, AClientLearnsOfAServerThatEndsWithItsHelloInHand) {
+  Pool pool = must(Pool::join_or_create({.size = 8 << 20, .name = name_}));
+  const std::jthread server{[hellos = must(pool.receiver(kvstore::hello_channel))]() mutable {
+    EXPECT_OK(Receiver{std::move(hellos)}.receive(std::chrono::seconds{30}));
+  }};
+  EXPECT_EQ(failure_of([&] { User{name_}; }), Errc::gone);
+}
+
 // Each is stopped at a random point of a request. All of the memory then turns over
 // under its loan, and it must still see no wrong byte when it goes on.
 TEST_F(KvStore, StoppedClientsHoldUpNobody) {

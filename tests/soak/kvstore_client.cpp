@@ -5,7 +5,6 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
-#include <optional>
 #include <random>
 #include <stdexcept>
 #include <string>
@@ -78,22 +77,15 @@ class Session {
   kvstore::Client client_;
 };
 
-void work_until_the_server_ends(const char* store, Key number) {
-  std::optional<Session> session;
-  try {
-    for (session.emplace(store, number);;) {
-      session->put();
-      std::printf("%zu\n", session->get() + session->get());
-      std::fflush(stdout);
-      std::this_thread::sleep_for(std::chrono::milliseconds{1});
-    }
-  } catch (const pinyard::BadResultAccess& failure) {
-    const pinyard::Errc code = failure.error().code();
-    if (code == pinyard::Errc::gone) return;
-    // A server that dies with our hello in hand never opens our inbox, so nothing says `gone`.
-    if (session || code != pinyard::Errc::timed_out) throw;
-    std::fputs("soak-kvstore-client: a hello had no answer\n", stderr);
+void work_until_the_server_ends(const char* store, Key number) try {
+  for (Session session{store, number};;) {
+    session.put();
+    std::printf("%zu\n", session.get() + session.get());
+    std::fflush(stdout);
+    std::this_thread::sleep_for(std::chrono::milliseconds{1});
   }
+} catch (const pinyard::BadResultAccess& failure) {
+  if (failure.error().code() != pinyard::Errc::gone) throw;
 }
 
 }  // namespace
