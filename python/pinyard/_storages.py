@@ -126,7 +126,7 @@ def _drop_some(entries: collections.deque[Any], has_ended: Callable[[Any], bool]
 
 
 def _release_moved() -> None:
-    _drop_some(_moved, lambda entry: entry[0].expired())
+    _drop_some(_moved, lambda entry: bool(entry[0].expired()))
 
 
 def _keep_for_views(storage: Any, block: Block) -> None:

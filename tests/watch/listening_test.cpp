@@ -130,8 +130,8 @@ TEST(Owning, APinThatMustWaitHoldsUpNoOtherPool) {
     std::atomic<bool> trimming{true};
   } slow;
   ASSERT_OK(watch::own(page_numbers(10, 20), slow));
-  auto waiting =
-      std::async(std::launch::async, watch::pinning, page_numbers(10, 11), Watch::manual);
+  auto waiting = std::async(std::launch::async,
+                            [] { return watch::pinning(page_numbers(10, 11), Watch::manual); });
   ASSERT_TRUE(eventually([&] { return slow.asked.load(); }));
 
   CountingPool other;

@@ -32,7 +32,7 @@ class AbsentMechanism final : public Mechanism {
 
   Result<void> query() override { return absent(); }
   Result<std::unique_ptr<Exporter>> make_exporter(Subscribers&) override { return absent(); }
-  Result<std::unique_ptr<Link>> connect(Remote&, Wire) override { return absent(); }
+  Result<std::unique_ptr<Link>> connect(Remote&) override { return absent(); }
 };
 
 }  // namespace
