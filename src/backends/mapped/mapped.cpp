@@ -56,6 +56,8 @@ class PoolLink final : public component::Link {
     const MappedPool& pool = *resolved.pool;
     const os::Mapping& mapping = allows(access, Access::remote_write) ? pool : pool.read_only;
     if (!mapping) [[unlikely]] {
+      table_.retire(space_,
+                    MappedPools::range_of(pool.payload.pool));  // so the next call tries anew
       return Error{Errc::unsupported, "no address space for a read-only mapping of the pool",
                    ENOMEM};
     }
