@@ -80,16 +80,20 @@ void alloc_mem() {
   MPI_Info info{};
   MPI_Info_create(&info);
   MPI_Info_set(info, "mpool_hints", "shared,size=1M");
+  MPI_Info pooled{};
+  MPI_Info_create(&pooled);
+  MPI_Info_set(pooled, "mpool_hints", "mpool=pinyard");
   std::vector<void*> kept(rounds);
   for (int round = 0; round < rounds; ++round) {
     MPI_Alloc_mem(2 * bytes, info, &kept[round]);
     trade(kept[round], round);
     void* brief = nullptr;
-    MPI_Alloc_mem(2 * bytes, MPI_INFO_NULL, &brief);
+    MPI_Alloc_mem(2 * bytes, pooled, &brief);
     trade(brief, round);
     MPI_Free_mem(brief);
   }
   for (void* memory : kept) MPI_Free_mem(memory);
+  MPI_Info_free(&pooled);
   MPI_Info_free(&info);
 }
 
