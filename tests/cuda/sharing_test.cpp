@@ -214,7 +214,8 @@ TEST_F(VirtualMemory, AViewForReadingCannotWrite) {
   const ExportedBuffer lent =
       owner.run([](OwnerSide& side) { return side.lend(allocate_virtual(1)); });
   const auto rights_to = [](const View& view) {
-    const CUmemLocation gpu{CU_MEM_LOCATION_TYPE_DEVICE, {0}};
+    CUmemLocation gpu{};
+    gpu.type = CU_MEM_LOCATION_TYPE_DEVICE;
     unsigned long long rights = 0;
     CU(cuMemGetAccess(&rights, &gpu, view.buffer().address()));
     return rights;
