@@ -39,26 +39,6 @@ struct QuietListener final : watch::Listener {
   void clean_up() noexcept override {}
 };
 
-// First, since a guest runs these in one process, which defers nothing after its first raw call.
-TEST_F(Watching, StopsCachingBuffersThatDieAfterOneUseUntilOneComesAgain) {
-  SKIP_WITHOUT_HOOKS();
-  const Plot plot{pages(1)};
-  const auto use_once = [&](Via via) {
-    const std::uint64_t word = stamp(plot.bytes().data());
-    const auto held = must(cache.acquire(plot.bytes(), Access::all));
-    EXPECT_EQ(held.key(), word);
-    map(via, pages(1), plot.bytes().data(), MAP_FIXED);
-    return held.stale();
-  };
-  for (int round = 0; round < 100; ++round) EXPECT_TRUE(use_once(Via::libc));
-  EXPECT_GT(cache.stats().unwatched, 50U);
-  EXPECT_FAILS(cache.acquire(pages_with_a_hole(), Access::all), Errc::invalid, "not mapped");
-
-  use_once(Via::instruction);
-  EXPECT_TRUE(caches_afresh(cache, plot.bytes().data()));
-  EXPECT_TRUE(follows_an_unmap(cache, Via::instruction));
-}
-
 TEST_F(Watching, CachesPrivateAnonymousMemoryOfEveryKind) {
   static std::array<std::byte, 512 * KiB> zeroes;
   std::vector<std::byte> small(pages(2));
@@ -94,6 +74,26 @@ TEST_F(Watching, CachesARangeThatSpansSeveralAreas) {
 TEST_F(Watching, RefusesARangeWithAHole) {
   ASSERT_TRUE(follows_an_unmap(cache));
   EXPECT_FAILS(cache.acquire(pages_with_a_hole(), Access::all), Errc::invalid, "not mapped");
+}
+
+// A guest runs these in one process, and the tests up to here need one that has made no raw call.
+TEST_F(Watching, StopsCachingBuffersThatDieAfterOneUseUntilOneComesAgain) {
+  SKIP_WITHOUT_HOOKS();
+  const Plot plot{pages(1)};
+  const auto use_once = [&](Via via) {
+    const std::uint64_t word = stamp(plot.bytes().data());
+    const auto held = must(cache.acquire(plot.bytes(), Access::all));
+    EXPECT_EQ(held.key(), word);
+    map(via, pages(1), plot.bytes().data(), MAP_FIXED);
+    return held.stale();
+  };
+  for (int round = 0; round < 100; ++round) EXPECT_TRUE(use_once(Via::libc));
+  EXPECT_GT(cache.stats().unwatched, 50U);
+  EXPECT_FAILS(cache.acquire(pages_with_a_hole(), Access::all), Errc::invalid, "not mapped");
+
+  use_once(Via::instruction);
+  EXPECT_TRUE(caches_afresh(cache, plot.bytes().data()));
+  EXPECT_TRUE(follows_an_unmap(cache, Via::instruction));
 }
 
 TEST_F(Watching, MarksOnlyWhatWasLostAsStale) {
