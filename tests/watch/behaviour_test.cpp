@@ -62,20 +62,6 @@ TEST_F(Watching, LeavesTheGateOpenForTheInlinedHit) {
   EXPECT_TRUE(eventually([&] { return gate.is_open(); }));
 }
 
-TEST_F(Watching, CachesARangeThatSpansSeveralAreas) {
-  const Plot plot{pages(3)};
-  ASSERT_EQ(madvise(&plot.bytes()[pages(1)], pages(1), MADV_DONTDUMP), 0);
-  ASSERT_OK(cache.acquire(plot.bytes(), Access::all));
-  EXPECT_TRUE(cache.find(plot.bytes(), Access::all));
-  map(Via::instruction, pages(1), &plot.bytes()[pages(2)], MAP_FIXED);
-  EXPECT_FALSE(cache.find(plot.bytes(), Access::all));
-}
-
-TEST_F(Watching, RefusesARangeWithAHole) {
-  ASSERT_TRUE(follows_an_unmap(cache));
-  EXPECT_FAILS(cache.acquire(pages_with_a_hole(), Access::all), Errc::invalid, "not mapped");
-}
-
 // A guest runs these in one process, and the tests up to here need one that has made no raw call.
 TEST_F(Watching, StopsCachingBuffersThatDieAfterOneUseUntilOneComesAgain) {
   SKIP_WITHOUT_HOOKS();
@@ -94,6 +80,20 @@ TEST_F(Watching, StopsCachingBuffersThatDieAfterOneUseUntilOneComesAgain) {
   use_once(Via::instruction);
   EXPECT_TRUE(caches_afresh(cache, plot.bytes().data()));
   EXPECT_TRUE(follows_an_unmap(cache, Via::instruction));
+}
+
+TEST_F(Watching, CachesARangeThatSpansSeveralAreas) {
+  const Plot plot{pages(3)};
+  ASSERT_EQ(madvise(&plot.bytes()[pages(1)], pages(1), MADV_DONTDUMP), 0);
+  ASSERT_OK(cache.acquire(plot.bytes(), Access::all));
+  EXPECT_TRUE(cache.find(plot.bytes(), Access::all));
+  map(Via::instruction, pages(1), &plot.bytes()[pages(2)], MAP_FIXED);
+  EXPECT_FALSE(cache.find(plot.bytes(), Access::all));
+}
+
+TEST_F(Watching, RefusesARangeWithAHole) {
+  ASSERT_TRUE(follows_an_unmap(cache));
+  EXPECT_FAILS(cache.acquire(pages_with_a_hole(), Access::all), Errc::invalid, "not mapped");
 }
 
 TEST_F(Watching, MarksOnlyWhatWasLostAsStale) {
