@@ -135,8 +135,9 @@ Hold Store::Edit::find(const Query& query) noexcept {
   Hold found;
   if (frozen()) return found;
   store_.index_.candidates(query.range.begin, [&](Entry& entry) {
-    if (query.match.accepts(state_of(entry)) && cold(entry).stamp == query.stamp &&
-        entry.covers(query.range.begin, query.range.size())) {
+    // The entry that stands for none covers nothing, and has no cold part.
+    if (entry.covers(query.range.begin, query.range.size()) &&
+        query.match.accepts(state_of(entry)) && cold(entry).stamp == query.stamp) {
       found = hold(entry);
     }
     return static_cast<bool>(found);
