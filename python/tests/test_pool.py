@@ -21,6 +21,7 @@ from support import (
     overwrite_free_memory,
     resident,
     run,
+    run_program,
     running,
     used,
 )
@@ -214,6 +215,16 @@ def leave_holding(pool):
 
 
 def test_a_huge_pool_reuses_what_dead_processes_held():
+    # With a margin, reuse would wait for the disks that other tests keep busy.
+    settings = ("env", "PINYARD_POOL_MARGIN_MS=0")
+    folder = os.path.dirname(__file__)
+    run_program(
+        f"import sys; sys.path.append({folder!r}); import test_pool; test_pool.outlive_others()",
+        before=settings,
+    )
+
+
+def outlive_others():
     pool = pinyard.Pool(1 << 34)
     for _ in range(2):
         run(leave_holding, pool)

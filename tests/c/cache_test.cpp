@@ -78,6 +78,7 @@ TEST_F(CCacheTest, AHitGivesTheKeyThatPinWrote) {
 TEST_F(CCacheTest, FewerRemoteRightsHitOnlyWhereNoPeerCanUseTheKey) {
   for (const std::uint64_t flags : {0U, PINYARD_REGISTRAR_LOCAL_ONLY}) {
     registrar.flags = flags;
+    cache.reset();
     ASSERT_C_OK(create());
     std::array<CRegistration, 2> held;
     ASSERT_C_OK(pinyard_cache_acquire(cache, page(0), 1, PINYARD_ACCESS_ALL, nullptr, held[0].out(),

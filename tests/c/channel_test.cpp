@@ -107,6 +107,7 @@ TEST_F(CChannel, LingersForAsLongAsItWasAsked) {
   options.size = 1 << 20;
   options.name = name.c_str();
   options.linger = 1'000'000;
+  pool.reset();
   ASSERT_C_OK(pinyard_pool_create(&options, pool.out()));
   ASSERT_C_OK(open_sender(0, 0));
   ASSERT_C_OK(pinyard_sender_send_empty(sender, 0));

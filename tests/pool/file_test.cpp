@@ -1,6 +1,7 @@
 // Pools in files, sound and unsound.
 #include <filesystem>
 #include <random>
+#include <thread>
 
 #include "base/wire.hpp"
 #include "pool/fixtures.hpp"
@@ -50,7 +51,8 @@ TEST_F(PoolFile, InACopyEveryMemberIsDeadAndTheLockIsFree) {
   pool::PoolLock lock{core_of(original).membership()};
   must(lock.acquire());
   std::filesystem::copy_file(path_, folder_ / "copy");
-  expect_sample_pool(folder_ / "copy");
+  // A thread that holds a pool's lock is taken to be in a signal handler, and closes nothing.
+  std::thread{[&] { expect_sample_pool(folder_ / "copy"); }}.join();
 }
 
 TEST_F(PoolFile, IsFoundByItsDescriptorUntilAnotherTakesItsPath) {
