@@ -37,7 +37,8 @@ void* allocate_on_heap(std::size_t size) noexcept {
 }
 
 bool free_on_heap(void* address) noexcept {
-  if (heap_mark(address) != address) return false;
+  const bool is_aligned = reinterpret_cast<std::uintptr_t>(address) % heap_header_size == 0;
+  if (!is_aligned || heap_mark(address) != address) return false;
   std::free(static_cast<std::byte*>(address) - heap_header_size);
   return true;
 }
