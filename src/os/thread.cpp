@@ -58,6 +58,12 @@ bool exits_from_signal_handler() noexcept {
   return walk.found;
 }
 
+bool blocks_a_signal() noexcept {
+  sigset_t blocked{};
+  ::pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+  return ::sigisemptyset(&blocked) == 0;
+}
+
 SignalsBlocked::SignalsBlocked() noexcept {
   sigset_t blocked;
   ::sigfillset(&blocked);

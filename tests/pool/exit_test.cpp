@@ -1,4 +1,5 @@
 // exit() in a signal handler runs destructors on top of whatever call it has interrupted.
+#include <malloc.h>
 #include <sys/time.h>
 #include <unistd.h>
 
@@ -44,6 +45,7 @@ void end_statics_on(int signal, const Pool& pool) {
 }
 
 TEST(ExitInAHandler, DoesNotWaitForItsOwnThread) {
+  if (under_tsan) GTEST_SKIP() << "TSan reports each call that is unsafe in a signal handler";
   Pool pool = shared_pool();
   for (const bool holds_lock : {false, true}) {
     EXPECT_TRUE(in_child([&] {
@@ -73,6 +75,7 @@ TEST(ExitInAHandler, DoesNotWaitForAMutexOfTheInterruptedCall) {
 }
 
 TEST(ExitInAHandler, IsNotAssumedOfAChildThatWasForkedInOne) {
+  if (under_tsan) GTEST_SKIP() << "TSan reports each call that is unsafe in a signal handler";
   static bool has_left = false;
   const auto old_handler = std::signal(SIGUSR1, [](int) {
     has_left = in_child([] {  // NOLINT(bugprone-signal-handler)
@@ -84,6 +87,22 @@ TEST(ExitInAHandler, IsNotAssumedOfAChildThatWasForkedInOne) {
   ::raise(SIGUSR1);
   std::signal(SIGUSR1, old_handler);
   EXPECT_TRUE(has_left);
+}
+
+TEST(ExitInAHandler, FreesNothingOnTopOfAnInterruptedMalloc) {
+  if (under_sanitizer) GTEST_SKIP() << "the sanitizer has an allocator of its own";
+  Pool pool = shared_pool();
+  EXPECT_TRUE(in_child([&] {
+    statics = new Statics{attach_to(pool)};
+    std::atexit([] {
+      const std::size_t before = ::mallinfo2().uordblks;
+      statics->sender.reset();
+      statics->receiver.reset();
+      ::_exit(::mallinfo2().uordblks == before ? 0 : 1);
+    });
+    std::signal(SIGUSR1, [](int) { std::exit(1); });  // NOLINT(bugprone-signal-handler)
+    ::raise(SIGUSR1);
+  }));
 }
 
 TEST(ExitInAHandler, EndsTheProcessWhereverTheSignalLands) {

@@ -167,7 +167,7 @@ Result<void> check_channel_name(std::string_view name) noexcept {
 Result<std::uint32_t> find_channel(PoolLock& lock, std::string_view name) noexcept {
   if (const std::optional<std::uint32_t> index = look_up(lock.metadata(), name)) return *index;
   if (index_in_inbox_name(lock.metadata(), name)) return inbox_ended();
-  const Result<std::uint32_t> index = take_channel(lock);
+  Result<std::uint32_t> index = take_channel(lock);
   PINYARD_TRY(index);
   const Ring ring{lock.metadata(), *index};
   start_use(ring, next_use(ring, UseKind::named), name);
@@ -175,7 +175,7 @@ Result<std::uint32_t> find_channel(PoolLock& lock, std::string_view name) noexce
 }
 
 Result<std::uint32_t> make_inbox(PoolLock& lock) noexcept {
-  const Result<std::uint32_t> index = take_channel(lock);
+  Result<std::uint32_t> index = take_channel(lock);
   PINYARD_TRY(index);
   const Ring ring{lock.metadata(), *index};
   const ChannelUse use = next_use(ring, UseKind::inbox);

@@ -3,6 +3,7 @@
 
 #include <optional>
 
+#include "os/thread.hpp"
 #include "pool/alloc/core.hpp"
 #include "pool/channel/channel.hpp"
 #include "pool/channel/waiting.hpp"
@@ -84,11 +85,13 @@ inline Error unusable_end(const ChannelEnd* end, const char* what) noexcept {
   return unusable(end != nullptr ? &end->core() : nullptr, what);
 }
 
-// In a forked child, and on top of a critical section, the state is abandoned.
+// In a forked child, and on top of a call that a signal has interrupted, the state is abandoned.
 template <class EndState>
 void close_end(EndState*& place, EndState* next = nullptr) noexcept {
   EndState* const state = std::exchange(place, next);
-  if (is_usable(state) && !CriticalSection::is_open()) delete state;
+  if (!is_usable(state) || CriticalSection::is_open()) return;
+  // Ends are closed often, so the stack is walked only if a signal is blocked, as in its handler.
+  if (!os::blocks_a_signal() || !os::exits_from_signal_handler()) delete state;
 }
 
 }  // namespace pinyard::pool
