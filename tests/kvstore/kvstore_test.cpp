@@ -18,6 +18,7 @@
 #include <random>
 #include <thread>
 
+#include "base/sanitizers.hpp"
 #include "client.hpp"
 #include "support/child.hpp"
 #include "support/files.hpp"
@@ -283,7 +284,7 @@ TEST_F(KvStore, KilledClientsLeaveNothingBehind) {
       std::ifstream{task.path() / "comm"} >> name;
       count += name == "kvstore-server" ? 1 : 0;
     }
-    return count - 1;
+    return count - (under_tsan ? 2 : 1);  // the main thread, and TSan's own
   };
   ASSERT_TRUE(eventually([&] { return sessions() == 0; }));
   const std::size_t descriptors = in_server("fd");

@@ -6,6 +6,7 @@
 #include <thread>
 
 #include "base/deadline.hpp"
+#include "base/sanitizers.hpp"
 #include "pool/messages.hpp"
 
 namespace pinyard::test {
@@ -141,6 +142,7 @@ TEST_F(Linger, EndsOnACtrlCThatTheProgramKeepsBlocked) {
 }
 
 TEST_F(Linger, IsNotDoneByExitInASignalHandler) {
+  if (under_tsan) GTEST_SKIP() << "TSan reports each call that is unsafe in a signal handler";
   EXPECT_TRUE(in_child([&] {
     static const Pool pool = with_a_message(join());
     std::signal(SIGUSR1, [](int) { std::exit(0); });  // NOLINT(*-signal-handler): as programs do

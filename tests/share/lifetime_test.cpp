@@ -130,6 +130,7 @@ TEST(Lifetime, ADeadBorrowersViewEndsEvenIfItsChildLivesOn) {
 }
 
 TEST(Lifetime, ExitFromASignalHandlerEndsTheProcessWhateverCallItInterrupts) {
+  if (under_sanitizer) GTEST_SKIP() << "the sanitizer's allocator cannot be entered twice";
   for (int round = 0; round < 30; ++round) {
     EXPECT_TRUE(in_child([round] {
       ASSERT_EQ(std::atexit([] { ::_exit(0); }), 0);  // runs after the destructors of these four
