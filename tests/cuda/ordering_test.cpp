@@ -105,8 +105,9 @@ TEST_F(Ordering, AWaitEndsWithTheTimeOutOfTheConnection) {
   Peer impatient;
   ASSERT_TRUE(eventually([&] {
     Result<Peer> made = endpoint.connect(owner.address(), 200ms);
-    if (made) impatient = *std::move(made);
-    return made.has_value();
+    if (!made) return false;
+    impatient = *std::move(made);
+    return true;
   }));
   EXPECT_FAILS(impatient.map(lent.handle(), Access::remote_read), Errc::timed_out, "stream");
   owner.finish_pending();
