@@ -119,10 +119,13 @@ class Core final : public detail::PoolBase {
   Block make_block(const Location& location, State state) noexcept {
     count_blocks_with_handle(1);
     return detail::PoolAccess::block(
-        {this,
-         {location.state, base() + location.offset},
-         state.size(location.room),
-         location.reference == no_reference ? uncached_origin : reference_origin});
+        {this, raw_block(location), state.size(location.room), origin_of(location)});
+  }
+
+  // The same, for one that is only to be freed.
+  void free_block(const Location& location) noexcept {
+    count_blocks_with_handle(1);
+    detail::free_slowly(this, raw_block(location), origin_of(location));
   }
 
   // Values of Allocation::origin that no cache has.
@@ -154,6 +157,13 @@ class Core final : public detail::PoolBase {
   void add_holds(std::int64_t holds) noexcept;
 
   os::ForkMark mark_;
+  detail::RawBlock raw_block(const Location& location) const noexcept {
+    return {location.state, base() + location.offset};
+  }
+  static std::uint64_t origin_of(const Location& location) noexcept {
+    return location.reference == no_reference ? uncached_origin : reference_origin;
+  }
+
   Resources resources_;
   Membership membership_;
   SharedRegion region_;

@@ -62,7 +62,7 @@ std::size_t drop_message(Core& core, const Ring& ring, Ring::Entry entry) noexce
   std::size_t bytes = 0;
   const bool won = ring.discard(entry, core.membership().id, [&](const MessageBlock& part) {
     bytes += part.location.room;
-    core.make_block(part.location, part.state).reset();
+    core.free_block(part.location);
   });
   if (won) ring.channel().dropped.fetch_add(1);
   return bytes;

@@ -132,7 +132,7 @@ std::size_t free_messages(Core& core, std::uint32_t index, ChannelUse use) noexc
   finish_channel(Ring{core.metadata(), index, use.as(UseKind::ending)}, core.membership().id,
                  [&](const MessageBlock& part) {
                    bytes += part.size();
-                   core.make_block(part.location, part.state).reset();
+                   core.free_block(part.location);
                  });
   return bytes;
 }

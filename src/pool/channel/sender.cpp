@@ -246,15 +246,21 @@ class SenderState final : public pool::ChannelEnd {
 
   Result<Push> push_within(Message& message, Push first, Wait& waiting) noexcept {
     const Deadline& deadline = waiting.deadline();
-    Result<Push> outcome = first == Push::full ? first : push_or_save(message, waiting);
-    const auto must_wait = [&] {
-      return outcome && (*outcome == Push::full || *outcome == Push::needs_segment) &&
-             ring().is_current();
+    Push outcome = first;
+    const auto try_again = [&]() -> Result<void> {
+      const Result<Push> pushed = push_or_save(message, waiting);
+      PINYARD_TRY(pushed);
+      outcome = *pushed;
+      return {};
     };
+    const auto must_wait = [&] {
+      return (outcome == Push::full || outcome == Push::needs_segment) && ring().is_current();
+    };
+    if (first != Push::full) PINYARD_TRY(try_again());
     if (!must_wait()) return outcome;
     const auto event = pool::ChannelEvent::room(channel());
     // Nothing announces a free segment.
-    const auto has_room = [&] { return *outcome == Push::full && ring().has_room(depth_); };
+    const auto has_room = [&] { return outcome == Push::full && ring().has_room(depth_); };
     bool has_slept = false;
     const AtScopeEnd wake_next{[&] {
       if (has_slept) event.wake_next_if([this] { return ring().has_room(deepest_waiter()); });
@@ -273,7 +279,7 @@ class SenderState final : public pool::ChannelEnd {
           if (is_inbox_) look_for_receiver_now_and_then();
         }
       }
-      outcome = push_or_save(message, waiting);
+      PINYARD_TRY(try_again());
       if (!must_wait() || deadline.passed()) return outcome;
     }
     return interrupted();
