@@ -1,6 +1,7 @@
 // An io_uring that shows which pages a slot names.
 #pragma once
 
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <vector>
@@ -68,6 +69,9 @@ class Uring : public testing::Test {
   static void as_ordinary_user(const std::function<void(Ring&)>& body, std::size_t memlock = MiB) {
     EXPECT_TRUE(in_child([&] {
       limit_memlock(memlock);
+      // A mapping may merge with its neighbour into a huge page, and io_uring charges for all of
+      // it.
+      ASSERT_EQ(prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0), 0);
       Ring ring;
       ASSERT_EQ(ring.status(), 0);
       body(ring);
