@@ -96,27 +96,27 @@ class Sending {
   }
 
  public:
-  // The pool is given at least `grace` to find room, since another member may hold its lock.
-  Sending(PySender& sender, py::handle seconds, nanoseconds grace)
+  // With `for_blocks`, a pool that gives no blocks in that time is `busy`, not `timed_out`.
+  Sending(PySender& sender, py::handle seconds, py::handle for_blocks = py::none{})
       : open_{sender.open()},
         deadline_{to_timeout(seconds)},
-        deadline_for_room_{std::max(to_timeout(seconds), grace)} {}
+        deadline_for_blocks_{to_timeout(for_blocks.is_none() ? seconds : for_blocks)},
+        reports_busy_{!for_blocks.is_none()} {}
 
   // A clone if it is a whole block of this pool, so that the caller's object keeps its bytes.
   Block block_for(py::handle part) {
     if (const Reference* const shared = whole_block(part)) {
-      Result<Block> clone = try_then_wait(
-          deadline_for_room_, unless_closed([&](auto wait) { return shared->block.clone(wait); }));
-      return std::move(clone).value();
+      const auto clone = unless_closed([&](auto wait) { return shared->block.clone(wait); });
+      return block_of(try_then_wait(deadline_for_blocks_, clone));
     }
     const Pieces pieces{part};
     if (pieces.size() == 0) return {};
     const auto allocate = unless_closed([&, &pool = open_->member->pool()](auto wait) {
       return pool.allocate(pieces.size(), 0, wait);
     });
-    Block block = (pieces.size() < large_size ? try_then_wait(deadline_for_room_, allocate)
-                                              : wait_until(deadline_for_room_, allocate))
-                      .value();
+    Block block =
+        block_of(pieces.size() < large_size ? try_then_wait(deadline_for_blocks_, allocate)
+                                            : wait_until(deadline_for_blocks_, allocate));
     pieces.copy_to(block.buffer().writable_bytes());
     return block;
   }
@@ -136,6 +136,13 @@ class Sending {
   }
 
  private:
+  [[nodiscard]] Block block_of(Result<Block> result) const {
+    if (reports_busy_ && timed_out(result)) {
+      throw BadResultAccess{Error::literal(Errc::busy, "the pool is locked or full")};
+    }
+    return std::move(result).value();
+  }
+
   [[nodiscard]] const Reference* whole_block(py::handle part) const {
     if (PyList_Check(part.ptr())) return nullptr;
     if (py::isinstance<PyBlock>(part)) {
@@ -150,11 +157,13 @@ class Sending {
 
   std::shared_ptr<PySender::Open> open_;
   Deadline deadline_;
-  Deadline deadline_for_room_;
+  Deadline deadline_for_blocks_;
+  bool reports_busy_;
 };
 
-void send_parts(PySender& sender, const py::list& parts, py::handle seconds, py::handle grace) {
-  Sending sending{sender, seconds, to_timeout(grace)};
+void send_parts(PySender& sender, const py::list& parts, py::handle seconds,
+                py::handle for_blocks) {
+  Sending sending{sender, seconds, for_blocks};
   std::vector<Block> blocks;
   blocks.reserve(parts.size());
   for (const py::handle part : parts) {
@@ -236,7 +245,7 @@ void bind_channels(py::module_& module) {
       .def("send_parts", send_parts)
       .def("flush",
            [](PySender& self, py::handle seconds) {
-             Sending{self, seconds, {}}.flush();
+             Sending{self, seconds}.flush();
            })
       .def("has_receiver", [](PySender& self) { return self.open()->handle.has_receiver(); });
 

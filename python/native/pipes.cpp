@@ -6,6 +6,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <cstdlib>
+
 #include "bindings.hpp"
 
 namespace pinyard::python {
@@ -34,6 +36,18 @@ py::object measure_pipe(int end) {
   return py::make_tuple(size + packet, size / 4, unread);
 }
 
+bool is_resident(std::uintptr_t page) noexcept {
+  unsigned char state = 0;
+  return ::mincore(reinterpret_cast<void*>(page), 1, &state) == 0 && (state & 1U) != 0;
+}
+
+// glibc keeps freed memory up to twice the size of the largest mapping that it has freed. The
+// standard way has a buffer of the whole message. Without one, each message would get fresh pages.
+void keep_heap_for(std::size_t size) noexcept {
+  void* volatile buffer = std::malloc(size);  // NOLINT(cppcoreguidelines-no-malloc)
+  std::free(buffer);                          // NOLINT(cppcoreguidelines-no-malloc)
+}
+
 // The target is new, and about to be overwritten. Its page faults would cost more than the copy.
 void fill(py::handle target, py::handle pieces) {
   const HeldBuffer held{target, PyBUF_WRITABLE};
@@ -44,7 +58,7 @@ void fill(py::handle target, py::handle pieces) {
   const std::uintptr_t end = (address + bytes.size()) & -page;
   constexpr std::size_t huge_from = 4 << 20;  // as for NumPy's own arrays
   constexpr int populate_write = 23;          // MADV_POPULATE_WRITE, which Linux 5.14 added
-  if (bytes.size() >= large_size) {
+  if (bytes.size() >= large_size && !(is_resident(begin) && is_resident(end - page))) {
     without_gil([&] {
       auto* const pages = reinterpret_cast<void*>(begin);
       if (bytes.size() >= huge_from) ::madvise(pages, end - begin, MADV_HUGEPAGE);
@@ -67,9 +81,12 @@ void copy_under_gil(py::handle target, const py::list& pieces) {
 }
 
 // The pickler has written a bytearray's size already, and another thread may yet resize it.
-void append_piece(py::list pieces, const py::object& piece) {
-  if (!PyByteArray_Check(piece.ptr())) return pieces.append(piece);
-  pieces.append(py::bytes{PyByteArray_AS_STRING(piece.ptr()), py::len(piece)});
+// Not through pybind11, whose dispatch would be a tenth of a small message's time.
+PyObject* append_piece(PyObject* pieces, PyObject* piece) {
+  const auto kept = py::reinterpret_steal<py::object>(
+      PyByteArray_Check(piece) ? PyBytes_FromObject(piece) : Py_NewRef(piece));
+  if (!kept || PyList_Append(pieces, kept.ptr()) != 0) return nullptr;
+  Py_RETURN_NONE;
 }
 
 }  // namespace
@@ -77,8 +94,13 @@ void append_piece(py::list pieces, const py::object& piece) {
 void bind_pipes(py::module_& module) {
   module.def("measure_pipe", measure_pipe);
   module.def("fill", fill);
+  module.def("keep_heap_for", keep_heap_for);
   module.def("copy_under_gil", copy_under_gil);
-  module.attr("append_piece") = py::cpp_function{append_piece, py::is_method{py::none{}}};
+  static PyMethodDef definition{"write", append_piece, METH_O, nullptr};
+  const auto method =
+      py::reinterpret_steal<py::object>(PyDescr_NewMethod(&PyList_Type, &definition));
+  if (!method) throw py::error_already_set();
+  module.attr("append_piece") = method;
 }
 
 }  // namespace pinyard::python

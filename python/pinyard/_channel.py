@@ -97,14 +97,14 @@ class Sender(_ChannelEnd[_native.Sender]):
 
         A whole block or array of this pool is not copied, so both sides then share it.
         """
-        self._open().send_parts([as_buffer(data)], timeout, 0)
+        self._open().send_parts([as_buffer(data)], timeout, None)
 
     def send_parts(self, parts: Iterable[Any], timeout: float | None = None) -> None:
         """Send one message of up to 65,536 parts, which arrives whole or not at all.
 
         A part is a buffer as in `send`, or a list of buffers to copy end to end.
         """
-        self._open().send_parts([_as_part(part) for part in parts], timeout, 0)
+        self._open().send_parts([_as_part(part) for part in parts], timeout, None)
 
     def flush(self, timeout: float | None = None) -> None:
         """Wait until all that this end has sent has been received."""

@@ -1,4 +1,4 @@
-"""Sends later what an unbounded queue could not send at once, since its `put` never fails or waits.
+"""Sends later what a queue that is not full could not send at once, since its `put` must not wait.
 
 That is when a stopped process holds the pool's lock, or a small pool has no room even for a stub.
 As with the standard queue, the items wait in the producer, which sends them before it exits.

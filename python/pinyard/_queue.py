@@ -14,11 +14,12 @@ import os
 import queue
 import resource
 import sys
+import time
 from typing import Any, Generic, TypeVar
 
 from . import _common, _feeder, _members, _native
 from ._channel import Receiver, Sender
-from ._errors import Error, GoneError, InvalidError, TimedOutError
+from ._errors import BusyError, Error, GoneError, InvalidError, TimedOutError
 from ._handle import Handle
 from ._message import loads
 from ._pickling import dumps
@@ -27,9 +28,8 @@ from ._spill import Spill
 
 Item = TypeVar("Item")
 
-# Seconds that a put waits for the pool's lock or room, however short its time-out: the holder may
-# just have been preempted. After that a bounded queue is full, and another leaves it to a feeder.
-_GRACE = 0.5
+# The most seconds that a put waits for the pool's lock or room. Then it leaves the item to a feeder.
+_PATIENCE = 0.5
 _MEMORY = _members.machine_memory()
 
 
@@ -64,24 +64,35 @@ class Transport:
     def put(self, obj: Any, block: bool, timeout: float | None, batch: bool = False) -> None:
         sender = self.sender._open()
         message = dumps(obj, self.sender.pool_id, batch=batch)
-        if not self.limit:
-            block, timeout = True, _GRACE
+        start, timeout = time.monotonic(), timeout if block else 0
+        patience = _PATIENCE if timeout is None else min(timeout, _PATIENCE)
         try:
             if not (_feeder.running and self.key in _feeder.running):
-                return self._send(sender, message.parts, timeout if block else 0)
+                wait = timeout if self.limit else patience
+                return self._send(sender, message.parts, wait, patience)
+        except BusyError:
+            pass
         except TimedOutError:
             if self.limit:
                 message.cancel()
                 raise queue.Full from None
+        while self.limit and self.qsize() >= self.limit:
+            if timeout is not None and time.monotonic() >= start + timeout:
+                message.cancel()
+                raise queue.Full
+            time.sleep(0.001)
+            self.sender._open()
         send = functools.partial(self._send_later, sender.member)
         return _feeder.add(self.key, message.parts, send, lambda: self.cancelled_in == os.getpid())
 
-    def _send(self, sender: _native.Sender, parts: list[Any], timeout: float | None) -> None:
+    def _send(
+        self, sender: _native.Sender, parts: list[Any], timeout: float | None, patience: float
+    ) -> None:
         if (spill := self.spill) is None:
-            return sender.send_parts(parts, timeout, _GRACE)
+            return sender.send_parts(parts, timeout, patience)
         parts = spill.place(parts, sender.member)
         try:
-            return sender.send_parts(parts, timeout, _GRACE)
+            return sender.send_parts(parts, timeout, patience)
         except Error:
             spill.discard(parts)
             raise
@@ -89,7 +100,7 @@ class Transport:
     def _send_later(self, member: _native.Member, parts: list[Any]) -> None:
         """Through an end of its own, since the queue may be closed meanwhile."""
         sender = Sender(member, self.sender.name, (sys.maxsize, False))
-        self._send(sender._open(), parts, _GRACE)
+        self._send(sender._open(), parts, _PATIENCE, _PATIENCE)
 
     def get(self, block: bool, timeout: float | None) -> Any:
         assert self.receiver is not None

@@ -57,6 +57,26 @@ def test_an_unbounded_queue_takes_items_while_its_pool_is_full():
     """)
 
 
+def test_a_bounded_queue_keeps_its_bound_and_its_timeouts_while_its_pool_is_full():
+    run_limited("""
+        import pinyard._queue
+        pinyard._queue._PATIENCE = 1000  # so a put that outwaits its own time-out hangs
+        through = pinyard.Queue(2, pool=pinyard.Pool(MiB))
+        held = []
+        for size in 2**16, 2**12, 64, 1:
+            with contextlib.suppress(MemoryError):
+                while True:
+                    held.append(through.pool.allocate(size))
+        through.put(0, timeout=0.01)
+        through.put_nowait(1)
+        with contextlib.suppress(queue.Full):
+            through.put(2, timeout=0.01)
+        assert through.qsize() == 2 and threading.active_count() == 2
+        held.clear()
+        assert [through.get(timeout=60) for _ in range(2)] == [0, 1]
+    """)
+
+
 def test_cancel_join_thread_lets_a_producer_with_a_feeder_exit():
     run_limited("""
         through = pinyard.Queue(pool=pinyard.Pool(MiB))

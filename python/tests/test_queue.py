@@ -309,11 +309,13 @@ def test_a_stopped_process_does_not_outlast_a_timeout():
                     through.get(timeout=0.01)
             # A wait for the pool's lock that ignored the time-out would end in BusyError.
             for item in np.ones(MiB), shared:
-                with contextlib.suppress(queue.Full):
-                    bounded.put(item, timeout=0.01)
-                    bounded.get_nowait()
                 unbounded.put_nowait(item)
+            bounded.put(np.ones(MiB), timeout=0.01)
+            with pytest.raises(queue.Full):
+                bounded.put(shared, timeout=0.01)
             os.kill(process.pid, signal.SIGCONT)
+            assert len(bounded.get(timeout=PATIENCE)) == MiB
+            bounded.join_thread()
         process.kill()
     assert [len(unbounded.get(timeout=PATIENCE)) for _ in range(6)] == [MiB, 10] * 3
 

@@ -69,13 +69,34 @@ def bytes_of(array: Any) -> pickle.PickleBuffer:
     return pickle.PickleBuffer(memoryview(_native.RawBytes(array)).toreadonly())
 
 
-def _reduce_storage(storage: Any) -> Any:
-    if storage.nbytes() >= state.threshold:
-        from . import pytorch
+class _Pickler(pickle.Pickler):
+    """`ForkingPickler`, whose copy of its reducers would be half the cost of a small message.
 
-        pytorch.share_in_pool(storage)
-        _await_receivers_at_exit(os.getpid())
-    return _OWN_REDUCERS[type(storage)](storage)
+    The extension calls these methods. `registered` is the reducer for the object's type, or None.
+    """
+
+    __slots__ = ()
+    reducer_override = _native.make_reducer_override(_OWN_REDUCERS)
+
+    def reduce_registered(self, obj: Any, registered: Any) -> Any:
+        return NotImplemented if registered is None else registered(obj)
+
+    reduce_block = reduce_tensor = reduce_registered
+
+    def reduce_array(self, array: Any, registered: Any) -> Any:
+        if _REDUCES_ARRAYS and registered is None and type(array) not in _COPYREG_REDUCERS:
+            return _reduce_array(array)
+        return self.reduce_registered(array, registered)
+
+    def reduce_storage(self, storage: Any, registered: Any) -> Any:
+        is_untyped = type(storage) is getattr(sys.modules["torch"], "UntypedStorage", None)
+        if registered is not None and is_untyped and storage.nbytes() >= state.threshold:
+            from . import pytorch
+
+            pytorch.share_in_pool(storage)
+            _await_receivers_at_exit(os.getpid())
+            registered = _OWN_REDUCERS[type(storage)]  # that may have registered another
+        return self.reduce_registered(storage, registered)
 
 
 @functools.cache
@@ -96,24 +117,31 @@ def await_receivers() -> None:
                 time.sleep(0.001)
 
 
+# Making a pickler is a third of the cost of a small message. A larger one would leave a large memo,
+# which every later message would have to clear.
+_spares: list[tuple[_Pickler, Pieces]] = []
+_MOST_FOR_A_SPARE = 1024
+
+
 def dumps(obj: Any, under_gil: bool = False) -> Any:
     """In place of `ForkingPickler.dumps`.
 
     A queue's feeder copies `under_gil`, as the standard one does: `put` has returned by then, and
     its caller could change an array halfway.
     """
-    reducers, modules = _COPYREG_REDUCERS | _OWN_REDUCERS, sys.modules
-    if _REDUCES_ARRAYS and "numpy" in modules:
-        reducers.setdefault(getattr(modules["numpy"], "ndarray", None), _reduce_array)
-    if "torch" in modules:
-        kind = getattr(modules["torch"], "UntypedStorage", None)
-        if kind in _OWN_REDUCERS:
-            reducers[kind] = _reduce_storage
-    pieces = Pieces()
-    pickler = pickle.Pickler(pieces, 5)
-    pickler.dispatch_table = reducers
+    try:
+        pickler, pieces = spare = _spares.pop()
+    except IndexError:
+        pieces = Pieces()
+        pickler = _Pickler(pieces, 5)
+        spare = pickler, pieces
     pickler.dump(obj)
-    return gather(pieces, under_gil)
+    if len(pieces) > 1 or len(pieces[0]) > _MOST_FOR_A_SPARE or len(pieces[0]) >= state.threshold:
+        return gather(pieces, under_gil)
+    data = pieces.pop()
+    pickler.clear_memo()
+    _spares.append(spare)
+    return data
 
 
 def gather(pieces: Pieces, under_gil: bool = False) -> Any:
@@ -133,6 +161,7 @@ def loads(data: Any) -> Any:
     """In place of `pickle.loads`."""
     if type(data) is bytes:
         return pickle.loads(data)
+    _native.keep_heap_for(len(data))
     return pickle.load(io.BufferedReader(_File(memoryview(data))))
 
 

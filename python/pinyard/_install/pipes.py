@@ -27,6 +27,7 @@ from . import offers, pickles, pools, state
 
 # Bytes that are not in a block yet go in pieces of this size, which bounds the memory on top.
 _PIECE = 4 << 20
+_SMALL = 16384  # up to this size, a message and its header are one write
 _SHORT, _LONG = struct.Struct("!i"), struct.Struct("!iQ")
 
 
@@ -45,6 +46,23 @@ def enable(one: Any, other: Any) -> None:
     if pools.prepare():
         one._pinyard = next(_numbers), next(_numbers)
         other._pinyard = one._pinyard[::-1]
+
+
+def send_pickle(connection: Any, data: Any) -> None:
+    """In place of `Connection.send_bytes`, for what `pickles.dumps` returned.
+
+    A reader that outruns its writer sleeps, and waking it costs the writer more than the message.
+    """
+    size, descriptor = len(data), connection._handle
+    if size > _SMALL or size >= state.threshold or descriptor is None or not connection._writable:
+        connection.send_bytes(data)
+        return
+    message = _SHORT.pack(size) + data
+    written = os.write(descriptor, message)
+    if written < len(message):
+        connection._send(message[written:])
+    if "counts" in state.files:
+        state.count(state.PIPE, size)
 
 
 def send(connection: Any, data: Any) -> None:
@@ -124,7 +142,7 @@ def receive(connection: Any, most: int | None = None) -> Any:
         return (
             claimed[0] if len(claimed[0]) == size else _receive_pieces(connection, size, claimed[0])
         )
-    return _read(connection, size) if 0 < size <= 16384 else connection._recv(size).getvalue()
+    return _read(connection, size) if 0 < size <= _SMALL else connection._recv(size).getvalue()
 
 
 def _receive_pieces(connection: Any, size: int, first: Any) -> bytes:

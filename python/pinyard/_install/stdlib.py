@@ -71,7 +71,7 @@ def patch_connection(module: Any) -> None:
     def send(self: Any, obj: Any) -> None:
         usable = self._pinyard and self._writable and self._handle is not None
         if usable and pickles.is_stock(module._ForkingPickler):
-            self._send_bytes(pickles.dumps(obj))
+            pipes.send_pickle(self, pickles.dumps(obj))
         else:
             send(self, obj)
 
@@ -128,7 +128,10 @@ def patch_queues(module: Any) -> None:
 
     @replaces(module.Queue)
     def _feed(buffer: Any, notempty: Any, send_bytes: Any, *others: Any) -> None:
-        _thread.is_marked = is_marked(getattr(send_bytes, "__self__", None))
+        writer = getattr(send_bytes, "__self__", None)
+        _thread.is_marked = is_marked(writer)
+        if _thread.is_marked:
+            send_bytes = functools.partial(pipes.send_pickle, writer)
         _feed(buffer, notempty, send_bytes, *others)
         pickles.await_receivers()  # for those that it sent once the exit had begun
 
@@ -149,4 +152,4 @@ def patch_queues(module: Any) -> None:
             return
         obj = pickles.dumps(obj)
         with self._wlock:
-            self._writer.send_bytes(obj)
+            pipes.send_pickle(self._writer, obj)
