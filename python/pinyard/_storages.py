@@ -13,16 +13,19 @@ import functools
 import math
 import multiprocessing
 import os
+import pickle
 import weakref
 from collections.abc import Callable
+from multiprocessing import resource_sharer
 from multiprocessing.reduction import ForkingPickler
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.multiprocessing import reductions
 
 from ._channel import Receiver
 from ._errors import Error
+from ._message import Call
 from ._native import Block, Member
 
 # Tensor.untyped_storage came with PyTorch 2.
@@ -34,6 +37,7 @@ _blocks: weakref.WeakValueDictionary[int, Block] = weakref.WeakValueDictionary()
 _moved: collections.deque[tuple[Any, Block]] = collections.deque()  # with the storage, weakly
 _leases: collections.deque[Receiver] = collections.deque()
 os.register_at_fork(after_in_child=_leases.clear)
+_sharer = resource_sharer._resource_sharer  # type: ignore[attr-defined]
 
 
 def over(buffer: Any) -> Any:
@@ -80,8 +84,20 @@ def empty(allocate: Callable[[int], Block], shape: tuple[int, ...], dtype: Any) 
     return tensor.set_(share(allocate(size), True), 0, shape) if size else tensor.new_empty(shape)
 
 
+# Run by whoever unpickles a Lease. Its interpreter may lack pinyard, or room for the pool.
+_CLAIM = """
+try:
+    from pinyard._storages import claim
+    storage = claim(place)
+except (ImportError, MemoryError):
+    from multiprocessing.resource_sharer import _resource_sharer
+    with _resource_sharer.get_connection(sender) as connection:
+        storage = connection.recv()
+"""
+
+
 class Lease:
-    """A reference to a block, for the process that unpickles it.
+    """A reference to a block, which is unpickled as its storage.
 
     As with the descriptors that PyTorch passes, the sender must live until then, and keeps what is
     never unpickled until it ends.
@@ -91,19 +107,33 @@ class Lease:
         _drop_some(_leases, lambda inbox: not inbox.backlog())
         inbox = Receiver._inbox(member)
         inbox.sender().send(block)
+        self.place = pickle.dumps((member, inbox.name, block._is_shared_by_address))
+        self.sender = _sharer.register(self._send_as_stock, lambda: None)
+        weakref.finalize(inbox, _sharer._cache.pop, self.sender[1], None)
         _leases.append(inbox)
-        self.member, self.name = member, inbox.name
 
-    def detach(self) -> Block:
-        return Receiver(self.member, self.name, (True, 0)).receive(0)
+    def detach(self) -> Any:
+        return claim(self.place)
+
+    def _send_as_stock(self, connection: Any, pid: int) -> None:
+        function, arguments = _stock_reduce(self.detach())
+        connection.send(Call(function, *arguments))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return eval, (f"exec({_CLAIM!r}) or storage", {"place": self.place, "sender": self.sender})
+
+
+def claim(place: bytes) -> Any:
+    member, name, by_address = pickle.loads(place)
+    return share_again(Receiver(member, name, (True, 0)).receive(0), by_address)
 
 
 def _reduce(storage: Any) -> Any:
     block = block_of(storage)
     if block is not None and (member := block._member) is not None and not _must_outlive_sender():
-        with contextlib.suppress(Error):
+        with contextlib.suppress(Error, OSError):
             remember(storage)
-            return _rebuild, (Lease(member, block), block._is_shared_by_address)
+            return cast, (None, Lease(member, block))  # an identity that every Python has
     return _stock_reduce(storage)
 
 
@@ -111,10 +141,6 @@ def _must_outlive_sender() -> bool:
     """With PyTorch's files in /dev/shm, a child may exit before what it has sent is received."""
     by_file = torch.multiprocessing.get_sharing_strategy() == "file_system"
     return bool(by_file) and multiprocessing.parent_process() is not None
-
-
-def _rebuild(lease: Lease, by_address: bool) -> Any:
-    return share_again(lease.detach(), by_address)
 
 
 def _drop_some(entries: collections.deque[Any], has_ended: Callable[[Any], bool]) -> None:

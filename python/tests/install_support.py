@@ -22,6 +22,12 @@ def same(item):
     return item
 """
 
+WITHOUT_PINYARD = """
+import sys
+sys.modules["pinyard"] = None
+from multiprocessing.connection import Client, Connection
+"""
+
 
 class Run(NamedTuple):
     output: str

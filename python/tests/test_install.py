@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from install_support import python, run, run_both_ways, write
+from install_support import WITHOUT_PINYARD, python, run, run_both_ways, write
 from support import START_METHODS, MiB
 
 EACH_CLASS = """
@@ -305,13 +305,6 @@ def test_a_pickler_that_the_program_has_put_in_is_used(tmp_path):
         print(queue.get() == item == reader.recv())
     """
     assert run_both_ways(tmp_path, program).by_pool > 2 * MiB
-
-
-WITHOUT_PINYARD = """
-import sys
-sys.modules["pinyard"] = None
-from multiprocessing.connection import Client, Connection
-"""
 
 
 @pytest.mark.parametrize("duplex", [False, True])

@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from install_support import python, run, run_both_ways, write
+from install_support import WITHOUT_PINYARD, python, run, run_both_ways, write
 from support import MiB
 
 
@@ -173,6 +173,27 @@ def test_a_tensor_that_is_sent_is_shared_as_without_pinyard(tmp_path):
         there.put(None)
     """
     assert run_both_ways(tmp_path, program).by_pool // MiB == 4 * 8 + 2 * 4
+
+
+@needs("torch")
+def test_a_child_whose_interpreter_lacks_pinyard_shares_a_tensor(tmp_path):
+    lacking = tmp_path / "lacking"
+    lacking.mkdir()
+    (lacking / "sitecustomize.py").write_text(WITHOUT_PINYARD)
+    program = """
+    import torch
+
+    def add_one(tensor):
+        return sys.modules["pinyard"], int(tensor.add_(1).sum())
+
+    def main():
+        os.environ["PYTHONPATH"] = sys.argv[1]
+        tensor = torch.ones(MiB)
+        with multiprocessing.get_context("spawn").Pool(1) as pool:
+            assert pool.apply(add_one, [tensor]) == (None, 2 * MiB)
+        assert (tensor == 2).all()
+    """
+    assert run(tmp_path, program, lacking).by_pool == 4 * MiB
 
 
 @needs("torch")

@@ -1,7 +1,6 @@
 """Pickles into a block, and out of one, with one copy each way.
 
-The bytes are an ordinary pickle, which `pickle.loads` can read in a process without pinyard. Only
-one with a large tensor of PyTorch's names functions of ours.
+The bytes are an ordinary pickle, which `pickle.loads` can read in a process without pinyard.
 """
 
 from __future__ import annotations
