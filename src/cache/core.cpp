@@ -11,8 +11,8 @@
 #include "cache/handlers.hpp"
 #include "cache/lock_owners.hpp"
 #include "cache/miss.hpp"
+#include "os/exit.hpp"
 #include "os/kernel_version.hpp"
-#include "os/thread.hpp"
 #include "settings/cache.hpp"
 #include "watch/watch.hpp"
 

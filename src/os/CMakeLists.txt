@@ -2,6 +2,7 @@ pinyard_room(os
   descriptor.cpp
   disks.cpp
   event_loop.cpp
+  exit.cpp
   file_lock.cpp
   fork.cpp
   fork_exclusion.cpp

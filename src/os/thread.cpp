@@ -1,11 +1,7 @@
 #include "os/thread.hpp"
 
-#include <unwind.h>
-
-#include <cstdlib>
-
 #include "base/log.hpp"
-#include "os/fork_exclusion.hpp"
+#include "os/exit.hpp"
 #include "os/futex.hpp"
 #include "os/scheduling.hpp"
 
@@ -26,6 +22,7 @@ void* run_launch(void* argument) {
   Launch& launch = *static_cast<Launch*>(argument);
   const std::function<void()> body = std::exchange(launch.body, nullptr);
   ::pthread_setname_np(::pthread_self(), launch.name);
+  ExitCheck::never_guard_this_thread();
   auto& outcome = launch.outcome;
   outcome.store(launch.scheduling.apply_to_this_thread() ? Launch::placed : Launch::misplaced);
   futex_wake(outcome, FutexScope::process);  // uses only the address
@@ -33,36 +30,7 @@ void* run_launch(void* argument) {
   return nullptr;
 }
 
-struct StackWalk {
-  bool passed_exit = false;
-  bool found = false;
-};
-
-// The unwinder marks the frame that a signal has interrupted. Such a frame alone proves nothing: a
-// child that was forked in a handler has one for life.
-_Unwind_Reason_Code visit_frame(_Unwind_Context* frame, void* argument) {
-  StackWalk& walk = *static_cast<StackWalk*>(argument);
-  int is_interrupted = 0;
-  _Unwind_GetIPInfo(frame, &is_interrupted);
-  walk.found = walk.passed_exit && is_interrupted != 0;
-  walk.passed_exit |= _Unwind_GetRegionStart(frame) == reinterpret_cast<_Unwind_Ptr>(&::exit);
-  return walk.found ? _URC_END_OF_STACK : _URC_NO_REASON;
-}
-
 }  // namespace
-
-bool exits_from_signal_handler() noexcept {
-  const ForkExclusion exclusion;  // Before glibc 2.35 the unwinder calls dl_iterate_phdr().
-  StackWalk walk;
-  _Unwind_Backtrace(visit_frame, &walk);
-  return walk.found;
-}
-
-bool blocks_a_signal() noexcept {
-  sigset_t blocked{};
-  ::pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
-  return ::sigisemptyset(&blocked) == 0;
-}
 
 SignalsBlocked::SignalsBlocked() noexcept {
   sigset_t blocked;

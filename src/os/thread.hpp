@@ -25,11 +25,6 @@ class SignalsBlocked {
   sigset_t before_{};
 };
 
-// Whether this thread is inside an exit() that a signal handler has called. Destructors then run on
-// top of the interrupted call, which may hold any lock, malloc's too. Walks the stack.
-[[nodiscard]] bool exits_from_signal_handler() noexcept;
-[[nodiscard]] bool blocks_a_signal() noexcept;
-
 // A thread of the library's own. It takes none of the application's signals. Its owner tells it to
 // stop before join() or the destructor; in a forked child, where it does not exist, neither waits.
 class ServiceThread {

@@ -1,6 +1,7 @@
 // The ways in which a block changes size or hands, other than through a channel.
 #include <algorithm>
 
+#include "os/exit.hpp"
 #include "pool/alloc/allocate.hpp"
 #include "pool/alloc/clone.hpp"
 
@@ -176,6 +177,10 @@ Result<Block> Pool::adopt(std::uintptr_t address) noexcept {
   const std::size_t offset = address - core.base();
   if (offset >= core.metadata().geometry().capacity()) {
     return fail(Errc::invalid, "the address ", Hex{address}, " lies outside this pool");
+  }
+  // A static container frees through PoolResource, and a thread's first block allocates its cache.
+  if (pool::find_cache(core) == nullptr && os::ExitCheck::in_signal_handler()) {
+    return Error::literal(Errc::gone, "the process is exiting from a signal handler");
   }
   std::optional<pool::Location> location = core.metadata().locate(offset);
   pool::State state = location ? pool::load_state(*location->state) : pool::free_state;

@@ -4,7 +4,7 @@
 #include <new>
 #include <utility>
 
-#include "os/thread.hpp"
+#include "os/exit.hpp"
 #include "ranges/edit.hpp"
 #include "ranges/fence.hpp"
 
@@ -67,8 +67,9 @@ void Store::abandon(std::shared_ptr<Store> store) noexcept {
 }
 
 void Store::finish(Entry& entry) noexcept {
-  // The call that the signal has interrupted may be the one that holds the lock.
-  if (inherited() || (mutex_.stays_locked() && os::exits_from_signal_handler())) return;
+  if (inherited() || os::ExitCheck::in_signal_handler()) return;
+  // A thread_local's hold may end on top of the call that has the lock.
+  if (mutex_.stays_locked() && os::exits_from_signal_handler()) return;
   Edit(*this).queue_disposal(entry);
 }
 
@@ -251,6 +252,7 @@ void drop_reference(Entry& entry) noexcept {
 }
 
 void release_claim(Slot& slot) noexcept {
+  if (os::ExitCheck::in_signal_handler()) return;
   if (Entry* entry = ranges::HazardList::take_claim(slot)) {
     drop_reference(*entry);
   }

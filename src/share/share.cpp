@@ -3,15 +3,15 @@
 
 #include <atomic>
 
-#include "os/thread.hpp"
+#include "os/exit.hpp"
 #include "share/owner/export_state.hpp"
 #include "share/peer/peer_state.hpp"
 
 namespace pinyard {
 namespace {
 
-// Marks a call that takes an endpoint's locks. An exit() from a signal handler may end an Export on
-// top of it, and asking about that at the end of every loan would cost microseconds.
+// Marks a call that takes an endpoint's locks. An exit() from a signal handler may end a
+// thread_local Export on top of it, before os::ExitCheck can tell.
 class LendingCall {
  public:
   LendingCall() noexcept : nested_{open_.load(std::memory_order_relaxed)} { set(true); }
@@ -133,7 +133,9 @@ void Export::reset() noexcept {
   const detail::ExportState* state = std::exchange(state_, nullptr);
   if (state == nullptr || state->inherited()) return;
   const LendingCall call;
-  if (call.interrupts_another()) return state->end_without_locks();
+  if (call.interrupts_another() || os::ExitCheck::in_signal_handler()) {
+    return state->end_without_locks();
+  }
   delete state;
 }
 

@@ -4,6 +4,7 @@
 #include <pinyard/watch.hpp>
 
 #include "base/lifetime.hpp"
+#include "os/exit.hpp"
 #include "watch/owner.hpp"
 #include "watch/state.hpp"
 
@@ -40,6 +41,7 @@ Result<Vouch> vouch_for(Buffer buffer) noexcept {
 void Vouch::reset() noexcept {
   const Pages ended = std::exchange(pages_, {});
   if (ended.begin == ended.end || ended.process != os::process_generation()) return;
+  if (os::ExitCheck::in_signal_handler()) return;
   const Range pages{ended.begin, ended.end};
   const CancelDeferred deferred;
   watch::disown(pages);

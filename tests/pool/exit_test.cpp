@@ -5,8 +5,10 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <thread>
 
 #include <pinyard/cache.hpp>
+#include <pinyard/share.hpp>
 
 #include "pool/fixtures.hpp"
 #include "pool/member/pool_lock.hpp"
@@ -15,10 +17,12 @@
 namespace pinyard::test {
 namespace {
 
+std::atomic<int> unpins = 0;
+
 struct RegistrarDouble {
   using Key = int;
   Result<Key> pin(const PinRequest&) { return 0; }
-  void unpin(Key) {}
+  void unpin(Key) { ++unpins; }
 };
 
 // What a program has in static storage.
@@ -89,19 +93,81 @@ TEST(ExitInAHandler, IsNotAssumedOfAChildThatWasForkedInOne) {
   EXPECT_TRUE(has_left);
 }
 
+// With SA_NODEFER, so that the signal mask does not show the handler.
+void exit_in_handler() {
+  struct sigaction action = {};
+  action.sa_handler = [](int) { std::exit(1); };
+  action.sa_flags = SA_NODEFER;
+  ::sigaction(SIGUSR1, &action, nullptr);
+  ::alarm(20);
+  ::raise(SIGUSR1);
+}
+
+// The interrupted code may hold the registrar's lock, inside a call of pinyard's or outside.
+TEST(ExitInAHandler, CallsNoRegistrarOnAnyThread) {
+  if (under_tsan) GTEST_SKIP() << "TSan calls handlers itself, without the kernel's frame";
+  Pool pool = shared_pool();
+  enum class Thread { main, that_has_released, that_is_new };
+  for (const Thread thread : {Thread::main, Thread::that_has_released, Thread::that_is_new}) {
+    EXPECT_TRUE(in_child([&] {
+      statics = new Statics{attach_to(pool)};
+      const auto acquire = [](Keep keep) {
+        return must(statics->cache.acquire(statics->block.buffer(), Access::all, {.keep = keep}));
+      };
+      static Registration<int> bypassing = acquire(Keep::bypass);
+      acquire(Keep::cached);
+      static Registration<int> invalidated = acquire(Keep::cached);
+      statics->cache.invalidate(statics->block.buffer());
+      std::atexit([] {
+        const int before = unpins;
+        bypassing.reset();
+        invalidated.reset();
+        statics->~Statics();
+        ::_exit(unpins == before ? 0 : 1);
+      });
+      if (thread == Thread::main) exit_in_handler();
+      std::thread{[&] {
+        for (int turn = 0; thread == Thread::that_has_released && turn < 2; ++turn) {
+          const int before = unpins;
+          acquire(Keep::bypass);
+          if (unpins != before + 1) ::_exit(2);
+        }
+        exit_in_handler();
+      }}.join();
+    })) << "thread "
+        << static_cast<int>(thread);
+  }
+}
+
+// mallinfo2() does not see a free that goes to the thread's own bins, so these are filled first.
+std::size_t heap_in_use() {
+  for (std::size_t size = 24; size <= 1032; size += 16) {
+    std::array<void* volatile, 8> chunks = {};
+    for (auto& chunk : chunks) chunk = std::malloc(size);
+    for (auto& chunk : chunks) std::free(chunk);
+  }
+  return ::mallinfo2().uordblks;
+}
+
 TEST(ExitInAHandler, FreesNothingOnTopOfAnInterruptedMalloc) {
   if (under_sanitizer) GTEST_SKIP() << "the sanitizer has an allocator of its own";
   Pool pool = shared_pool();
   EXPECT_TRUE(in_child([&] {
     statics = new Statics{attach_to(pool)};
+    static Endpoint endpoint = must(Endpoint::create({.mechanisms = "relay"}));
+    static Export loan = must(endpoint.share(statics->bytes, Access::remote_read));
+    static Pool own = must(Pool::create({.size = 16 * MiB}));
+    static std::array<Block, 2048> blocks;  // more than a thread keeps once they are free
+    for (Block& block : blocks) block = must(own.allocate(4 * KiB));
     std::atexit([] {
-      const std::size_t before = ::mallinfo2().uordblks;
-      statics->sender.reset();
-      statics->receiver.reset();
+      const std::size_t before = heap_in_use();
+      for (Block& block : blocks) block.reset();
+      loan.reset();
+      endpoint.reset();
+      statics->~Statics();
       ::_exit(::mallinfo2().uordblks == before ? 0 : 1);
     });
-    std::signal(SIGUSR1, [](int) { std::exit(1); });  // NOLINT(bugprone-signal-handler)
-    ::raise(SIGUSR1);
+    exit_in_handler();
   }));
 }
 

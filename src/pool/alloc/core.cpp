@@ -1,7 +1,7 @@
 #include "pool/alloc/core.hpp"
 
 #include "base/log.hpp"
-#include "os/thread.hpp"
+#include "os/exit.hpp"
 #include "pool/alloc/elastic.hpp"
 #include "pool/alloc/linger.hpp"
 #include "pool/member/descriptor.hpp"

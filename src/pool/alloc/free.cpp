@@ -1,5 +1,6 @@
 #include "pool/alloc/free.hpp"
 
+#include "os/exit.hpp"
 #include "pool/format/pending.hpp"
 #include "pool/format/references.hpp"
 #include "pool/format/slabs.hpp"
@@ -38,6 +39,8 @@ unsigned idlest_class(const LocalCache& cache) noexcept {
     cache.entry->idle_bytes -= unused * shapes[size_class].block_size;
     if (!keeps_too_much(core, *cache.entry)) return;
   }
+
+  if (os::ExitCheck::in_signal_handler()) return;  // the lists of slabs are on the heap
 
   // Freeing never waits for the lock; the next overflow tries again.
   const std::optional<Handle> handle = Handle::if_any_left(core);

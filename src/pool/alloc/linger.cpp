@@ -8,8 +8,8 @@
 
 #include "base/deadline.hpp"
 #include "base/log.hpp"
+#include "os/exit.hpp"
 #include "os/fork_exclusion.hpp"
-#include "os/thread.hpp"
 #include "pool/alloc/core.hpp"
 #include "pool/member/registry.hpp"
 

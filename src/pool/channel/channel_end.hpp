@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "os/thread.hpp"
+#include "os/exit.hpp"
 #include "pool/alloc/core.hpp"
 #include "pool/channel/channel.hpp"
 #include "pool/channel/waiting.hpp"
@@ -90,8 +90,7 @@ template <class EndState>
 void close_end(EndState*& place, EndState* next = nullptr) noexcept {
   EndState* const state = std::exchange(place, next);
   if (!is_usable(state) || CriticalSection::is_open()) return;
-  // Ends are closed often, so the stack is walked only if a signal is blocked, as in its handler.
-  if (!os::blocks_a_signal() || !os::exits_from_signal_handler()) delete state;
+  if (!os::ExitCheck::in_signal_handler()) delete state;
 }
 
 }  // namespace pinyard::pool

@@ -5,8 +5,8 @@
 #include "base/lifetime.hpp"
 #include "base/log.hpp"
 #include "base/text.hpp"
+#include "os/exit.hpp"
 #include "os/identity.hpp"
-#include "os/thread.hpp"
 #include "settings/share.hpp"
 
 namespace pinyard::detail {

@@ -5,8 +5,8 @@
 
 #include "base/log.hpp"
 #include "component/registry.hpp"
+#include "os/exit.hpp"
 #include "os/identity.hpp"
-#include "os/thread.hpp"
 
 namespace pinyard::detail {
 
@@ -74,8 +74,6 @@ Result<void> PeerState::supports(std::string_view mechanism) const {
   return reason != nullptr ? *reason : fail(Errc::unsupported, "it was loaded after this endpoint");
 }
 
-// An exit() from a signal handler leaves all as a kill does: the interrupted call may hold any
-// lock.
 void PeerState::release_peer() noexcept {
   if (mark_.inherited() || os::exits_from_signal_handler()) return;
   mappings_.flush(users_);

@@ -6,6 +6,7 @@
 #include "base/lifetime.hpp"
 #include "base/range.hpp"
 #include "copying/fence.hpp"
+#include "os/exit.hpp"
 #include "share/peer/peer_state.hpp"
 #include "share/peer/ranges.hpp"
 
@@ -274,7 +275,7 @@ Result<View> PeerState::map_checked(const share::Handle& handle, Range range, Ac
 }
 
 void PeerState::release_view(const ViewState& view) noexcept {
-  if (mark_.inherited()) return;
+  if (mark_.inherited() || os::ExitCheck::in_signal_handler()) return;
   // In this order, so that the invalidation which follows the last lease finds the mapping idle.
   component::Hazard{view.hazard}.release();
   if (view.route == from_cache) return leave(*static_cast<share::CachedMapping*>(view.hold));
