@@ -9,6 +9,7 @@
 #include "base/sanitizers.hpp"
 #include "os/raw_syscall.hpp"
 #include "owner.hpp"
+#include "support/leases.hpp"
 #include "support/usage.hpp"
 
 namespace pinyard::test {
@@ -147,6 +148,22 @@ TEST(Lifetime, ExitFromASignalHandlerEndsTheProcessWhateverCallItInterrupts) {
         if (round % 2 != 0) must(other.revoke(0s));
       }
     }));
+  }
+}
+
+TEST(Lifetime, AnOverwrittenLeaseTableNeitherEndsAViewNorKeepsAPeer) {
+  for (const std::uint64_t damage : {0, 1, 2, 3}) {
+    SCOPED_TRACE(damage);
+    Loop loop;
+    View view;
+    for (int turn = 0; turn < 3; ++turn) {  // the last comes from the cache of mappings
+      view = must(loop.peer.map(loop.loan.handle(), Access::remote_read));
+    }
+    for (auto& line : mapped_lease_tables().at(0)->cached_mappings) line.cell = damage;
+    loop.peer.reset();
+    EXPECT_TRUE(has_pattern(view.buffer().bytes(), 1));
+    view.reset();
+    ASSERT_TRUE(eventually([] { return mapped_lease_tables().empty(); }));
   }
 }
 

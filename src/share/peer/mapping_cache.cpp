@@ -37,14 +37,14 @@ void CachedMapping::clear() noexcept {
 // Peer is still open and has its own count.
 void CachedMapping::flush(std::atomic<std::uint64_t>& users) noexcept {
   for (;;) {
-    std::uint64_t seen = 0;
-    if (cell_->compare_exchange_strong(seen, occupied)) {
+    State seen = State::vacant;
+    if (state_.compare_exchange_strong(seen, State::occupied)) {
       clear();
-      return cell_->store(0);
+      return state_.store(State::vacant);
     }
-    if ((seen & flush_pending) != 0) return;
+    if (seen == State::flush_pending) return;
     ++users;
-    if (cell_->compare_exchange_strong(seen, seen | flush_pending)) return;
+    if (state_.compare_exchange_strong(seen, State::flush_pending)) return;
     --users;
   }
 }

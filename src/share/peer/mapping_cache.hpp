@@ -1,8 +1,8 @@
 // Exports that a peer maps again and again. An entry keeps the handle's bytes and the finished
 // alias, so that a View costs a comparison, its lease and its hazard: a third of the usual work.
 //
-// An entry's cell in the lease table is both its lock and its lease, so it serves one View at a
-// time. That View is not among the peer's counted users until flush() makes it one.
+// An entry serves one View at a time, which is not among the peer's counted users until flush()
+// makes it one. Its cell in the lease table is only written here, since the owner can write it too.
 #pragma once
 
 #include <array>
@@ -18,19 +18,22 @@ class alignas(64) CachedMapping {
  public:
   // Sequentially consistent, as is every lease.
   [[nodiscard]] bool enter(component::ExportId id) noexcept {
-    std::uint64_t vacant = 0;
-    return cell_->compare_exchange_strong(vacant, LeaseTable::tag_of(id) | occupied);
+    State seen = State::vacant;
+    if (!state_.compare_exchange_strong(seen, State::occupied)) return false;
+    cell_->store(LeaseTable::tag_of(id) + 1);
+    return true;
   }
 
   // True if a flush came meanwhile: the caller then gives up one count of the peer's users.
   // Otherwise the peer may be gone on return.
   [[nodiscard]] bool leave() noexcept {
-    std::uint64_t without_flag = cell_->load(std::memory_order_relaxed) & ~flush_pending;
-    if (cell_->compare_exchange_strong(without_flag, 0)) [[likely]] {
-      return false;
+    if (State seen = state_.load(); seen == State::occupied) [[likely]] {
+      cell_->store(0, std::memory_order_release);  // pairs with the load in LeaseTable::views()
+      if (state_.compare_exchange_strong(seen, State::vacant)) return false;
     }
     clear();
     cell_->store(0);
+    state_.store(State::vacant);
     return true;
   }
 
@@ -58,13 +61,13 @@ class alignas(64) CachedMapping {
  private:
   friend class MappingCache;
 
-  static constexpr std::uint64_t occupied = 1;
-  static constexpr std::uint64_t flush_pending = 2;
+  enum class State : std::uint8_t { vacant, occupied, flush_pending };
 
   component::Hazard protect_anew();
   void clear() noexcept;
   void flush(std::atomic<std::uint64_t>& users) noexcept;
 
+  std::atomic<State> state_{State::vacant};
   std::atomic<std::uint64_t>* cell_ = nullptr;
   std::atomic<std::uint64_t> kept_serial_{0};
   component::Hazard last_hazard_;  // exact, or empty

@@ -22,6 +22,23 @@ class LeaseTable {
  public:
   static constexpr std::size_t cached_mapping_count = 1024;
 
+  struct alignas(64) CachedMappingLine {
+    std::atomic<std::uint64_t> cell;
+  };
+  struct Cells {
+    std::atomic<std::uint64_t> views;
+    std::atomic<std::uint64_t> writes;
+  };
+
+  struct Layout {
+    std::atomic<std::uint32_t> subscriptions;  // a bit for each MechanismIndex
+    std::atomic<std::uint32_t> overflowed;     // the socket had no room for an invalidation
+    std::atomic<std::uint32_t> has_lock;
+    std::atomic<std::uint64_t> acknowledged;  // the last invalidation that has been acted on
+    std::array<CachedMappingLine, cached_mapping_count> cached_mappings;
+    alignas(128) std::array<Cells, export_slots> cells;
+  };
+
   static Result<os::Descriptor> make_file() noexcept {
     return os::sealed_memfd("pinyard-leases", sizeof(Layout));
   }
@@ -57,8 +74,7 @@ class LeaseTable {
     }
   }
 
-  // 0, or the tag of the export that is viewed through this cached mapping, above the borrower's
-  // own flags.
+  // 0, or one lease of the export that is viewed through this cached mapping.
   std::atomic<std::uint64_t>& cached_mapping_cell(std::size_t index) const noexcept {
     return layout().cached_mappings[index].cell;
   }
@@ -109,23 +125,6 @@ class LeaseTable {
   static constexpr unsigned count_bits = 24;
   static constexpr std::uint64_t max_count = (std::uint64_t{1} << count_bits) - 1;
   static constexpr std::uint64_t unfenced = max_count + 1;
-
-  struct alignas(64) CachedMappingLine {
-    std::atomic<std::uint64_t> cell;
-  };
-  struct Cells {
-    std::atomic<std::uint64_t> views;
-    std::atomic<std::uint64_t> writes;
-  };
-
-  struct Layout {
-    std::atomic<std::uint32_t> subscriptions;  // a bit for each MechanismIndex
-    std::atomic<std::uint32_t> overflowed;     // the socket had no room for an invalidation
-    std::atomic<std::uint32_t> has_lock;
-    std::atomic<std::uint64_t> acknowledged;  // the last invalidation that has been acted on
-    std::array<CachedMappingLine, cached_mapping_count> cached_mappings;
-    alignas(128) std::array<Cells, export_slots> cells;
-  };
 
   static std::uint64_t count_in(std::uint64_t cell, component::ExportId id) noexcept {
     return (cell & ~(unfenced | max_count)) == tag_of(id) ? cell & max_count : 0;
