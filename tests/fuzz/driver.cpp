@@ -16,7 +16,8 @@ std::unique_ptr<Target> make_target(std::span<char*> arguments) {
       {"handle", handle_target},     {"hints", hints_target},
       {"message", message_target},   {"pool_file", pool_file_target},
       {"settings", settings_target}, {"ticket", ticket_target},
-      {"trailer", trailer_target},   {"list", list_target}};
+      {"trailer", trailer_target},   {"list", list_target},
+      {"leases", leases_target}};
   std::string names;
   for (const auto& [name, make] : makers) {
     if (std::ranges::count(arguments, concat("--target=", name)) != 0) return make();

@@ -26,6 +26,7 @@ std::unique_ptr<Target> address_target();
 std::unique_ptr<Target> descriptor_target();
 std::unique_ptr<Target> handle_target();
 std::unique_ptr<Target> hints_target();
+std::unique_ptr<Target> leases_target();
 std::unique_ptr<Target> list_target();
 std::unique_ptr<Target> message_target();
 std::unique_ptr<Target> pool_file_target();
