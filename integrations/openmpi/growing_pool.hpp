@@ -17,6 +17,12 @@ struct GrowthStats {
   std::uint64_t refusals = 0;  // by a pool that was full
 };
 
+// The word before each block of host memory. A pool's block has the complement of its address
+// there, so a block from elsewhere that has the address itself is never taken for one.
+inline std::uintptr_t& mark_before(void* address) noexcept {
+  return static_cast<std::uintptr_t*>(address)[-1];
+}
+
 // For any number of threads at once. It must outlive every thread that has used it.
 class GrowingPool {
  public:
@@ -47,7 +53,7 @@ class GrowingPool {
     if (options_.memory != Memory::host) return static_cast<bool>(adopt(address));
     Header* const header = Header::before(address);
     if (header == nullptr) return false;
-    header->check = 0;
+    mark_before(address) = 0;
     const Block freed = std::move(header->block);  // out of the bytes that it frees
     return true;
   }
@@ -62,20 +68,25 @@ class GrowingPool {
   struct Header {
     [[gnu::always_inline]] static void* wrap(Block& block, std::size_t offset) noexcept {
       const std::uintptr_t address = block.buffer().address() + offset;
-      new (reinterpret_cast<Header*>(address) - 1) Header{std::move(block), ~address};
-      return reinterpret_cast<void*>(address);
+      void* const start = reinterpret_cast<void*>(address);
+      new (place_before(start)) Header{std::move(block)};
+      mark_before(start) = ~address;
+      return start;
     }
 
     static Header* before(void* start) noexcept {
       const auto address = reinterpret_cast<std::uintptr_t>(start);
-      Header* const header = static_cast<Header*>(start) - 1;
-      return address % header_room == 0 && header->check == ~address ? header : nullptr;
+      const bool is_marked = address % header_room == 0 && mark_before(start) == ~address;
+      return is_marked ? place_before(start) : nullptr;
+    }
+
+    static Header* place_before(void* start) noexcept {
+      return reinterpret_cast<Header*>(&mark_before(start)) - 1;
     }
 
     Block block;
-    std::uintptr_t check;
   };
-  static_assert(sizeof(Header) <= header_room);
+  static_assert(sizeof(Header) + sizeof(std::uintptr_t) <= header_room);
 
   // No atomic addition: a lost one only makes the next pool come a little early.
   void count(std::size_t size) noexcept {

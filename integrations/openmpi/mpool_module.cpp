@@ -25,20 +25,20 @@ constexpr std::size_t largest_tiny_size = 256;
 constexpr std::size_t largest_heap_size = std::size_t{32} << 20U;
 constexpr std::size_t room_for_huge_blocks = std::size_t{256} << 20U;
 
-// A block from malloc has its own address in the word before it, where a pool's has the complement.
+// A block from malloc is marked with its own address. A pool's whole header would add 48 bytes.
 constexpr std::size_t heap_header_size = alignof(std::max_align_t);
-
-void*& heap_mark(void* address) noexcept { return static_cast<void**>(address)[-1]; }
 
 void* allocate_on_heap(std::size_t size) noexcept {
   auto* const start = static_cast<std::byte*>(std::malloc(heap_header_size + size));
   if (start == nullptr) return nullptr;
-  return heap_mark(start + heap_header_size) = start + heap_header_size;
+  void* const address = start + heap_header_size;
+  mark_before(address) = reinterpret_cast<std::uintptr_t>(address);
+  return address;
 }
 
 bool free_on_heap(void* address) noexcept {
-  const bool is_aligned = reinterpret_cast<std::uintptr_t>(address) % heap_header_size == 0;
-  if (!is_aligned || heap_mark(address) != address) return false;
+  const auto mark = reinterpret_cast<std::uintptr_t>(address);
+  if (mark % heap_header_size != 0 || mark_before(address) != mark) return false;
   std::free(static_cast<std::byte*>(address) - heap_header_size);
   return true;
 }
