@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <cmath>
+#include <cstdlib>
 
 namespace pinyard::python {
 namespace {
@@ -79,16 +80,27 @@ Pieces::Pieces(py::handle object) {
   for (const HeldBuffer& piece : pieces_) size_ += piece.bytes().size();
 }
 
-void Pieces::copy_to(std::span<std::byte> target) const {
+void Pieces::check_size(std::span<std::byte> target) const {
   if (target.size() != size_) {
     throw BadResultAccess{{Errc::invalid, "the source and the target differ in size"}};
   }
-  const auto copy = [&] {
-    std::byte* to = target.data();
-    for (const HeldBuffer& piece : pieces_) to = std::ranges::copy(piece.bytes(), to).out;
-    return to;
-  };
-  size_ < large_size ? copy() : without_gil(copy);
+}
+
+void Pieces::copy_unchecked(std::byte* to) const noexcept {
+  for (const HeldBuffer& piece : pieces_) {
+    const std::span<std::byte> from = piece.bytes();
+    if (!pinyard::copy(std::span{to, from.size()}, from)) std::abort();  // both are host memory
+    to += from.size();
+  }
+}
+
+void Pieces::copy_to(std::span<std::byte> target) const {
+  check_size(target);
+  if (size_ < large_size) return copy_unchecked(target.data());
+  without_gil([&] {
+    copy_unchecked(target.data());
+    return true;
+  });
 }
 
 py::bytes to_bytes(Wire bytes) {

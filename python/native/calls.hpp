@@ -99,7 +99,11 @@ class Pieces {
   explicit Pieces(py::handle object);
 
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
-  void copy_to(std::span<std::byte> target) const;
+  void copy_to(std::span<std::byte> target) const;  // lets go of the GIL for a large copy
+
+  // The two steps of copy_to(), for a caller who decides about the GIL.
+  void check_size(std::span<std::byte> target) const;
+  void copy_unchecked(std::byte* to) const noexcept;
 
  private:
   std::vector<HeldBuffer> pieces_;

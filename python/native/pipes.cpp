@@ -48,36 +48,40 @@ void keep_heap_for(std::size_t size) noexcept {
   std::free(buffer);                          // NOLINT(cppcoreguidelines-no-malloc)
 }
 
-// The target is new, and about to be overwritten. Its page faults would cost more than the copy.
-void fill(py::handle target, py::handle pieces) {
-  const HeldBuffer held{target, PyBUF_WRITABLE};
-  const std::span<std::byte> bytes = held.bytes();
+// For a large target that is about to be overwritten. Its page faults would cost more than the
+// copy.
+void populate(std::span<std::byte> bytes) noexcept {
+  constexpr std::size_t huge_from = 4 << 20;  // as for NumPy's own arrays
+  constexpr int populate_write = 23;          // MADV_POPULATE_WRITE, which Linux 5.14 added
   const auto page = static_cast<std::uintptr_t>(::getpagesize());
   const auto address = reinterpret_cast<std::uintptr_t>(bytes.data());
   const std::uintptr_t begin = (address + page - 1) & -page;
   const std::uintptr_t end = (address + bytes.size()) & -page;
-  constexpr std::size_t huge_from = 4 << 20;  // as for NumPy's own arrays
-  constexpr int populate_write = 23;          // MADV_POPULATE_WRITE, which Linux 5.14 added
-  if (bytes.size() >= large_size && !(is_resident(begin) && is_resident(end - page))) {
-    without_gil([&] {
-      auto* const pages = reinterpret_cast<void*>(begin);
-      if (bytes.size() >= huge_from) ::madvise(pages, end - begin, MADV_HUGEPAGE);
-      return ::madvise(pages, end - begin, populate_write);
-    });
-  }
-  Pieces{pieces}.copy_to(bytes);
+  if (end <= begin || (is_resident(begin) && is_resident(end - page))) return;
+  auto* const pages = reinterpret_cast<void*>(begin);
+  if (bytes.size() >= huge_from) ::madvise(pages, end - begin, MADV_HUGEPAGE);
+  ::madvise(pages, end - begin, populate_write);
+}
+
+// The GIL is handed over only once, since each time it may be long in coming back.
+void fill(py::handle target, py::handle source) {
+  const HeldBuffer held{target, PyBUF_WRITABLE};
+  const Pieces pieces{source};
+  if (pieces.size() < large_size) return pieces.copy_to(held.bytes());
+  pieces.check_size(held.bytes());
+  without_gil([&] {
+    populate(held.bytes());
+    pieces.copy_unchecked(held.bytes().data());
+    return true;
+  });
 }
 
 // The standard pickler copies under the GIL, so no other thread changes an array halfway.
-void copy_under_gil(py::handle target, const py::list& pieces) {
+void copy_under_gil(py::handle target, py::handle source) {
   const HeldBuffer held{target, PyBUF_WRITABLE};
-  if (Pieces{pieces}.size() != held.bytes().size()) {
-    throw py::value_error("the source and the target differ in size");
-  }
-  std::byte* to = held.bytes().data();
-  for (const py::handle piece : pieces) {
-    to = std::ranges::copy(HeldBuffer{piece, PyBUF_ANY_CONTIGUOUS}.bytes(), to).out;
-  }
+  const Pieces pieces{source};
+  pieces.check_size(held.bytes());
+  pieces.copy_unchecked(held.bytes().data());
 }
 
 // The pickler has written a bytearray's size already, and another thread may yet resize it.

@@ -5,6 +5,8 @@
 
 #include "component/device.hpp"
 #include "copying/staging.hpp"
+#include "copying/stream.hpp"
+#include "settings/share.hpp"
 
 namespace pinyard::copying {
 namespace {
@@ -15,7 +17,12 @@ void copy_by_cpu(Buffer to, Buffer from) noexcept {
   void* const target = Range::of(to).pointer();
   const void* const source = Range::of(from).pointer();
   if (to.memory() == Memory::host && from.memory() == Memory::host) {
-    std::memmove(target, source, from.size());
+    if (from.size() < shortest_streamed || from.size() < settings::copy_stream_from.get() ||
+        Range::of(to).overlaps(Range::of(from))) {
+      std::memmove(target, source, from.size());
+    } else {
+      stream(static_cast<std::byte*>(target), static_cast<const std::byte*>(source), from.size());
+    }
   } else if (from.memory() == Memory::host) {
     copy_to_window(to.address(), source, from.size());
   } else if (to.memory() == Memory::host) {

@@ -4,12 +4,9 @@
 #include <cstring>
 #include <memory>
 
-#if defined(__x86_64__)
-#include <emmintrin.h>
-#endif
-
 #include "base/arithmetic.hpp"
 #include "copying/fence.hpp"
+#include "copying/stream.hpp"
 #include "settings/share.hpp"
 
 namespace pinyard::copying {
@@ -17,30 +14,10 @@ namespace {
 
 using component::Direction;
 
-constexpr std::size_t shortest_streamed = 4 * KiB;  // each streamed copy ends with a fence
-
-// Stores whole cache lines past the caches. Arm's cores notice such a run and do so by themselves.
-void stream_lines(std::byte* to, const std::byte* from, std::size_t size) noexcept {
-#if defined(__x86_64__)
-  for (std::size_t done = 0; done < size; done += cache_line) {
-    const auto* source = reinterpret_cast<const __m128i*>(from + done);
-    auto* target = reinterpret_cast<__m128i*>(to + done);
-    for (std::size_t i = 0; i < cache_line / sizeof(__m128i); ++i) {
-      _mm_stream_si128(target + i, _mm_loadu_si128(source + i));
-    }
-  }
-  _mm_sfence();  // nothing else orders such stores
-#else
-  std::memcpy(to, from, size);
-#endif
-}
-
 // One transfer. Its calls are false once the export has ended.
 template <Direction direction>
 class Copier {
  public:
-  // A transfer too large for the caches would only evict its own source, and fetch each line of the
-  // target just to overwrite it. So it is streamed.
   Copier(const MappedExport& exported, std::size_t total) noexcept
       : exported_{exported},
         fence_{reads ? component::WriteFence{} : exported.owner.fence(exported.id)},
@@ -93,16 +70,13 @@ class Copier {
   }
 
   bool streamed(std::byte* to, const std::byte* from, std::size_t size) const noexcept {
-    const auto address = reinterpret_cast<std::uintptr_t>(to);
-    const std::size_t head = align_up(address, cache_line) - address;
-    const std::size_t tail = head + align_down(size - head, cache_line);
-    if (!plain(to, from, head)) return false;
     if constexpr (reads) {
-      stream_lines(to + head, from + head, tail - head);
-    } else if (!fenced_stream(fence_, to + head, from + head, tail - head)) {
-      return false;
+      stream(to, from, size);
+      return true;
     }
-    return tail == size || plain(to + tail, from + tail, size - tail);
+    const auto [head, tail] = whole_lines(to, size);
+    return plain(to, from, head) && fenced_stream(fence_, to + head, from + head, tail - head) &&
+           (tail == size || plain(to + tail, from + tail, size - tail));
   }
 
   [[gnu::noinline]] bool in_chunks(std::byte* to, const std::byte* from,

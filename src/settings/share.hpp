@@ -28,11 +28,12 @@ inline constinit Bytes copy_chunk_size{{
             "loan has ended.",
 }};
 
+// With 32 MiB of L3, streaming loses at 4 MiB and gains at 8 MiB.
 inline constinit Bytes copy_stream_from{{
     .key = "copy.stream_from",
-    .initial = "16 MiB",
+    .initial = "6 MiB",
     .min = 4096,
-    .help = "Copies through a mapping of at least this size store past the processor's caches.",
+    .help = "Copies of at least this size store past the processor's caches.",
 }};
 
 inline constinit Number mapped_max_pools{{

@@ -4,6 +4,8 @@
 
 #include <cstring>
 
+#include <pinyard/process.hpp>
+
 #include "support/pattern.hpp"
 #include "support/results.hpp"
 
@@ -23,6 +25,22 @@ TEST(WindowCopy, MovesJustTheBytesThatMemmoveWould) {
     copy_between_windows(base + to, base + from, size);
     std::memmove(&model[to], &model[from], size);
     RC_ASSERT_FALSE(std::memcmp(window.data(), model.data(), model.size()));
+  }));
+}
+
+TEST(HostCopy, MovesJustTheBytesThatMemmoveWouldAlsoWhenItStreams) {
+  ASSERT_OK(configure("copy.stream_from=4K"));
+  EXPECT_TRUE(rc::check([] {
+    std::vector<std::byte> memory(40000);
+    test::fill_pattern(memory, 1);
+    std::vector<std::byte> model = memory;
+    const auto any_offset = rc::gen::resize(100, rc::gen::inRange<std::size_t>(0, 30000));
+    const std::size_t to = *any_offset, from = *any_offset, size = *any_offset / 3;
+
+    RC_ASSERT(static_cast<bool>(
+        copy(std::span{memory}.subspan(to, size), std::span{memory}.subspan(from, size))));
+    std::memmove(&model[to], &model[from], size);
+    RC_ASSERT_FALSE(std::memcmp(memory.data(), model.data(), model.size()));
   }));
 }
 
