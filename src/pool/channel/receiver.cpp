@@ -165,7 +165,9 @@ class ReceiverState final : public pool::ChannelEnd {
     });
     if (!listed) return listed.error();
     const pool::MemberId self = owner.membership().id;
-    const bool won = last && ring().seize(entry, *last, self);
+    // A state has only the low bits of a position, and listing may have taken any time.
+    const bool is_oldest = channel().head.get() <= entry.position;
+    const bool won = last && is_oldest && ring().seize(entry, *last, self);
     pass(entry);
     if (!won) return std::nullopt;
     for (Block& part : parts) {
