@@ -28,7 +28,7 @@ from ._spill import Spill
 
 Item = TypeVar("Item")
 
-# The most seconds that a put waits for the pool's lock or room. Then it leaves the item to a feeder.
+# The most seconds that a put waits for the pool's lock or room, before a feeder gets the item.
 _PATIENCE = 0.5
 _MEMORY = _members.machine_memory()
 

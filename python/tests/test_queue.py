@@ -1,5 +1,4 @@
 import collections
-import contextlib
 import copyreg
 import gc
 import itertools
