@@ -84,6 +84,20 @@ def save_checkpoints():
     helper.join()
 
 
+def forget_stale_loaders():
+    """If its handler raises while a loader starts or ends, PyTorch keeps that loader's id, and
+    refuses the next one that has the same."""
+    handling = torch.utils.data._utils.signal_handling
+    set_pids = handling._set_worker_pids
+
+    def replace_pids(loader_id, pids):
+        with contextlib.suppress(ValueError):
+            handling._remove_worker_pids(loader_id)
+        set_pids(loader_id, pids)
+
+    handling._set_worker_pids = replace_pids
+
+
 def main():
     multiprocessing.set_start_method("fork")  # so that the workers are its own children
     torch.set_num_threads(1)
@@ -91,6 +105,7 @@ def main():
     optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
     # The first loader installs a handler, which raises wherever the program is when a worker dies.
     list(torch.utils.data.DataLoader([0], num_workers=1))
+    forget_stale_loaders()
     raise_if_a_worker_died = signal.getsignal(signal.SIGCHLD)
     kept, in_epoch = [], False
     signal.signal(signal.SIGCHLD, lambda *about: in_epoch and raise_if_a_worker_died(*about))
