@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include <pinyard/buffer.hpp>
 #include <pinyard/process.hpp>
 
 #include "support/pattern.hpp"

@@ -10,6 +10,7 @@
 #include <pinyard/registrars/uring.hpp>
 #endif
 
+#include "base/failure.hpp"
 #include "base/lifetime.hpp"
 #include "doctor/trial.hpp"
 #include "os/library.hpp"
