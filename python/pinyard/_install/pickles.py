@@ -129,17 +129,16 @@ def dumps(obj: Any, under_gil: bool = False) -> Any:
     its caller could change an array halfway.
     """
     try:
-        pickler, pieces = spare = _spares.pop()
+        pickler, pieces = _spares.pop()
     except IndexError:
         pieces = Pieces()
         pickler = _Pickler(pieces, 5)
-        spare = pickler, pieces
     pickler.dump(obj)
-    if len(pieces) > 1 or len(pieces[0]) > _MOST_FOR_A_SPARE or len(pieces[0]) >= state.threshold:
-        return gather(pieces, under_gil)
-    data = pieces.pop()
-    pickler.clear_memo()
-    _spares.append(spare)
+    data = gather(pieces, under_gil)
+    if len(data) <= _MOST_FOR_A_SPARE:
+        pieces.clear()
+        pickler.clear_memo()
+        _spares.append((pickler, pieces))
     return data
 
 
